@@ -1,0 +1,47 @@
+SHELL := bash
+.DEFAULT_GOAL := build
+.NOTPARALLEL:
+
+include scripts/tools.mk
+
+TEST_TOOLS := $(CLUSTER) $(LAB) $(DEBIAN) $(CONTAINERD_1)
+NODE_TEST  := node --test --test-reporter=spec --test-timeout=300000
+
+.PHONY: build demo generate lint format test test-unit test-envtest test-e2e bench tools clean
+
+build: $(MODULES)
+	@node scripts/build.ts
+
+demo: build $(CLUSTER)
+	@exec node demo/main.ts
+
+generate: $(MODULES)
+	node scripts/generate/main.ts
+
+lint: $(MODULES)
+	oxfmt --check
+	oxlint --type-aware --deny-warnings
+	tsc
+
+format: $(MODULES)
+	oxfmt
+
+test: lint test-unit test-envtest test-e2e
+
+test-unit: build $(TEST_TOOLS)
+	$(NODE_TEST) --test-concurrency=2 'src/**/*.test.ts' 'scripts/**/*.test.ts'
+
+test-envtest: build $(TEST_TOOLS)
+	$(NODE_TEST) --test-concurrency=2 'test/envtest/**/*.test.ts'
+
+test-e2e: build $(TEST_TOOLS)
+	$(NODE_TEST) --test-concurrency=2 'test/e2e/**/*.test.ts'
+
+# `make bench ONLY=pull` runs bench/pull.bench.ts alone.
+bench: build $(TEST_TOOLS) $(CONTAINERD_2)
+	@for file in bench/$(or $(ONLY),*).bench.ts; do node "$$file" || exit; done
+
+tools: $(MODULES) $(TEST_TOOLS)
+
+clean:
+	rm -rf dist node_modules .tools

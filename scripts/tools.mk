@@ -1,0 +1,35 @@
+# The programs that builds, tests and benchmarks run, at pinned versions under .tools/.
+# A stamp is named after its package list, so a changed list installs again.
+
+TOOLS := $(CURDIR)/.tools
+
+PACKAGES_node         := nodejs=24.16.0 isa-l=2.32.1
+PACKAGES_cluster      := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 crane=0.21.6
+PACKAGES_lab          := kubernetes-node=1.34.3 kubernetes-helm=4.2.0 skopeo=1.22.0
+PACKAGES_debian       := bookworm docker-registry runc containernetworking-plugins umoci busybox-static
+PACKAGES_containerd-1 := trixie containerd
+PACKAGES_containerd-2 := testing containerd
+
+stamp = .tools/$(1)/.installed-$(firstword $(shell echo '$(PACKAGES_$(1))' | cksum))
+
+NODE         := $(call stamp,node)
+CLUSTER      := $(call stamp,cluster)
+LAB          := $(call stamp,lab)
+DEBIAN       := $(call stamp,debian)
+CONTAINERD_1 := $(call stamp,containerd-1)
+CONTAINERD_2 := $(call stamp,containerd-2)
+MODULES      := node_modules/.package-lock.json
+
+export PATH := $(TOOLS)/node/bin:$(CURDIR)/node_modules/.bin:$(PATH)
+
+$(NODE) $(CLUSTER) $(LAB):
+	@scripts/conda-tools.sh "$(CURDIR)/$(@D)" $(PACKAGES_$(notdir $(@D)))
+	@touch $@
+
+$(DEBIAN) $(CONTAINERD_1) $(CONTAINERD_2):
+	@scripts/debian-tools.sh "$(CURDIR)/$(@D)" $(PACKAGES_$(notdir $(@D)))
+	@touch $@
+
+$(MODULES): package-lock.json | $(NODE)
+	npm ci --ignore-scripts --no-audit --no-fund
+	@touch $@

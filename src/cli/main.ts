@@ -1,0 +1,34 @@
+#!/usr/bin/env node
+import { Command, CommanderError } from "commander";
+import manifest from "../../package.json" with { type: "json" };
+
+interface CommandModule {
+  define(command: Command): void;
+}
+
+const commands: Record<string, { summary: string; load: () => Promise<CommandModule> }> = {
+  controller: { summary: "run the cluster side", load: () => import("./commands/controller.ts") },
+  daemon: { summary: "run the node side", load: () => import("./commands/daemon.ts") },
+  pull: { summary: "pull images, with no cluster", load: () => import("./commands/pull.ts") },
+};
+
+const program = new Command("nodeimage")
+  .description("Puts container images on Kubernetes nodes before pods need them, and keeps them there.")
+  .version(manifest.version)
+  .exitOverride();
+
+// Only the command that was asked for is loaded: a daemon pays no memory for the others.
+const [first, second] = process.argv.slice(2);
+const wanted = first === "help" ? second : first;
+
+try {
+  for (const [name, { summary, load }] of Object.entries(commands)) {
+    const command = program.command(name).summary(summary);
+    if (name === wanted) (await load()).define(command);
+  }
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) process.exit(error.exitCode === 0 ? 0 : 2);
+  console.error(`nodeimage: ${error instanceof Error ? error.message : String(error)}`);
+  process.exit(1);
+}

@@ -1,0 +1,49 @@
+import type { Digest } from "../oci/digest.ts";
+import type { Reference } from "../oci/reference.ts";
+import type { Credential } from "../oci/registry/repository.ts";
+
+export type BackendName = "containerd" | "cri" | "native";
+
+/** An image that a container can start from. */
+export interface LocalImage {
+  /** The digest of its config. */
+  readonly id: string;
+  /** What the registry calls it. A runtime may not know that of an image that was imported. */
+  readonly digest: Digest | undefined;
+  /** Compressed bytes. */
+  readonly size: number;
+}
+
+export interface PulledImage extends LocalImage {
+  /** `stream`: our pipeline. `runtime`: CRI. `present`: the registry's image was already there. */
+  readonly method: "stream" | "runtime" | "present";
+}
+
+/** In compressed bytes. What was already on the node counts as done. */
+export interface Progress {
+  readonly bytesTotal: number;
+  readonly bytesDone: number;
+  readonly bytesUnpacked: number;
+}
+
+export interface PullRequest {
+  readonly reference: Reference;
+  /** Those that match the reference, best first. */
+  readonly credentials: readonly Credential[];
+  /** Passed to CRI. */
+  readonly sandbox?: { readonly labels?: Record<string, string>; readonly annotations?: Record<string, string> };
+  /** Called a few times a second while bytes move, and never by a backend that cannot count them. */
+  readonly onProgress?: (progress: Progress) => void;
+  /** Something that the user should hear of, though the pull goes on. */
+  readonly onNotice?: (reason: string, message: string) => void;
+}
+
+/** Where a node keeps images. Every method rejects with a PullError, or with its signal's reason. */
+export interface ImageBackend {
+  readonly name: BackendName;
+  /** Looks only at the node. An image that is not whole counts as absent. */
+  inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined>;
+  /** One attempt. It always asks the registry, and fetches only what is missing, also after a cancelled attempt. */
+  pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage>;
+  close(): Promise<void>;
+}

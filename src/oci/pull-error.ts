@@ -1,0 +1,62 @@
+import { messageOf } from "../telemetry/logger.ts";
+
+/**
+ * What to do about a failure:
+ * - `permanent`: the same request would fail the same way.
+ * - `retryable`: try again after a backoff, using up one attempt.
+ * - `waiting`: nothing is wrong with the request; try again at `retryAt`, using up no attempt.
+ */
+export type Recovery = "permanent" | "retryable" | "waiting";
+
+const usualRecovery = {
+  InvalidReference: "permanent",
+  NotFound: "permanent",
+  Unauthorized: "permanent",
+  SecretUnavailable: "permanent",
+  PlatformMismatch: "permanent",
+  /** Not a container image that we can unpack: schema 1, a Helm chart, an oversized manifest, encrypted layers. */
+  UnsupportedImage: "permanent",
+  /** The bytes match their digest, but are not what the image says: a broken archive, a wrong diff ID. */
+  InvalidImage: "permanent",
+  DigestMismatch: "permanent",
+  DeadlineExceeded: "permanent",
+  RegistryUnavailable: "retryable",
+  RuntimeUnavailable: "retryable",
+  Timeout: "retryable",
+  /** Anything that has no better reason. */
+  PullFailed: "retryable",
+  RateLimited: "waiting",
+  DiskPressure: "waiting",
+} as const satisfies Record<string, Recovery>;
+
+export type PullReason = keyof typeof usualRecovery;
+
+export interface PullErrorOptions {
+  recovery?: Recovery;
+  /** Milliseconds since the epoch. */
+  retryAt?: number;
+  cause?: unknown;
+}
+
+/** The message reaches statuses, Events and logs: it says what to do, and holds no token or signed URL. */
+export class PullError extends Error {
+  override readonly name = "PullError";
+  readonly reason: PullReason;
+  readonly recovery: Recovery;
+  readonly retryAt: number | undefined;
+
+  constructor(reason: PullReason, message: string, options: PullErrorOptions = {}) {
+    super(message, { cause: options.cause });
+    this.reason = reason;
+    this.recovery = options.recovery ?? usualRecovery[reason];
+    this.retryAt = options.retryAt;
+  }
+
+  static from(error: unknown): PullError {
+    if (error instanceof PullError) return error;
+    if (error instanceof Error && "code" in error && (error.code === "ENOSPC" || error.code === "EDQUOT")) {
+      return new PullError("DiskPressure", `the disk is full: ${error.message}`, { cause: error });
+    }
+    return new PullError("PullFailed", messageOf(error), { cause: error });
+  }
+}

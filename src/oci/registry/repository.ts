@@ -1,0 +1,82 @@
+// What the pull engine needs from a registry. Every method rejects with a PullError, or with its signal's reason.
+import type { Digest } from "../digest.ts";
+import type { Reference } from "../reference.ts";
+
+/** One way to log in. */
+export type Credential = {
+  /** Where it came from, for messages: `Secret team/registry`. */
+  readonly source: string;
+} & (
+  | { readonly kind: "password"; readonly username: string; readonly password: string }
+  | { readonly kind: "identityToken" | "registryToken"; readonly token: string }
+);
+
+export interface Platform {
+  readonly os: string;
+  readonly architecture: string;
+  readonly variant?: string | undefined;
+}
+
+export interface Descriptor {
+  readonly mediaType: string;
+  readonly digest: Digest;
+  readonly size: number;
+  readonly urls?: readonly string[] | undefined;
+  readonly annotations?: Readonly<Record<string, string>> | undefined;
+}
+
+/** A small blob, whose bytes have been checked against its digest. */
+export interface Document extends Descriptor {
+  readonly bytes: Buffer;
+}
+
+export interface Layer extends Descriptor {
+  readonly diffId: Digest;
+}
+
+export interface ResolvedImage {
+  /** What the name points at: the outermost index, or else the manifest. */
+  readonly target: Document;
+  /** The indexes that led to the manifest, outermost first. */
+  readonly indexes: readonly Document[];
+  readonly manifest: Document;
+  readonly config: Document;
+  /** Lowest first. */
+  readonly layers: readonly Layer[];
+}
+
+/** From `start` up to, and not including, `end`. */
+export interface ByteRange {
+  readonly start: number;
+  readonly end: number;
+}
+
+/** Takes a blob's bytes in any order. Checking the digest is its owner's job. */
+export interface BlobSink {
+  /** What it still lacks, in order. */
+  missing(): ByteRange[];
+  /** Writes may run side by side. Writing bytes that it already has does no harm. */
+  write(offset: number, chunks: readonly Buffer[]): Promise<void>;
+}
+
+/** One image in one repository, read with one set of credentials. */
+export interface Repository {
+  /** What the name points at now. Costs a HEAD, and a GET only if the registry gives no digest. */
+  head(signal: AbortSignal): Promise<Digest>;
+  /** `cached` is asked before any document whose digest is known is fetched. */
+  resolve(
+    platform: Platform,
+    signal: AbortSignal,
+    cached?: (digest: Digest) => Promise<Buffer | undefined>,
+  ): Promise<ResolvedImage>;
+  /** Fills what `sink` lacks, earliest bytes first. No write is in flight once this settles. */
+  download(blob: Descriptor, sink: BlobSink, signal: AbortSignal): Promise<void>;
+  /** The last download of `blob` had the wrong digest: the next one prefers another host. False if none is left. */
+  distrust(blob: Descriptor): boolean;
+}
+
+export interface Registries {
+  /** `credentials` are tried in order. */
+  repository(reference: Reference, credentials: readonly Credential[]): Repository;
+  close(): Promise<void>;
+}

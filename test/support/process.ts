@@ -1,0 +1,73 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createServer } from "node:net";
+import { toolPath } from "./tools.ts";
+
+const running = new Set();
+process.on("exit", () => running.forEach((child) => child.kill("SIGKILL")));
+
+const keptOutput = 16 << 20;
+
+function launch(command, args, { env = {}, input, ...options } = {}) {
+  const child = spawn(command, args, {
+    stdio: [input === undefined ? "ignore" : "pipe", "pipe", "pipe"],
+    env: { ...process.env, PATH: toolPath, ...env },
+    ...options,
+  });
+  running.add(child);
+  child.stdin?.on("error", () => {}).end(input);
+  const program = {
+    child,
+    pid: child.pid,
+    stdout: "",
+    stderr: "",
+    /** Resolves to the exit code, or the name of the signal. */
+    exited: new Promise((resolve) => {
+      child.on("error", (error) => (program.stderr += error.message));
+      child.on("close", (code, signal) => {
+        running.delete(child);
+        resolve(signal ?? code);
+      });
+    }),
+    stop(signal = "SIGTERM") {
+      child.kill(signal);
+      return program.exited;
+    },
+  };
+  for (const name of ["stdout", "stderr"]) {
+    child[name]?.setEncoding("utf8").on("data", (text) => {
+      program[name] += text;
+      if (program[name].length > 2 * keptOutput) program[name] = program[name].slice(-keptOutput);
+    });
+  }
+  return program;
+}
+
+/** Starts a program that lives until it is stopped or its scope closes. Options are spawn's, plus `input`. */
+export function start(scope, command, args, options = {}) {
+  const program = launch(command, args, options);
+  scope.defer(() => program.stop("SIGKILL"));
+  return program;
+}
+
+/** Runs a program to its end, whatever its exit code. */
+export async function attempt(command, args, options = {}) {
+  const program = launch(command, args, options);
+  const code = await program.exited;
+  return { code, stdout: program.stdout, stderr: program.stderr };
+}
+
+/** Runs a program that must succeed, and returns its standard output. */
+export async function run(command, args, options = {}) {
+  const { code, stdout, stderr } = await attempt(command, args, options);
+  if (code !== 0) throw new Error(`${command} ${args.join(" ")} ended with ${code}: ${stderr}`);
+  return stdout;
+}
+
+export async function freePort() {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address();
+  await new Promise((resolve) => server.close(resolve));
+  return port;
+}
