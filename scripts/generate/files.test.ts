@@ -1,0 +1,29 @@
+import assert from "node:assert/strict";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { z } from "zod";
+import { nodeImageKind } from "../../src/api/v1alpha1/index.ts";
+import { crdFolder, generatedFiles, projectRoot } from "./files.ts";
+import { openApiSchema } from "./openapi.ts";
+import { apiReference } from "./reference.ts";
+
+test("the generated files are up to date", () => {
+  const files = generatedFiles();
+  for (const [path, content] of files) {
+    assert.ok(readFileSync(join(projectRoot, path), "utf8") === content, `${path} is stale: run "make generate"`);
+  }
+  for (const name of readdirSync(join(projectRoot, crdFolder))) {
+    assert.ok(files.has(`${crdFolder}/${name}`), `${name} is left over: run "make generate"`);
+  }
+});
+
+test("a rule that the API server would never see is refused", () => {
+  const schema = z.object({ spec: z.object({ name: z.string().refine((name) => name !== "") }) });
+  assert.throws(() => openApiSchema({ ...nodeImageKind, schema }), /refine\(\)/);
+});
+
+test("a field with no description is refused", () => {
+  const schema = z.object({ spec: z.object({ name: z.string() }) });
+  assert.throws(() => apiReference([{ ...nodeImageKind, schema }]), /name has no description/);
+});

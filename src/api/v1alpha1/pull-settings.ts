@@ -1,0 +1,75 @@
+// How to pull an image: shared by a NodeImage's tags and by the kinds that ask for them.
+import { z } from "zod";
+import { int32, int64 } from "./fields.ts";
+
+/**
+ * These are applied when a spec is read, and never stored. A default stored inside a list item would make
+ * `kubectl apply` and GitOps tools see a difference from the manifest for ever.
+ */
+export const pullDefaults = {
+  version: 0,
+  imagePullPolicy: "IfNotPresent",
+  priority: 0,
+  timeoutSeconds: 600,
+  backoffLimit: 3,
+} as const;
+
+export const secretReferenceSchema = z.object({
+  namespace: z
+    .string()
+    .max(63)
+    .regex(/^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$/)
+    .optional()
+    .describe("The Secret's namespace. Defaults to the operator's."),
+  name: z
+    .string()
+    .max(253)
+    .regex(/^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$/)
+    .describe("The Secret's name."),
+});
+export type SecretReference = z.infer<typeof secretReferenceSchema>;
+
+export const pullSecretsSchema = z
+  .array(secretReferenceSchema)
+  .max(64)
+  .describe("Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.");
+
+export const pullPolicySchema = z
+  .object({
+    timeoutSeconds: int32()
+      .min(1)
+      .optional()
+      .describe(
+        `The limit for one attempt. Time in the queue does not count. Defaults to ${pullDefaults.timeoutSeconds}.`,
+      ),
+    backoffLimit: int32()
+      .min(0)
+      .optional()
+      .describe(`Retries after the first attempt. Defaults to ${pullDefaults.backoffLimit}.`),
+    activeDeadlineSeconds: int64()
+      .min(1)
+      .optional()
+      .describe("The limit for all attempts together, from startTime. Unset, there is none."),
+    ttlSecondsAfterFinished: int32()
+      .min(0)
+      .optional()
+      .describe("Removes the entry this long after it succeeds or fails; the image stays. Unset, the entry stays."),
+  })
+  .describe("Time limits and retries.");
+export type PullPolicy = z.infer<typeof pullPolicySchema>;
+
+export const pullSettingsSchema = z.object({
+  version: int64()
+    .min(0)
+    .optional()
+    .describe(`Change it to pull again, asking the registry whatever the policy. Defaults to ${pullDefaults.version}.`),
+  imagePullPolicy: z
+    .enum(["IfNotPresent", "Always"])
+    .optional()
+    .describe(
+      `Always asks the registry even if the node has an image of this name. Defaults to ${pullDefaults.imagePullPolicy}.`,
+    ),
+  priority: int32().optional().describe(`Higher starts first. Defaults to ${pullDefaults.priority}.`),
+  pullPolicy: pullPolicySchema.optional(),
+});
+export type PullSettings = z.infer<typeof pullSettingsSchema>;

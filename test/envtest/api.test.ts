@@ -1,0 +1,99 @@
+import assert from "node:assert/strict";
+import { join } from "node:path";
+import { describe, test } from "node:test";
+import { apiVersion, nodeImageLimits } from "../../src/api/v1alpha1/index.ts";
+import { startCluster } from "../support/cluster.ts";
+import { testScope } from "../support/scope.ts";
+import { projectRoot } from "../support/tools.ts";
+
+const cluster = await startCluster(testScope());
+const path = `/apis/${apiVersion}/nodeimages`;
+const nodeImage = (name, images) => ({ apiVersion, kind: "NodeImage", metadata: { name }, spec: { images } });
+const create = (name, images) => cluster.api("POST", `${path}?fieldValidation=Strict`, nodeImage(name, images));
+const app = (tag) => ({ app: { tags: [{ tag: "v1", ...tag }] } });
+const tags = (count) => Array.from({ length: count }, (_, at) => ({ tag: `v${at}` }));
+const repositories = (count, each) =>
+  Object.fromEntries(Array.from({ length: count }, (_, at) => [`app${at}`, { tags: tags(each) }]));
+
+describe("the NodeImage API", { concurrency: true }, () => {
+  const refused = [
+    ["a negative timeout", app({ pullPolicy: { timeoutSeconds: -1 } }), /tags\[0\]\.pullPolicy\.timeoutSeconds/],
+    ["a negative backoff limit", app({ pullPolicy: { backoffLimit: -1 } }), /backoffLimit/],
+    ["a negative TTL", app({ pullPolicy: { ttlSecondsAfterFinished: -1 } }), /ttlSecondsAfterFinished/],
+    ["a deadline of zero", app({ pullPolicy: { activeDeadlineSeconds: 0 } }), /activeDeadlineSeconds/],
+    ["a negative version", app({ version: -1 }), /tags\[0\]\.version/],
+    ["an unknown policy", app({ imagePullPolicy: "Never" }), /imagePullPolicy.*Unsupported value/],
+    ["a time that is not one", app({ createdAt: "today" }), /createdAt/],
+    ["a tag that is a number", app({ tag: 1.2 }), /tags\[0\]\.tag.*string/],
+    ["an entry with no tag", { app: { tags: [{}] } }, /tags\[0\]\.tag: Required/],
+    ["a repository with no tags", { app: {} }, /tags: Required/],
+    ["a duplicate tag", { app: { tags: [{ tag: "v1" }, { tag: "v1" }] } }, /tags\[1\]: Duplicate/],
+    ["a Secret name with a slash", { app: { pullSecrets: [{ name: "team/login" }], tags: [] } }, /pullSecrets\[0\]/],
+    ["too many repositories", repositories(nodeImageLimits.repositories + 1, 1), /spec\.images.*at most 256/],
+    ["too many tags in all", repositories(205, 5), /spec\.images.*at most 1024 tags/],
+    ["an endless repository name", { ["a".repeat(301)]: { tags: [] } }, /spec\.images.*at most 300 characters/],
+    ["a misspelt field", app({ pullPolicy: { timeout: 5 } }), /unknown field.*pullPolicy\.timeout/],
+  ];
+  for (const [what, images, message] of refused) {
+    test(`refuses ${what}, and names the field`, () => assert.rejects(create("refused", images), message));
+  }
+
+  test("keeps every field of an OpenKruise manifest", async () => {
+    const images = {
+      ubuntu: {
+        pullSecrets: [{ namespace: "kruise-daemon-config", name: "login" }],
+        sandboxConfig: { labels: { team: "a" }, annotations: { "io.kubernetes.image.metrics.tags": "a=b" } },
+        tags: [
+          {
+            tag: "latest",
+            createdAt: "2026-01-01T00:00:00Z",
+            version: 3,
+            imagePullPolicy: "Always",
+            ownerReferences: [{ apiVersion: "apps.kruise.io/v1alpha1", kind: "ImagePullJob", name: "job", uid: "1" }],
+            pullPolicy: { timeoutSeconds: 600, backoffLimit: 3, ttlSecondsAfterFinished: 0, activeDeadlineSeconds: 9 },
+          },
+        ],
+      },
+    };
+    assert.deepEqual((await create("kruise", images)).spec.images, images);
+  });
+
+  test("applying the samples again changes nothing", async () => {
+    const apply = () => cluster.kubectl("apply", "-k", join(projectRoot, "config/samples"));
+    await apply();
+    for (const line of (await apply()).trim().split("\n")) assert.match(line, / unchanged$/);
+  });
+
+  test("two appliers can each own a tag of one repository", async () => {
+    for (const tag of ["a", "b"]) {
+      const body = nodeImage("shared", app({ tag }));
+      await cluster.api("PATCH", `${path}/shared?fieldManager=${tag}`, body, "application/apply-patch+yaml");
+    }
+    assert.deepEqual((await cluster.api("GET", `${path}/shared`)).spec.images.app.tags, [{ tag: "a" }, { tag: "b" }]);
+  });
+
+  test("kubectl wait takes Ready only for the current generation", async () => {
+    const wait = async () =>
+      (await cluster.tryKubectl("wait", "--for=condition=Ready", "--timeout=0", "nodeimage/waited")).code;
+    assert.deepEqual((await create("waited", app({}))).status, { observedGeneration: -1 });
+    const ready = { type: "Ready", status: "True", reason: "Succeeded", message: "" };
+    const conditions = [{ ...ready, lastTransitionTime: "2026-01-01T00:00:00Z" }];
+    await cluster.api("PATCH", `${path}/waited/status`, { status: { observedGeneration: 1, conditions } });
+    assert.equal(await wait(), 0);
+    await cluster.api("PATCH", `${path}/waited`, { spec: { images: app({ tag: "v2" }) } });
+    assert.equal(await wait(), 1);
+  });
+
+  test("kubectl get shows OpenKruise's columns, and ours with -o wide", async () => {
+    await create("columns", {});
+    const header = async (...args) =>
+      (await cluster.kubectl("get", "nodeimage/columns", ...args)).split("\n")[0].replaceAll(/ +/g, " ");
+    assert.equal(await header(), "NAME DESIRED PULLING SUCCEED FAILED AGE");
+    assert.equal(await header("-o", "wide"), "NAME DESIRED PULLING SUCCEED FAILED AGE WAITING READY BACKEND");
+  });
+
+  test("config/default is accepted as a whole", async () => {
+    const output = await cluster.kubectl("apply", "--server-side", "-k", join(projectRoot, "config/default"));
+    assert.match(output, /clusterrole\.rbac\.authorization\.k8s\.io\/nodeimage-daemon/);
+  });
+});
