@@ -1,0 +1,142 @@
+// Finds the cluster and the user, as kubectl does. The client library's own loader is not used: it ignores
+// `tokenFile`, refuses a name that two files share, and costs every daemon 14 MiB.
+import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { homedir } from "node:os";
+import { delimiter, dirname, join, resolve } from "node:path";
+import { parse, YAMLParseError } from "yaml";
+import * as z from "zod";
+import { messageOf } from "../telemetry/logger.ts";
+
+/** Tools write an unset field as `""` or `null`. */
+const text = z
+  .string()
+  .nullish()
+  .transform((value) => value || undefined)
+  .optional();
+
+function kubeconfigSchema(folder: string) {
+  const path = text.transform((value) => value && resolve(folder, value)).optional();
+  const command = z.string().transform((value) => (value.includes("/") ? resolve(folder, value) : value));
+  const cluster = z.object({
+    server: text,
+    "certificate-authority": path,
+    "certificate-authority-data": text,
+    "insecure-skip-tls-verify": z.boolean().nullish(),
+    "tls-server-name": text,
+    "proxy-url": text,
+  });
+  const user = z.object({
+    token: text,
+    tokenFile: path,
+    "client-certificate": path,
+    "client-certificate-data": text,
+    "client-key": path,
+    "client-key-data": text,
+    username: text,
+    password: text,
+    as: text,
+    "as-uid": text,
+    "as-groups": z.array(z.string()).nullish(),
+    exec: z.looseObject({ command }).nullish(),
+    "auth-provider": z.looseObject({ name: z.string() }).nullish(),
+  });
+  const context = z.object({ cluster: text, user: text, namespace: text });
+  return z.object({
+    "current-context": text,
+    clusters: z.array(z.object({ name: z.string(), cluster })).nullish(),
+    users: z.array(z.object({ name: z.string(), user: user.nullish() })).nullish(),
+    contexts: z.array(z.object({ name: z.string(), context })).nullish(),
+  });
+}
+
+type Kubeconfig = z.output<ReturnType<typeof kubeconfigSchema>>;
+
+/** One context of a kubeconfig, with absolute paths. */
+export interface ClusterAccess {
+  cluster: NonNullable<Kubeconfig["clusters"]>[number]["cluster"] & { server: string };
+  user: NonNullable<NonNullable<Kubeconfig["users"]>[number]["user"]>;
+  namespace: string;
+}
+
+export interface AccessOptions {
+  kubeconfig?: string;
+  context?: string;
+  env?: NodeJS.ProcessEnv;
+  serviceAccountFolder?: string;
+}
+
+/** Tries `kubeconfig`, the files in KUBECONFIG, the pod's service account, and ~/.kube/config, in that order. */
+export async function findAccess(options: AccessOptions = {}): Promise<ClusterAccess> {
+  const { kubeconfig, context, env = process.env } = options;
+  if (kubeconfig) return fromFiles([kubeconfig], context);
+  if (env.KUBECONFIG) {
+    const files = env.KUBECONFIG.split(delimiter).filter((file) => existsSync(file));
+    if (files.length === 0) throw new Error(`KUBECONFIG names no file that exists: ${env.KUBECONFIG}`);
+    return fromFiles(files, context);
+  }
+  const folder = options.serviceAccountFolder ?? "/var/run/secrets/kubernetes.io/serviceaccount";
+  const host = env.KUBERNETES_SERVICE_HOST;
+  if (host && !context && existsSync(join(folder, "token"))) {
+    const server = `https://${host.includes(":") ? `[${host}]` : host}:${env.KUBERNETES_SERVICE_PORT ?? 443}`;
+    return {
+      cluster: { server, "certificate-authority": join(folder, "ca.crt") },
+      user: { tokenFile: join(folder, "token") },
+      namespace: (await readFile(join(folder, "namespace"), "utf8")).trim(),
+    };
+  }
+  const file = join(env.HOME ?? homedir(), ".kube/config");
+  if (existsSync(file)) return fromFiles([file], context);
+  throw new Error(
+    `no cluster to connect to: ${file} does not exist and no service account token is mounted; pass --kubeconfig or set KUBECONFIG`,
+  );
+}
+
+/** Where several files give a name or a current context, the first wins. */
+async function fromFiles(files: string[], wanted: string | undefined): Promise<ClusterAccess> {
+  const configs = await Promise.all(files.map(readKubeconfig));
+  const source = `kubeconfig ${files.join(delimiter)}`;
+  function named<Entry extends { name: string }>(
+    what: string,
+    name: string | undefined,
+    section: (config: Kubeconfig) => Entry[] | null | undefined,
+  ): Entry {
+    const entries = configs.flatMap((config) => section(config) ?? []);
+    const entry = entries.find((candidate) => candidate.name === name);
+    if (entry) return entry;
+    const known = entries.map((candidate) => candidate.name).join(", ") || "none";
+    throw new Error(`${source} has no ${what} "${name ?? ""}" (it has: ${known})`);
+  }
+
+  const contextName = wanted ?? configs.map((config) => config["current-context"]).find(Boolean);
+  if (!contextName) throw new Error(`${source} sets no current-context: set one, or pass --context`);
+  const { context } = named("context", contextName, (config) => config.contexts);
+  const { cluster } = named("cluster", context.cluster, (config) => config.clusters);
+  const user = context.user ? named("user", context.user, (config) => config.users).user : undefined;
+  const server = cluster.server?.includes("://") ? cluster.server : `https://${cluster.server ?? ""}`;
+  if (!/^https?:$/.test(URL.parse(server)?.protocol ?? "")) {
+    throw new Error(`${source}: the server of cluster "${context.cluster}" is not an http or https URL`);
+  }
+  return { cluster: { ...cluster, server }, user: user ?? {}, namespace: context.namespace ?? "default" };
+}
+
+async function readKubeconfig(file: string): Promise<Kubeconfig> {
+  let document: unknown;
+  try {
+    const bytes = await readFile(file);
+    // PowerShell's `>` writes UTF-16. The decoder drops the byte order mark.
+    const content = new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes);
+    document = parse(content, { merge: true, uniqueKeys: false, logLevel: "error" });
+  } catch (error) {
+    // A YAML error quotes the line, which may hold a token.
+    const problem =
+      error instanceof YAMLParseError
+        ? `bad YAML at line ${error.linePos?.[0].line} (${error.code})`
+        : messageOf(error);
+    throw new Error(`cannot read kubeconfig ${file}: ${problem}`);
+  }
+  const result = kubeconfigSchema(dirname(file)).safeParse(document ?? {});
+  if (result.success) return result.data;
+  const problems = result.error.issues.map(({ path, message }) => `${path.join(".") || "the document"}: ${message}`);
+  throw new Error(`${file} is not a valid kubeconfig: ${problems.join("; ")}`);
+}
