@@ -56,6 +56,8 @@ export async function startContainerd(scope, options = {}) {
       mkdirSync(join(hostsDir, registry), { recursive: true });
       writeFileSync(join(hostsDir, registry, "hosts.toml"), typeof hosts === "string" ? hosts : stringify(hosts));
     },
+    /** Sends all pulls from a registry such as `docker.io` to `origin`. 1.7 ignores a file with only `server`. */
+    routeTo: (registry, origin) => containerd.setHosts(registry, { server: origin, host: { [origin]: {} } }),
     async start() {
       const env = { PATH: `${bin}${delimiter}${toolPath}` };
       const program = start(scope, join(bin, "containerd"), ["--config", configFile], { env });

@@ -26,6 +26,7 @@ mount -t tmpfs -o mode=755 tmpfs /run
 mkdir -p "$NODEIMAGE_LAB"/{tmp,var/lib,var/log} /run/lab/{etc,etc-work,cgroup}
 mount --bind "$NODEIMAGE_LAB/var/lib" /var/lib
 mount --bind "$NODEIMAGE_LAB/var/log" /var/log
+mount -t tmpfs tmpfs /dev/shm
 if [ -d /var/snap ]; then mount -t tmpfs tmpfs /var/snap; fi
 mount -t overlay -o lowerdir=/etc,upperdir=/run/lab/etc,workdir=/run/lab/etc-work overlay /etc
 for folder in /etc/{containerd,cni,kubernetes}; do
@@ -34,6 +35,8 @@ for folder in /etc/{containerd,cni,kubernetes}; do
 done
 echo "127.0.0.1 localhost $HOSTNAME" >/run/lab/hosts
 mount --bind /run/lab/hosts /etc/hosts
+rm -f /etc/resolv.conf
+echo "nameserver 127.0.0.1" >/etc/resolv.conf
 
 # The kubelet writes these, and they belong to the whole machine.
 for sysctl in vm/{overcommit_memory,panic_on_oom} kernel/{panic,panic_on_oops} kernel/keys/root_max{keys,bytes}; do

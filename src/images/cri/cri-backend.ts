@@ -1,0 +1,97 @@
+import { isDigest } from "../../oci/digest.ts";
+import { PullError } from "../../oci/pull-error.ts";
+import { canonicalName, repositoryName, type Reference } from "../../oci/reference.ts";
+import type { Credential } from "../../oci/registry/repository.ts";
+import type { ImageBackend, LocalImage, PulledImage, PullRequest } from "../backend.ts";
+import type { Connection } from "../runtime/connection.ts";
+import { GrpcError } from "../runtime/grpc-error.ts";
+import { CriClient, type CriAuth, type CriImage } from "./client.ts";
+import { pullFailure } from "./pull-failure.ts";
+
+/** Lets the runtime pull, as the kubelet does. It works with every runtime, and cannot count bytes. */
+export class CriBackend implements ImageBackend {
+  readonly name = "cri";
+  readonly #connection: Connection;
+  readonly #client: CriClient;
+
+  /** Closing the backend closes `connection`. */
+  constructor(connection: Connection) {
+    this.#connection = connection;
+    this.#client = new CriClient(connection);
+  }
+
+  async inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined> {
+    const image = await this.#client.imageStatus(canonicalName(reference), signal);
+    return image && localImage(image, reference);
+  }
+
+  async pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage> {
+    const before = await this.inspect(request.reference, signal);
+    const imageRef = await this.#pullWithEach(request, signal);
+    const image = await this.#client.imageStatus(imageRef, signal);
+    if (!image) throw new PullError("PullFailed", "the runtime pulled the image, but it was removed at once");
+    const pulled = localImage(image, request.reference);
+    return { ...pulled, method: pulled.id === before?.id ? "present" : "runtime" };
+  }
+
+  async close(): Promise<void> {
+    this.#connection.close();
+  }
+
+  async #pullWithEach(request: PullRequest, signal: AbortSignal): Promise<string> {
+    const { credentials } = request;
+    const refusals: PullError[] = [];
+    for (const credential of credentials.length > 0 ? credentials : [undefined]) {
+      const outcome = await this.#pullWith(credential, request, signal);
+      if (typeof outcome === "string") return outcome;
+      // Some registries hide a repository from a login that may not read it.
+      if (outcome.reason !== "Unauthorized" && outcome.reason !== "NotFound") throw outcome;
+      refusals.push(outcome);
+    }
+    throw (
+      refusals.find(({ reason }) => reason === "NotFound") ??
+      new PullError("Unauthorized", `${loginAdvice(credentials)}; ${refusals[0]?.message}`)
+    );
+  }
+
+  async #pullWith(credential: Credential | undefined, { reference, sandbox }: PullRequest, signal: AbortSignal) {
+    const name = canonicalName(reference);
+    const request = {
+      image: { image: name, userSpecifiedImage: name },
+      auth: credential && authOf(credential),
+      sandboxConfig: sandbox && { metadata: {}, ...sandbox },
+    };
+    try {
+      return await this.#client.pullImage(request, signal);
+    } catch (error) {
+      if (!(error instanceof GrpcError)) throw error;
+      return pullFailure(error, reference, credential ? secretsOf(credential) : []);
+    }
+  }
+}
+
+function localImage({ id, repoDigests, size }: CriImage, reference: Reference): LocalImage {
+  const prefix = `${repositoryName(reference)}@`;
+  const digests = repoDigests.filter((name) => name.startsWith(prefix)).map((name) => name.slice(prefix.length));
+  // When several manifests share one config, CRI does not say which of them a tag points at.
+  const digest = reference.digest ?? (digests.length === 1 ? digests.find(isDigest) : undefined);
+  // CRI-O leaves out the algorithm.
+  return { id: id.includes(":") ? id : `sha256:${id}`, digest, size };
+}
+
+function authOf(credential: Credential): CriAuth {
+  if (credential.kind === "password") return { username: credential.username, password: credential.password };
+  return { [credential.kind]: credential.token };
+}
+
+function secretsOf(credential: Credential): string[] {
+  if (credential.kind !== "password") return [credential.token];
+  return [Buffer.from(`${credential.username}:${credential.password}`).toString("base64"), credential.password];
+}
+
+function loginAdvice(credentials: readonly Credential[]): string {
+  if (credentials.length === 0) return "no credentials match this image: add a pull secret, or check its name";
+  const sources = [...new Set(credentials.map(({ source }) => source))].join(", ");
+  const hasToken = credentials.some(({ kind }) => kind === "registryToken");
+  return `check the credentials in ${sources}${hasToken ? " (containerd ignores a registry token sent over CRI)" : ""}`;
+}

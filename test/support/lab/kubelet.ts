@@ -1,0 +1,87 @@
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { run, start } from "../process.ts";
+import { until } from "../wait.ts";
+import { removeWithMounts } from "./containerd.ts";
+import { assertIsolated } from "./isolate.ts";
+
+export const nodeAddress = "10.200.0.1";
+
+/** Write this before containerd starts, and the node is ready at its first report. */
+export function writePodNetwork() {
+  assertIsolated();
+  const ipam = { type: "host-local", subnet: "10.244.0.0/24", routes: [{ dst: "0.0.0.0/0" }] };
+  mkdirSync("/etc/cni/net.d", { recursive: true });
+  const network = { cniVersion: "1.0.0", name: "lab", plugins: [{ type: "ptp", ipam }] };
+  writeFileSync("/etc/cni/net.d/10-lab.conflist", JSON.stringify(network));
+}
+
+/** Gives the lab's own network this address, which pods reach too. */
+export async function addAddress(address) {
+  assertIsolated();
+  await run("ip", ["address", "replace", `${address}/32`, "dev", "lo"]);
+}
+
+/** The lab's one kubelet, ready when this returns. `config` overrides fields of its KubeletConfiguration. */
+export async function startKubelet(scope, { cluster, containerd, nodeName = "lab", config = {}, flags = [] }) {
+  assertIsolated();
+  const dir = scope.tempDir();
+  const [serving, kubeconfig] = await Promise.all([
+    cluster.authority.issue(nodeName, { hosts: [nodeAddress] }),
+    cluster.userKubeconfig(`system:node:${nodeName}`, { groups: ["system:nodes"] }),
+    addAddress(nodeAddress),
+  ]);
+  const configFile = join(dir, "kubelet.json");
+  const settings = {
+    apiVersion: "kubelet.config.k8s.io/v1beta1",
+    kind: "KubeletConfiguration",
+    containerRuntimeEndpoint: `unix://${containerd.socket}`,
+    tlsCertFile: serving.cert,
+    tlsPrivateKeyFile: serving.key,
+    authentication: { x509: { clientCAFile: cluster.authority.cert } },
+    volumePluginDir: join(dir, "volume-plugins"),
+    cgroupsPerQOS: false,
+    enforceNodeAllocatable: [],
+    failSwapOn: false,
+    makeIPTablesUtilChains: false,
+    oomScoreAdj: 0,
+    resolvConf: "",
+    // The machine's disk and memory are shared, and how full they are is no business of a test.
+    evictionHard: { "memory.available": "0%", "nodefs.available": "0%", "imagefs.available": "0%" },
+    imageGCHighThresholdPercent: 100,
+    nodeStatusUpdateFrequency: "1s",
+    ...config,
+  };
+  scope.defer(() => removeWithMounts("/var/lib/kubelet"));
+
+  const kubelet = {
+    nodeName,
+    address: nodeAddress,
+    /** The running process; its log is `program.stderr`. */
+    program: undefined,
+    /** `changes` are more fields of its configuration, which stay. */
+    async start(changes = {}) {
+      writeFileSync(configFile, JSON.stringify(Object.assign(settings, changes)));
+      const identity = [`--kubeconfig=${kubeconfig}`, `--hostname-override=${nodeName}`, `--node-ip=${nodeAddress}`];
+      const program = start(scope, "kubelet", [`--config=${configFile}`, ...identity, ...flags]);
+      kubelet.program = program;
+      const ended = () => program.child.exitCode !== null;
+      await until("the node to be ready", async () => ended() || (await isReady(cluster, nodeName)));
+      if (ended()) throw new Error(`the kubelet ended: ${program.stderr.slice(-2000)}`);
+    },
+    stop: () => kubelet.program.stop("SIGKILL"),
+    async restart(changes = {}) {
+      await kubelet.stop();
+      await kubelet.start(changes);
+    },
+  };
+  await kubelet.start();
+  return kubelet;
+}
+
+async function isReady(cluster, nodeName) {
+  const { status } = await cluster.api("GET", `/api/v1/nodes/${nodeName}`);
+  const ready = status.conditions.some((condition) => condition.type === "Ready" && condition.status === "True");
+  // The Node may still show what an earlier kubelet wrote.
+  return ready && (await fetch("http://127.0.0.1:10248/healthz")).ok;
+}
