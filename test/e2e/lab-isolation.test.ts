@@ -51,6 +51,23 @@ describe("the lab", { ...needsRoot, concurrency: true }, () => {
     assertNothingLeft(stdout);
   });
 
+  test("skips visibly without root, but fails in CI", async (t) => {
+    const file = join(testScope(t).tempDir(), "inner.test.mjs");
+    // tools.ts looks at the user when it is loaded, and another user may be unable to read the project.
+    writeFileSync(
+      file,
+      `process.getuid = () => 1000;
+       const { isolate } = await import("${projectRoot}/test/support/lab/isolate.ts");
+       await isolate();
+       throw new Error("went on");`,
+    );
+    const runWith = (CI) => attempt("node", ["--test", "--test-reporter=tap", file], { env: { ...env, CI } });
+    const [local, ci] = await Promise.all([runWith(undefined), runWith("true")]);
+    assert.match(local.stdout, /# SKIP needs root/);
+    assert.match(ci.stdout, /the lab needs root/);
+    assert.deepEqual([local.code, ci.code], [0, 1]);
+  });
+
   test("leaves nothing behind when it is interrupted", async (t) => {
     const scope = testScope(t);
     const program = start(scope, "node", [labFile(scope, "")], { env });

@@ -13,11 +13,7 @@ import { createCgroups } from "./cgroups.ts";
  */
 export async function isolate() {
   if (process.env.NODEIMAGE_LAB) return;
-  if (needsRoot.skip) {
-    test(basename(process.argv[1]), needsRoot);
-    process.exitCode = 0;
-    await new Promise(() => {});
-  }
+  if (needsRoot.skip) await skipFile();
   if (process.getuid() !== 0) throw new Error("the lab needs root");
   process.exit(await runInLab([process.execPath, ...process.execArgv, ...process.argv.slice(1)]));
 }
@@ -25,6 +21,15 @@ export async function isolate() {
 /** Guards whatever would touch the machine's own runtime, mounts or network if it ran outside. */
 export function assertIsolated() {
   if (!process.env.NODEIMAGE_LAB) throw new Error('this runs only in the lab: begin the file with "await isolate();"');
+}
+
+async function skipFile() {
+  test(basename(process.argv[1]), needsRoot);
+  // The test runner writes its report when the event loop first runs dry, and is done when it does so again.
+  await once(process, "beforeExit");
+  setImmediate(() => {});
+  await once(process, "beforeExit");
+  process.exit(0);
 }
 
 async function runInLab(command) {

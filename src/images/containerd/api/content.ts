@@ -1,0 +1,142 @@
+// Field numbers: containerd's api/services/content/v1/content.proto.
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Digest } from "../../../oci/digest.ts";
+import { service } from "../../runtime/connection.ts";
+import { GrpcError, hasStatus, unless } from "../../runtime/grpc-error.ts";
+import { bytes, empty, enumeration, integer, message, repeated, string } from "../../runtime/protobuf.ts";
+import { stringMap, timestamp, type ValueOf } from "../../runtime/protobuf.ts";
+import { UploadCall } from "../../runtime/upload-call.ts";
+import { fieldMask, labelMask, listRequest, type Filters, type Labels, type Session } from "./session.ts";
+
+const info = message({ digest: [1, string], size: [2, integer], createdAt: [3, timestamp], labels: [5, stringMap] });
+const oneInfo = message({ info: [1, info] });
+const ingest = message({
+  startedAt: [1, timestamp],
+  updatedAt: [2, timestamp],
+  ref: [3, string],
+  offset: [4, integer],
+  total: [5, integer],
+});
+const writeRequest = message({
+  action: [1, enumeration(["stat", "write", "commit"])],
+  ref: [2, string],
+  total: [3, integer],
+  expected: [4, string],
+  offset: [5, integer],
+  labels: [7, stringMap],
+});
+const writeDataField = 6;
+
+const method = service("containerd.services.content.v1.Content");
+const methods = {
+  info: method("Info", message({ digest: [1, string] }), oneInfo),
+  update: method("Update", message({ info: [1, info], mask: [2, fieldMask] }), oneInfo),
+  read: method("Read", message({ digest: [1, string], offset: [2, integer] }), message({ data: [2, bytes] })),
+  listStatuses: method("ListStatuses", listRequest, message({ ingests: [1, repeated(ingest)] })),
+  write: method("Write", writeRequest, message({ offset: [4, integer] })),
+  abort: method("Abort", message({ ref: [1, string] }), empty),
+};
+
+export type ContentInfo = ValueOf<typeof info>;
+/** A write that has not been committed. */
+export type Ingest = ValueOf<typeof ingest>;
+
+export interface BlobWrite {
+  /** Names the ingest. A later write with the same ref resumes it; only one can be open at a time. */
+  readonly ref: string;
+  readonly digest: Digest;
+  readonly size: number;
+  readonly labels?: Labels;
+  /**
+   * The blob's bytes from `offset` on. A chunk's buffer may be reused once the next chunk is asked for.
+   * Each chunk costs containerd a transaction and some file reads, so aim for a mebibyte.
+   */
+  readonly source: (offset: number) => AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
+}
+
+const maxMessageBytes = 1 << 20;
+/** containerd unlocks a ref a moment after its writer has gone. */
+const lockPausesMs = [10, 50, 250, 1000, 2000];
+
+export class Content {
+  readonly #session: Session;
+
+  constructor(session: Session) {
+    this.#session = session;
+  }
+
+  async info(digest: Digest, signal: AbortSignal): Promise<ContentInfo | undefined> {
+    return (await unless("NotFound", this.#session.call(methods.info, { digest }, signal)))?.info;
+  }
+
+  /** Leaves other labels alone. An empty value removes a label. */
+  async updateLabels(digest: Digest, labels: Labels, signal: AbortSignal): Promise<ContentInfo> {
+    return (await this.#session.call(methods.update, { info: { digest, labels }, mask: labelMask(labels) }, signal))
+      .info;
+  }
+
+  /** Fails with `NotFound`. The caller sets the pace, so only `signal` limits its time. */
+  async *read(digest: Digest, signal: AbortSignal, offset = 0): AsyncGenerator<Uint8Array> {
+    const { connection, headers } = this.#session;
+    const replies = connection.stream(methods.read, { digest, offset }, signal, { headers, timeoutMs: Infinity });
+    for await (const { data } of replies) yield data;
+  }
+
+  /**
+   * Stores a blob, which containerd checks against its size and digest (`FailedPrecondition`).
+   * One that `existed` gets the labels and joins the lease all the same.
+   */
+  async write(blob: BlobWrite, signal: AbortSignal): Promise<"written" | "existed"> {
+    try {
+      await this.#uploadWhenUnlocked(blob, signal);
+      return "written";
+    } catch (error) {
+      // The next write must not resume from wrong bytes.
+      if (hasStatus(error, "FailedPrecondition")) await this.abort(blob.ref, signal);
+      if (!hasStatus(error, "AlreadyExists")) throw error;
+    }
+    await this.abort(blob.ref, signal);
+    if (blob.labels && Object.keys(blob.labels).length > 0) await this.updateLabels(blob.digest, blob.labels, signal);
+    return "existed";
+  }
+
+  async listStatuses(filters: Filters, signal: AbortSignal): Promise<Ingest[]> {
+    return (await this.#session.call(methods.listStatuses, { filters }, signal)).ingests;
+  }
+
+  /** Discards an ingest. One that is absent is no error. */
+  async abort(ref: string, signal: AbortSignal): Promise<void> {
+    await unless("NotFound", this.#session.call(methods.abort, { ref }, signal));
+  }
+
+  async #uploadWhenUnlocked(blob: BlobWrite, signal: AbortSignal): Promise<void> {
+    for (const pauseMs of lockPausesMs) {
+      try {
+        return await this.#upload(blob, signal);
+      } catch (error) {
+        if (!(error instanceof GrpcError && error.status === "Unavailable" && /\blocked\b/.test(error.details)))
+          throw error;
+      }
+      await sleep(pauseMs, undefined, { signal }).catch(() => signal.throwIfAborted());
+    }
+    return this.#upload(blob, signal);
+  }
+
+  async #upload({ ref, digest, size, labels, source }: BlobWrite, signal: AbortSignal): Promise<void> {
+    const call = new UploadCall(this.#session.connection.socket, methods.write, this.#session.headers, signal);
+    try {
+      let { offset } = await call.ask({ action: "stat", ref, total: size, expected: digest });
+      for await (const chunk of offset < size ? source(offset) : []) {
+        for (let start = 0; start < chunk.length; start += maxMessageBytes) {
+          const data = chunk.subarray(start, start + maxMessageBytes);
+          await call.send({ action: "write", offset }, { field: writeDataField, data });
+          offset += data.length;
+        }
+      }
+      // Even in a commit, offset 0 would truncate the ingest.
+      await call.ask({ action: "commit", offset, labels });
+    } finally {
+      call.close();
+    }
+  }
+}
