@@ -4,7 +4,8 @@ import { until } from "./wait.ts";
 /** A real registry on loopback, with no login. It needs no root. */
 export async function startRegistry(scope) {
   const host = `127.0.0.1:${await freePort()}`;
-  const program = start(scope, "crane", ["registry", "serve", "--address", host, "--disk", scope.tempDir()]);
+  // In memory: with --disk, crane hashes the whole blob for every request, so ranges crawl.
+  const program = start(scope, "crane", ["registry", "serve", "--address", host]);
   await until("the registry to answer", async () => (await fetch(`http://${host}/v2/`)).ok);
   return {
     host,
