@@ -38,3 +38,10 @@ export function normalizePattern(pattern: string): string {
     .replace(/^([^/]*)\/v[12]\//, "$1/")
     .replace(/^([^/]*)\/$/, "$1");
 }
+
+/** What the programs that give out credentials came up with. One that fails does not stop the others. */
+export interface FoundCredentials {
+  readonly credentials: readonly Credential[];
+  /** Each names a program and what went wrong with it. */
+  readonly problems: readonly string[];
+}

@@ -71,7 +71,10 @@ export interface Repository {
   ): Promise<ResolvedImage>;
   /** Fills what `sink` lacks, earliest bytes first. No write is in flight once this settles. */
   download(blob: Descriptor, sink: BlobSink, signal: AbortSignal): Promise<void>;
-  /** The last download of `blob` had the wrong digest: the next one prefers another host. False if none is left. */
+  /**
+   * The last download of `blob` had the wrong digest: the next one prefers another host. False if every host has
+   * been tried, though the blob may still be downloaded again.
+   */
   distrust(blob: Descriptor): boolean;
 }
 

@@ -1,0 +1,46 @@
+// Reads the kubelet's CredentialProviderConfig.
+import { readdir, readFile, stat } from "node:fs/promises";
+import { join } from "node:path";
+import { z } from "zod";
+import { messageOf } from "../../telemetry/logger.ts";
+import { parseGoDuration } from "../go-duration.ts";
+
+export const durationSchema = z.string().transform(parseGoDuration).pipe(z.number("must be a duration such as 12h"));
+
+const providerSchema = z.object({
+  name: z.string().regex(/^(?!\.\.?$)[^/ ]+$/, "must be a file's name"),
+  matchImages: z.array(z.string()).min(1),
+  defaultCacheDuration: durationSchema,
+  apiVersion: z.templateLiteral(["credentialprovider.kubelet.k8s.io/", z.enum(["v1", "v1beta1", "v1alpha1"])]),
+  args: z.array(z.string()).nullish(),
+  env: z.array(z.object({ name: z.string(), value: z.string() })).nullish(),
+  tokenAttributes: z.object({ requireServiceAccount: z.boolean().nullish() }).nullish(),
+});
+const configSchema = z.object({ kind: z.literal("CredentialProviderConfig"), providers: z.array(providerSchema) });
+
+export type Provider = z.infer<typeof providerSchema>;
+
+/** `path` is a file, or a folder whose JSON and YAML files are read in the order of their names. */
+export async function readProviderConfig(path: string): Promise<Provider[]> {
+  const files = await listFiles(path).catch((error: unknown) => {
+    throw new Error(`cannot read the credential provider config: ${messageOf(error)}`);
+  });
+  const { parseDocument } = await import("yaml");
+  const providers: Provider[] = [];
+  for (const file of files) {
+    const broken = (why: string) => new Error(`${file} is not a CredentialProviderConfig: ${why}`);
+    const document = parseDocument(await readFile(file, "utf8"));
+    // The parser's own message quotes the file, whose `env` may hold keys.
+    if (document.errors[0]) throw broken(`it is not YAML at line ${document.errors[0].linePos?.[0].line}`);
+    const parsed = configSchema.safeParse(document.toJS());
+    if (!parsed.success) throw broken(parsed.error.issues.map((i) => `${i.path.join(".")}: ${i.message}`).join("; "));
+    providers.push(...parsed.data.providers);
+  }
+  return providers;
+}
+
+async function listFiles(path: string): Promise<string[]> {
+  if (!(await stat(path)).isDirectory()) return [path];
+  const names = (await readdir(path)).filter((name) => /\.(json|ya?ml)$/.test(name));
+  return names.sort().map((name) => join(path, name));
+}

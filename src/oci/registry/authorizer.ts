@@ -1,0 +1,118 @@
+// Logs in to one server for one repository, and goes through the credentials until one is accepted.
+import PQueue from "p-queue";
+import type { FoundCredentials } from "../credentials/logins.ts";
+import { PullError } from "../pull-error.ts";
+import type { Answer } from "./answer.ts";
+import type { Challenge } from "./challenge.ts";
+import type { Credential } from "./repository.ts";
+import { basicAuthorization, readToken, tokenRequest } from "./token.ts";
+import type { HttpRequest } from "./transport.ts";
+
+export interface Grant {
+  readonly authorization: string;
+  readonly renewAt: number;
+  /** It has worked, so a refusal means that it expired rather than that the credential is wrong. */
+  accepted: boolean;
+}
+
+export interface AuthorizerOptions {
+  /** The scope to ask for if a challenge names none. */
+  readonly scope: string;
+  readonly credentials: readonly Credential[];
+  /** Asked once, and only when `credentials` have run out. */
+  readonly more?: ((signal: AbortSignal) => Promise<FoundCredentials>) | undefined;
+  readonly send: (request: HttpRequest, signal: AbortSignal) => Promise<Answer>;
+}
+
+export class Authorizer {
+  readonly #options: AuthorizerOptions;
+  /** Logins take turns, and one that finds the grant already replaced does nothing: requests share a renewal. */
+  readonly #turns = new PQueue({ concurrency: 1 });
+  /** Undefined stands for asking anonymously. */
+  readonly #candidates: (Credential | undefined)[];
+  #position = 0;
+  #problems: readonly string[] | undefined;
+  #challenge: Challenge | undefined;
+  #grant: Grant | undefined;
+
+  constructor(options: AuthorizerOptions) {
+    this.#options = options;
+    this.#candidates = [...options.credentials];
+  }
+
+  /** What to send with a request. Nothing is sent until the server has asked. */
+  async grant(signal: AbortSignal): Promise<Grant | undefined> {
+    const grant = this.#grant;
+    if (grant && grant.renewAt <= Date.now()) await this.#replace(grant, false, signal);
+    return this.#grant;
+  }
+
+  /** The server refused a request that carried `used`. True if there is something else to try. */
+  async refused(used: Grant | undefined, challenge: Challenge | undefined, signal: AbortSignal): Promise<boolean> {
+    this.#challenge = challenge ?? this.#challenge;
+    await this.#replace(used, used?.accepted === false, signal);
+    return this.#grant !== undefined;
+  }
+
+  get hasUntriedCredentials(): boolean {
+    return this.#position + 1 < this.#candidates.length;
+  }
+
+  /** What a server might echo in an error. */
+  get secrets(): string[] {
+    const stored = this.#candidates.flatMap((each) => {
+      if (!each) return [];
+      return each.kind === "password" ? [basicAuthorization(each), each.password] : [each.token];
+    });
+    return [this.#grant?.authorization ?? "", ...stored]
+      .map((secret) => secret.replace(/^(Basic|Bearer) /, ""))
+      .filter(Boolean);
+  }
+
+  /** `refusal` says who refused what. */
+  unauthorized(refusal: string): PullError {
+    const sources = new Set(this.#candidates.flatMap((each) => (each ? [each.source] : [])));
+    const advice =
+      sources.size > 0
+        ? `check the name, and the credentials in ${[...sources].join(", ")}`
+        : "check the name, or give credentials for this registry (none matched it)";
+    const problems = this.#problems ?? [];
+    // A credential plugin that failed may work next time.
+    const recovery = problems.length > 0 ? "retryable" : "permanent";
+    return new PullError("Unauthorized", [`${refusal}: ${advice}`, ...problems].join("; "), { recovery });
+  }
+
+  #replace(used: Grant | undefined, moveOn: boolean, signal: AbortSignal): Promise<void> {
+    const logIn = async () => {
+      if (this.#grant !== used) return;
+      this.#grant = undefined;
+      if (moveOn) this.#position++;
+      for (; await this.#hasCandidate(signal); this.#position++) {
+        this.#grant = await this.#logIn(this.#candidates[this.#position], signal);
+        if (this.#grant) return;
+      }
+    };
+    return this.#turns.add(logIn, { signal });
+  }
+
+  async #hasCandidate(signal: AbortSignal): Promise<boolean> {
+    if (this.#position >= this.#candidates.length && !this.#problems) {
+      const found = await this.#options.more?.(signal);
+      this.#problems = found?.problems ?? [];
+      this.#candidates.push(...(found?.credentials ?? []));
+      if (this.#candidates.length === 0) this.#candidates.push(undefined);
+    }
+    return this.#position < this.#candidates.length;
+  }
+
+  async #logIn(credential: Credential | undefined, signal: AbortSignal): Promise<Grant | undefined> {
+    const grant = (authorization: string, renewAt = Infinity) => ({ authorization, renewAt, accepted: false });
+    if (credential?.kind === "registryToken") return grant(`Bearer ${credential.token}`);
+    if (this.#challenge?.scheme !== "bearer") {
+      return this.#challenge && credential?.kind === "password" ? grant(basicAuthorization(credential)) : undefined;
+    }
+    const answer = await this.#options.send(tokenRequest(this.#challenge, this.#options.scope, credential), signal);
+    const issued = await readToken(answer, this.secrets);
+    return issued && grant(`Bearer ${issued.token}`, Date.now() + 0.9 * issued.lifetimeMs);
+  }
+}

@@ -1,0 +1,118 @@
+// Reads containerd's registry host folders: its docs/hosts.md.
+import { readdir, readFile } from "node:fs/promises";
+import { join, posix, resolve } from "node:path";
+import { z } from "zod";
+import { messageOf } from "../../telemetry/logger.ts";
+import { parseGoDuration } from "../go-duration.ts";
+import { PullError } from "../pull-error.ts";
+import { httpUrl, originEndpoint, type Endpoint, type TlsSettings } from "./endpoint.ts";
+
+const oneOrMore = z.union([z.string(), z.array(z.string())]).transform((value) => [value].flat());
+const hostSchema = z.object({
+  capabilities: z
+    .array(
+      z
+        .string()
+        .toLowerCase()
+        .pipe(z.enum(["pull", "resolve", "push", "referrers"])),
+    )
+    .default([]),
+  ca: oneOrMore.optional(),
+  client: z.union([z.string(), z.array(z.union([z.string(), z.tuple([z.string(), z.string()])]))]).optional(),
+  skip_verify: z.boolean().optional(),
+  header: z.record(z.string(), oneOrMore).default({}),
+  override_path: z.boolean().default(false),
+  dial_timeout: z.string().optional(),
+});
+const fileSchema = hostSchema.extend({
+  server: z.string().default(""),
+  host: z.record(z.string(), hostSchema).default({}),
+});
+
+/** Undefined if no folder under `roots` speaks for `registry`. */
+export async function readHostFolders(roots: readonly string[], registry: string): Promise<Endpoint[] | undefined> {
+  const names = new Set([registry.replace(/:(\d+)$/, "_$1_"), registry, "_default"]);
+  for (const folder of roots.flatMap((root) => [...names].map((name) => join(root, name)))) {
+    const files = await readdir(folder).catch((error: NodeJS.ErrnoException) => {
+      if (error.code !== "ENOENT") throw unreadable(error);
+    });
+    if (!files) continue;
+    const text = files.includes("hosts.toml")
+      ? await readFile(join(folder, "hosts.toml"), "utf8").catch((error: unknown) => Promise.reject(unreadable(error)))
+      : "";
+    if (text) return parseHostsToml(text, folder, registry);
+    return [{ ...originEndpoint(registry), tls: dockerCertificates(folder, files) }];
+  }
+  return undefined;
+}
+
+/** Mirrors in the file's order, then the server. A broken file is an error: ignoring it would bypass its mirrors. */
+export async function parseHostsToml(text: string, folder: string, registry: string): Promise<Endpoint[]> {
+  const broken = (why: string) => new PullError("PullFailed", `${join(folder, "hosts.toml")} is broken: ${why}`);
+  const { parse, TomlError } = await import("smol-toml");
+  let toml: unknown;
+  try {
+    toml = parse(text.replace(/^\uFEFF/, ""));
+  } catch (error) {
+    // The parser's own message quotes the lines around, which may hold a header's secret.
+    throw broken(error instanceof TomlError ? `it is not TOML at line ${error.line}` : "it is not TOML");
+  }
+  const parsed = fileSchema.safeParse(toml);
+  if (!parsed.success) throw broken(parsed.error.issues.map((i) => `${i.path.join(".")}: ${i.message}`).join("; "));
+
+  const hosts = [...Object.entries(parsed.data.host), [parsed.data.server, parsed.data] as const];
+  return hosts.map(([server, settings]) => {
+    const address = server ? addressOf(server, settings.override_path) : originEndpoint(registry);
+    if (!address) throw broken("a host or the server is not an HTTP URL");
+    const { capabilities, ca, client, skip_verify, header, dial_timeout } = settings;
+    const [certFile, keyFile] = [typeof client === "string" ? client : (client?.[0] ?? [])].flat();
+    const hasTls = ca !== undefined || client !== undefined || skip_verify !== undefined;
+    // Given TLS settings for an http:// host, containerd tries HTTPS first.
+    const ambiguous = hasTls && address.schemes.includes("http") && /:(?!80$)\d+$/.test(address.host);
+    return {
+      ...address,
+      schemes: ambiguous ? ["https", "http"] : address.schemes,
+      canPull: capabilities.length === 0 || capabilities.includes("pull"),
+      canResolve: capabilities.length === 0 || capabilities.includes("resolve"),
+      tls: {
+        skipVerify: skip_verify,
+        caFiles: ca?.map((file) => resolve(folder, file)),
+        client: certFile
+          ? { certFile: resolve(folder, certFile), keyFile: resolve(folder, keyFile || certFile) }
+          : undefined,
+      },
+      headers: joinHeaders(header),
+      connectTimeoutMs: parseGoDuration(dial_timeout ?? ""),
+    };
+  });
+}
+
+export function joinHeaders(headers: Readonly<Record<string, readonly string[]>>): Record<string, string> {
+  return Object.fromEntries(Object.entries(headers).map(([name, values]) => [name.toLowerCase(), values.join(", ")]));
+}
+
+/** HTTPS unless `server` says otherwise. With `exactPath`, `/v2` is not added. */
+export function addressOf(server: string, exactPath: boolean): Pick<Endpoint, "host" | "schemes" | "path"> | undefined {
+  const url = httpUrl(server.includes("://") ? server : `https://${server}`);
+  if (!url) return undefined;
+  const path = posix.normalize(url.pathname).replace(/\/$/, "");
+  return {
+    host: url.host,
+    schemes: [url.protocol === "http:" ? "http" : "https"],
+    path: exactPath || path.endsWith("/v2") ? path : `${path}/v2`,
+  };
+}
+
+/** Docker's layout: authorities in `*.crt`, and a client's certificate in `NAME.cert` and `NAME.key`. */
+function dockerCertificates(folder: string, files: readonly string[]): TlsSettings {
+  const cert = files.find((file) => file.endsWith(".cert"));
+  const key = files.find((file) => file === cert?.replace(/cert$/, "key"));
+  return {
+    caFiles: files.filter((file) => file.endsWith(".crt")).map((file) => join(folder, file)),
+    client: cert ? { certFile: join(folder, cert), keyFile: join(folder, key ?? cert) } : undefined,
+  };
+}
+
+function unreadable(error: unknown): PullError {
+  return new PullError("PullFailed", `cannot read the node's registry set-up: ${messageOf(error)}`);
+}

@@ -1,0 +1,126 @@
+// Reads indexes, manifests and configs, in Docker's format and OCI's: image-spec, manifest.md and config.md.
+import { z } from "zod";
+import { isDigest, type Digest } from "../digest.ts";
+import { PullError } from "../pull-error.ts";
+import { platformDistance } from "./platform.ts";
+import type { Descriptor, Layer, Platform } from "./repository.ts";
+
+const ociIndex = "application/vnd.oci.image.index.v1+json";
+const ociManifest = "application/vnd.oci.image.manifest.v1+json";
+export const manifestTypes = [
+  ociIndex,
+  ociManifest,
+  "application/vnd.docker.distribution.manifest.list.v2+json",
+  "application/vnd.docker.distribution.manifest.v2+json",
+];
+const configTypes = [
+  "application/vnd.oci.image.config.v1+json",
+  "application/vnd.docker.container.image.v1+json",
+  // Early Docker versions wrote this one, and containerd accepts it.
+  "application/octet-stream",
+];
+const layerType = /^application\/vnd\.(oci\.image\.layer\.|docker\.image\.rootfs\.)/;
+
+/** Go writes null for a list or a map that is empty. */
+const optional = <T extends z.ZodType>(schema: T) => schema.nullish().transform((value) => value ?? undefined);
+
+const digestSchema = z.custom<Digest>((value) => typeof value === "string" && isDigest(value), "not a digest");
+const descriptorSchema = z.object({
+  mediaType: z.string().max(255),
+  digest: digestSchema,
+  size: z.int().nonnegative(),
+  urls: optional(z.array(z.string())),
+  annotations: optional(z.record(z.string(), z.string())),
+});
+const platformSchema = z.object({
+  os: z.string().default(""),
+  architecture: z.string().default(""),
+  variant: optional(z.string()),
+});
+const entrySchema = descriptorSchema.extend({ platform: optional(platformSchema) });
+const manifestSchema = z.object({
+  schemaVersion: z.number().optional(),
+  mediaType: z.string().optional(),
+  manifests: optional(z.array(entrySchema)),
+  config: optional(descriptorSchema),
+  layers: optional(z.array(descriptorSchema)),
+});
+const configSchema = platformSchema.extend({ rootfs: z.object({ diff_ids: optional(z.array(digestSchema)) }) });
+
+export type IndexEntry = z.infer<typeof entrySchema>;
+export type Manifest = { readonly mediaType: string } & (
+  | { readonly kind: "index"; readonly entries: readonly IndexEntry[] }
+  | { readonly kind: "image"; readonly config: Descriptor; readonly layers: readonly Descriptor[] }
+);
+
+/** The content decides what it is, since a Content-Type is not covered by the digest. `name` is for messages. */
+export function parseManifest(bytes: Buffer, name: string): Manifest {
+  const unsupported = (why: string) => new PullError("UnsupportedImage", `${name} ${why}`);
+  const { schemaVersion, mediaType, manifests, config, layers } = parse(manifestSchema, bytes, `manifest of ${name}`);
+  if (schemaVersion === 1) throw unsupported("has a Docker schema 1 manifest: push it again with a current tool");
+  if (manifests && (config || layers)) {
+    throw new PullError("InvalidImage", `${name} is both an index and a manifest: build it again`);
+  }
+  if (manifests) return { kind: "index", mediaType: mediaType ?? ociIndex, entries: manifests };
+  if (!config) throw unsupported("is not a container image: its manifest has no config");
+  if (config.mediaType.includes(".helm.")) throw unsupported("is a Helm chart, not a container image");
+  if (!configTypes.includes(config.mediaType)) {
+    throw unsupported(`is not a container image: its config has the type ${config.mediaType}`);
+  }
+  for (const layer of layers ?? []) {
+    if (layer.mediaType.endsWith("+encrypted")) throw unsupported("has encrypted layers: use the cri backend");
+    if (!layerType.test(layer.mediaType)) throw unsupported(`has a layer of the unknown type ${layer.mediaType}`);
+  }
+  return { kind: "image", mediaType: mediaType ?? ociManifest, config, layers: layers ?? [] };
+}
+
+/** Pairs the manifest's layers with their diff IDs. `platform` is undefined if the config states none. */
+export function parseConfig(
+  bytes: Buffer,
+  descriptors: readonly Descriptor[],
+  name: string,
+): { platform: Platform | undefined; layers: Layer[] } {
+  const { rootfs, ...platform } = parse(configSchema, bytes, `config of ${name}`);
+  const diffIds = rootfs.diff_ids ?? [];
+  const layers = descriptors.map((descriptor, position) => {
+    const diffId = diffIds[position];
+    return diffId && { ...descriptor, diffId };
+  });
+  if (diffIds.length !== descriptors.length) {
+    const counts = `${descriptors.length} layers in its manifest and ${diffIds.length} in its config`;
+    throw new PullError("InvalidImage", `${name} has ${counts}: build it again`);
+  }
+  return {
+    platform: platform.os && platform.architecture ? platform : undefined,
+    layers: layers.filter((layer) => layer !== undefined),
+  };
+}
+
+/** The entries that may hold an image for `platform`, best first. Those that state no platform come last. */
+export function candidatesFor(platform: Platform, entries: readonly IndexEntry[]): IndexEntry[] {
+  return entries
+    .filter((entry) => manifestTypes.includes(entry.mediaType))
+    .flatMap((entry) => {
+      const distance = entry.platform ? platformDistance(platform, entry.platform) : Number.MAX_SAFE_INTEGER;
+      return distance === undefined ? [] : [{ entry, distance }];
+    })
+    .sort((a, b) => a.distance - b.distance)
+    .map(({ entry }) => entry);
+}
+
+/** Undefined for anything that is not JSON. */
+export function jsonOf(bytes: Buffer): unknown {
+  try {
+    return JSON.parse(new TextDecoder().decode(bytes));
+  } catch {
+    return undefined;
+  }
+}
+
+function parse<T>(schema: z.ZodType<T>, bytes: Buffer, what: string): T {
+  const parsed = schema.safeParse(jsonOf(bytes));
+  if (parsed.success) return parsed.data;
+  const [issue] = parsed.error.issues;
+  const why = issue?.path.length ? `${issue.path.join(".").slice(0, 100)}: ${issue.message}` : "not a JSON object";
+  throw new PullError("InvalidImage", `the ${what} is malformed (${why}): build it again`);
+}

@@ -1,0 +1,28 @@
+import { setTimeout as sleep } from "node:timers/promises";
+
+/** Rejects with the signal's own reason, which Node's timer would wrap. */
+export async function pause(milliseconds: number, signal: AbortSignal): Promise<void> {
+  await sleep(milliseconds, undefined, { signal }).catch(() => signal.throwIfAborted());
+}
+
+/** One limit on the bytes a second of all downloads together. */
+export class BandwidthCap {
+  readonly #bytesPerSecond: number;
+  #paidUntil = 0;
+
+  constructor(bytesPerSecond: number) {
+    this.#bytesPerSecond = bytesPerSecond;
+  }
+
+  /** Small enough that a connection reads in short steps, and not in bursts that a server takes for a dead client. */
+  get batchBytes(): number {
+    return Math.min(1 << 20, Math.ceil(this.#bytesPerSecond / 50));
+  }
+
+  /** Waits for as long as `bytes` should have taken. Time that went unused is not saved up beyond a moment. */
+  async spend(bytes: number, signal: AbortSignal): Promise<void> {
+    const now = performance.now();
+    this.#paidUntil = Math.max(this.#paidUntil, now - 100) + (bytes / this.#bytesPerSecond) * 1000;
+    if (this.#paidUntil > now) await pause(this.#paidUntil - now, signal);
+  }
+}

@@ -1,0 +1,100 @@
+// The registry client: what all pulls of a process share.
+import type { Logger } from "../../telemetry/logger.ts";
+import type { FoundCredentials } from "../credentials/logins.ts";
+import type { Reference } from "../reference.ts";
+import { ConnectionSlots } from "./connection-slots.ts";
+import type { DownloadOptions } from "./download.ts";
+import { originEndpoint, type Endpoint } from "./endpoint.ts";
+import type { FailoverOptions } from "./failover.ts";
+import { BandwidthCap } from "./pacing.ts";
+import { RateGate } from "./rate-gate.ts";
+import { RemoteRepository } from "./remote-repository.ts";
+import type { Registries } from "./repository.ts";
+import { endpointsFor, withFlags, type RouteOptions } from "./routes.ts";
+import type { RuntimeRegistryConfig } from "./runtime-config.ts";
+import { Session, type HostState, type SessionLogins } from "./session.ts";
+import { Transport, type TransportOptions } from "./transport.ts";
+
+export interface RegistrySettings
+  extends TransportOptions, RouteOptions, Omit<FailoverOptions, "logger">, Pick<DownloadOptions, "rangeBytes"> {
+  /** For layers, to each host. */
+  readonly connections: number;
+  /** For all layers together. 0 is no limit. */
+  readonly bytesPerSecond: number;
+  /** The first wait after a 429 that has no Retry-After. */
+  readonly rateLimitMs: number;
+  /** The node's own credentials, which are tried after those that a pull brings. */
+  readonly nodeCredentials: (reference: Reference, signal: AbortSignal) => Promise<FoundCredentials>;
+}
+
+/** What the backends for a runtime need besides. */
+export interface NodeRegistries extends Registries, Pick<RegistrySettings, "nodeCredentials"> {
+  /** Later pulls take the mirrors, TLS settings and logins of the runtime's own config. */
+  followRuntime(config: RuntimeRegistryConfig): void;
+}
+
+export const defaultRegistrySettings: RegistrySettings = {
+  userAgent: "nodeimage",
+  environment: {},
+  insecureHosts: [],
+  skipVerifyHosts: [],
+  caFiles: [],
+  hostsDirs: [],
+  runtime: {},
+  connections: 8,
+  rangeBytes: 2 << 20,
+  bytesPerSecond: 0,
+  stallMs: 30_000,
+  retries: 4,
+  backoffMs: 250,
+  rateLimitMs: 5000,
+  mirrorWaitMs: 0,
+  nodeCredentials: () => Promise.resolve({ credentials: [], problems: [] }),
+};
+
+export function createRegistries(logger: Logger, overrides: Partial<RegistrySettings> = {}): NodeRegistries {
+  let settings = { ...defaultRegistrySettings, ...overrides };
+  const transport = new Transport(settings);
+  const bandwidth = settings.bytesPerSecond > 0 ? new BandwidthCap(settings.bytesPerSecond) : undefined;
+  const hosts = new Map<string, HostState>();
+
+  function session(endpoint: Endpoint, reference: Reference, logins: SessionLogins): Session {
+    const host = hosts.get(endpoint.host) ?? {
+      gate: new RateGate(endpoint.host, settings.rateLimitMs),
+      slots: new ConnectionSlots(settings.connections),
+    };
+    hosts.set(endpoint.host, host);
+    return new Session(transport, endpoint, host, reference, logins);
+  }
+
+  return {
+    repository(reference, credentials) {
+      const loginsFor = ({ credential }: Endpoint): SessionLogins => ({
+        credentials,
+        async more(signal) {
+          const found = await settings.nodeCredentials(reference, signal);
+          return credential ? { ...found, credentials: [...found.credentials, credential] } : found;
+        },
+      });
+      const route = {
+        async sessions() {
+          const endpoints = await endpointsFor(reference.host, settings);
+          return endpoints.map((endpoint) => session(endpoint, reference, loginsFor(endpoint)));
+        },
+        foreignSession(url: URL) {
+          const endpoint: Endpoint = {
+            ...originEndpoint(url.host),
+            schemes: [url.protocol === "http:" ? "http" : "https"],
+          };
+          return session(withFlags(endpoint, settings), { ...reference, host: url.host }, { credentials: [] });
+        },
+      };
+      return new RemoteRepository(reference, route, { ...settings, bandwidth, logger });
+    },
+    nodeCredentials: settings.nodeCredentials,
+    followRuntime(runtime) {
+      settings = { ...settings, runtime };
+    },
+    close: () => transport.close(),
+  };
+}

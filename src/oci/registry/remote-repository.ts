@@ -1,0 +1,145 @@
+import { digestOf, type Digest } from "../digest.ts";
+import { PullError } from "../pull-error.ts";
+import { canonicalName, type Reference } from "../reference.ts";
+import { getDocument, headDocument, type WantedDocument } from "./documents.ts";
+import { Download, type DownloadOptions } from "./download.ts";
+import { httpUrl } from "./endpoint.ts";
+import { Failover, type FailoverOptions } from "./failover.ts";
+import { bytesIn } from "./ranges.ts";
+import type { BlobSink, Descriptor, Platform, Repository, ResolvedImage } from "./repository.ts";
+import { resolveImage, type Fetched } from "./resolve.ts";
+import type { Session } from "./session.ts";
+
+export interface Route {
+  /** Mirrors first. */
+  sessions(): Promise<Session[]>;
+  /** For a URL that a manifest names. It has no credentials. */
+  foreignSession(url: URL): Session;
+}
+
+/** The hosts that have been asked for one blob. */
+interface BlobHistory {
+  readonly asked: Set<string>;
+  /** Those that gave bytes since the digest was last wrong. */
+  readonly suppliers: Set<string>;
+  readonly distrusted: Set<string>;
+  hosts: readonly string[];
+}
+
+export class RemoteRepository implements Repository {
+  readonly #reference: Reference;
+  readonly #route: Route;
+  readonly #options: DownloadOptions;
+  readonly #failover: Failover;
+  readonly #target: WantedDocument;
+  readonly #histories = new Map<Digest, BlobHistory>();
+  #sessions: Promise<Session[]> | undefined;
+
+  constructor(reference: Reference, route: Route, options: DownloadOptions & FailoverOptions) {
+    this.#reference = reference;
+    this.#route = route;
+    this.#options = options;
+    this.#failover = new Failover(options);
+    const name = reference.digest ?? reference.tag ?? "latest";
+    this.#target = { kind: "manifests", name, what: canonicalName(reference) };
+  }
+
+  async head(signal: AbortSignal): Promise<Digest> {
+    return this.#failover.run(
+      await this.#resolvers(),
+      async (session) =>
+        (await headDocument(session, this.#target, signal)) ?? (await this.#getTarget(session, signal)).digest,
+      signal,
+    );
+  }
+
+  async resolve(
+    platform: Platform,
+    signal: AbortSignal,
+    cached?: (digest: Digest) => Promise<Buffer | undefined>,
+  ): Promise<ResolvedImage> {
+    const fromCache = async (digest: Digest | undefined): Promise<Fetched | undefined> => {
+      const bytes = digest && (await cached?.(digest));
+      return digest && bytes && digestOf(bytes, digest) === digest ? { digest, bytes } : undefined;
+    };
+    // Docker Hub counts GETs and not HEADs, so a manifest that may be at hand is first asked for by HEAD.
+    const fetchTarget = async (session: Session) =>
+      (await fromCache(cached && (await headDocument(session, this.#target, signal)))) ??
+      this.#getTarget(session, signal);
+    const root = await this.#failover.run(await this.#resolvers(), fetchTarget, signal);
+
+    const name = this.#target.what;
+    return resolveImage(name, root, platform, async (kind, { digest, size }) => {
+      const what = `${kind === "blobs" ? "the config" : "a manifest"} of ${name}`;
+      const get = (session: Session) => getDocument(session, { kind, name: digest, what, size }, signal);
+      const bytes = (await fromCache(digest))?.bytes ?? (await this.#failover.run(await this.#pullers(), get, signal));
+      if (bytes.length === size) return bytes;
+      throw new PullError("InvalidImage", `${what} has ${bytes.length} bytes, and is listed with ${size}`);
+    });
+  }
+
+  async download(blob: Descriptor, sink: BlobSink, signal: AbortSignal): Promise<void> {
+    const urls = new Map((await this.#pullers()).map((session) => [session, session.url("blobs", blob.digest)]));
+    for (const url of (blob.urls ?? []).flatMap((text) => httpUrl(text) ?? [])) {
+      urls.set(this.#route.foreignSession(url), url);
+    }
+    const sessions = [...urls.keys()];
+    const history = this.#historyOf(blob);
+    history.hosts = sessions.map(({ endpoint }) => endpoint.host);
+    const isDistrusted = ({ endpoint }: Session) => history.distrusted.has(endpoint.host);
+    const remaining = () => bytesIn(sink.missing());
+
+    await this.#failover.run(
+      // If all have been wrong, the registry itself is a better bet than its mirrors.
+      [...sessions.filter((session) => !isDistrusted(session)), ...sessions.filter(isDistrusted).reverse()],
+      async (session) => {
+        const before = remaining();
+        history.asked.add(session.endpoint.host);
+        try {
+          const url = urls.get(session) ?? session.url("blobs", blob.digest);
+          await new Download(session, url, blob, sink, this.#options, signal).run();
+        } finally {
+          if (remaining() < before) history.suppliers.add(session.endpoint.host);
+        }
+      },
+      signal,
+      remaining,
+    );
+  }
+
+  distrust(blob: Descriptor): boolean {
+    const { asked, suppliers, distrusted, hosts } = this.#historyOf(blob);
+    for (const host of suppliers) distrusted.add(host);
+    suppliers.clear();
+    return hosts.length === 0 || hosts.some((host) => !asked.has(host));
+  }
+
+  #historyOf({ digest }: Descriptor): BlobHistory {
+    const history = this.#histories.get(digest) ?? {
+      asked: new Set(),
+      suppliers: new Set(),
+      distrusted: new Set(),
+      hosts: [],
+    };
+    this.#histories.set(digest, history);
+    return history;
+  }
+
+  async #getTarget(session: Session, signal: AbortSignal): Promise<Fetched> {
+    const bytes = await getDocument(session, this.#target, signal);
+    return { digest: digestOf(bytes, this.#reference.digest), bytes };
+  }
+
+  async #resolvers(): Promise<Session[]> {
+    if (this.#reference.digest) return this.#pullers();
+    return (await this.#allSessions()).filter(({ endpoint }) => endpoint.canResolve);
+  }
+
+  async #pullers(): Promise<Session[]> {
+    return (await this.#allSessions()).filter(({ endpoint }) => endpoint.canPull);
+  }
+
+  #allSessions(): Promise<Session[]> {
+    return (this.#sessions ??= this.#route.sessions());
+  }
+}

@@ -1,0 +1,56 @@
+// Walks from what a name points at to the image for one platform.
+import { PullError } from "../pull-error.ts";
+import { candidatesFor, parseConfig, parseManifest } from "./manifest.ts";
+import { formatPlatform, platformDistance } from "./platform.ts";
+import type { Descriptor, Document, Platform, ResolvedImage } from "./repository.ts";
+
+/** Bounds both the depth and the breadth of nested indexes. */
+const maxManifests = 32;
+
+export type Fetched = Pick<Document, "digest" | "bytes">;
+export type FetchDocument = (kind: "manifests" | "blobs", descriptor: Descriptor) => Promise<Buffer>;
+
+export async function resolveImage(
+  name: string,
+  root: Fetched,
+  platform: Platform,
+  fetchDocument: FetchDocument,
+): Promise<ResolvedImage> {
+  const offered = new Set<string>();
+  let visited = 0;
+
+  /** `vouched`: an index has said that this is for our platform, which outranks what its config says. */
+  async function visit(
+    { digest, bytes }: Fetched,
+    indexes: readonly Document[],
+    vouched: boolean,
+  ): Promise<ResolvedImage | undefined> {
+    if (++visited > maxManifests) {
+      throw new PullError("UnsupportedImage", `${name} nests more than ${maxManifests} indexes and manifests`);
+    }
+    const parsed = parseManifest(bytes, name);
+    const document = { mediaType: parsed.mediaType, digest, size: bytes.length, bytes };
+    if (parsed.kind === "image") {
+      const config = { ...parsed.config, bytes: await fetchDocument("blobs", parsed.config) };
+      const { platform: builtFor, layers } = parseConfig(config.bytes, parsed.layers, name);
+      if (vouched || !builtFor || platformDistance(platform, builtFor) !== undefined) {
+        return { target: indexes[0] ?? document, indexes, manifest: document, config, layers };
+      }
+      offered.add(formatPlatform(builtFor));
+      return undefined;
+    }
+    for (const entry of parsed.entries) if (entry.platform) offered.add(formatPlatform(entry.platform));
+    for (const entry of candidatesFor(platform, parsed.entries)) {
+      const child = { digest: entry.digest, bytes: await fetchDocument("manifests", entry) };
+      const image = await visit(child, [...indexes, document], entry.platform !== undefined);
+      if (image) return image;
+    }
+    return undefined;
+  }
+
+  const image = await visit(root, [], false);
+  if (image) return image;
+  offered.delete("unknown/unknown");
+  const others = offered.size > 0 ? `, only for ${[...offered].join(", ").slice(0, 200)}` : "";
+  throw new PullError("PlatformMismatch", `${name} has no image for ${formatPlatform(platform)}${others}`);
+}

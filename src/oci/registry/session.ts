@@ -1,0 +1,192 @@
+// Talks to one endpoint about one repository: finds its scheme, follows redirects and answers challenges.
+import { PullError } from "../pull-error.ts";
+import { repositoryName, type Reference } from "../reference.ts";
+import type { Answer } from "./answer.ts";
+import { Authorizer, type AuthorizerOptions } from "./authorizer.ts";
+import { parseChallenge } from "./challenge.ts";
+import type { ConnectionSlots } from "./connection-slots.ts";
+import { httpUrl, serverOf, type Endpoint, type Scheme } from "./endpoint.ts";
+import { ConnectionError, describeAnswer, unavailable } from "./failures.ts";
+import type { RateGate } from "./rate-gate.ts";
+import type { HttpRequest, Transport } from "./transport.ts";
+
+const maxRedirects = 10;
+/** Other requests can keep a token looking good while this one is refused every time. */
+const maxRenewals = 3;
+
+/** What all pulls from one host share. */
+export interface HostState {
+  readonly gate: RateGate;
+  readonly slots: ConnectionSlots;
+  /** The scheme in which it last answered. */
+  scheme?: Scheme | undefined;
+  /** Until when a mirror that has never answered is waited for. */
+  startingUntil?: number;
+}
+
+export interface RegistryRequest extends HttpRequest {
+  /** No digest will check the answer, so it must not travel with less protection than was configured. */
+  readonly unverified?: boolean;
+}
+
+export type SessionLogins = Pick<AuthorizerOptions, "credentials" | "more">;
+
+export class Session {
+  readonly endpoint: Endpoint;
+  readonly host: HostState;
+  readonly #transport: Transport;
+  readonly #reference: Reference;
+  readonly #ownLogin: Authorizer;
+  /** A server that we are redirected to may want a token too, but gets none of our credentials. */
+  readonly #anonymousLogins = new Map<string, Authorizer>();
+
+  constructor(transport: Transport, endpoint: Endpoint, host: HostState, reference: Reference, logins: SessionLogins) {
+    this.endpoint = endpoint;
+    this.host = host;
+    this.#transport = transport;
+    this.#reference = reference;
+    this.#ownLogin = this.#authorizer(logins);
+  }
+
+  get isMirror(): boolean {
+    return this.endpoint.host !== serverOf(this.#reference.host);
+  }
+
+  url(kind: "manifests" | "blobs", name: string): URL {
+    const { schemes, host, path } = this.endpoint;
+    const url = httpUrl(`${schemes[0]}://${host}${path}/${this.#reference.path}/${kind}/${name}`);
+    if (!url) throw new PullError("InvalidReference", `${host} is not a valid host and port`);
+    if (this.isMirror) url.searchParams.set("ns", this.#reference.host);
+    return url;
+  }
+
+  /** Gives the last answer, whatever its status. A 429, and a refusal of every credential, are thrown. */
+  request(request: RegistryRequest, signal: AbortSignal): Promise<Answer> {
+    return this.#follow(request, (hop) => this.#authorized(hop, signal));
+  }
+
+  /** The error for an answer that is not a success. `what` is the thing that was asked for. */
+  async failure(answer: Answer, what: string): Promise<PullError> {
+    const { host } = answer.url;
+    const description = await describeAnswer(answer, this.#ownLogin.secrets);
+    if (answer.status === 404) {
+      return new PullError("NotFound", `${host} does not have ${what}: ${description}; check the name and the tag`);
+    }
+    return unavailable(`${host} answered ${description} for ${what}`);
+  }
+
+  async #follow(first: RegistryRequest, send: (hop: RegistryRequest) => Promise<Answer>): Promise<Answer> {
+    let request = first;
+    for (let redirects = 0; ; redirects++) {
+      if (request.unverified && request.url.protocol === "http:" && !this.endpoint.schemes.includes("http")) {
+        throw unavailable(
+          `${this.endpoint.host} sent us to ${request.url.host} over plain HTTP: fix its external URL, or allow that with --insecure-registry`,
+        );
+      }
+      const answer = await send(request);
+      const location = [301, 302, 303, 307, 308].includes(answer.status) && answer.header("location");
+      if (!location) return answer;
+      answer.discard();
+      const url = httpUrl(location, answer.url);
+      if (!url) throw unavailable(`${answer.url.host} redirected to something that is not an HTTP URL`);
+      if (redirects === maxRedirects) throw unavailable(`${first.url.host} redirected more than ${maxRedirects} times`);
+      const { authorization: _, ...headers } = request.headers ?? {};
+      request = url.origin === answer.url.origin ? { ...request, url } : { ...request, url, headers, body: undefined };
+    }
+  }
+
+  async #authorized(request: RegistryRequest, signal: AbortSignal): Promise<Answer> {
+    const own = this.#isOwn(request.url);
+    const login = own ? this.#ownLogin : this.#anonymousLogin(request.url.origin);
+    let hidden: PullError | undefined;
+    for (let renewals = 0; ;) {
+      const grant = await login.grant(signal);
+      const headers = {
+        ...request.headers,
+        ...(own && this.endpoint.headers),
+        ...(grant && { authorization: grant.authorization }),
+      };
+      const answer = await (own
+        ? this.#sendOwn({ ...request, headers }, signal)
+        : this.#send({ ...request, headers }, signal));
+      const challenge = parseChallenge(answer.header("www-authenticate"));
+      const name = repositoryName(this.#reference);
+
+      // Some registries tell a user without access that the repository does not exist.
+      const mayBeHidden =
+        answer.status === 404 && grant?.accepted === false && login.hasUntriedCredentials && !this.isMirror;
+      const isRefusal = own ? [401, 403].includes(answer.status) : answer.status === 401 && challenge;
+      if (!isRefusal && !mayBeHidden) {
+        if (grant && answer.status < 400) grant.accepted = true;
+        return answer;
+      }
+      if (mayBeHidden) hidden = await this.failure(answer, name);
+      const description = await describeAnswer(answer, login.secrets);
+      if (grant?.accepted) renewals++;
+      if (renewals > maxRenewals || !(await login.refused(grant, challenge, signal))) {
+        throw hidden ?? login.unauthorized(`${answer.url.host} answered ${description} for ${name}`);
+      }
+    }
+  }
+
+  /** Where two schemes are allowed, tries them in order until one has been seen to work. */
+  async #sendOwn(request: HttpRequest, signal: AbortSignal): Promise<Answer> {
+    const { schemes, host } = this.endpoint;
+    const attempt = async (scheme: Scheme) => {
+      const url = new URL(`${scheme}://${host}${request.url.pathname}${request.url.search}`);
+      const answer = await this.#send({ ...request, url }, signal);
+      // 400 is how a TLS server answers plain HTTP.
+      if (answer.status !== 400) this.host.scheme = scheme;
+      return answer;
+    };
+    const [first = "https", second] = schemes;
+    // A redirect to the other scheme is taken as it stands.
+    if (!second || request.url.protocol !== `${first}:`) return this.#send(request, signal);
+
+    const known = this.host.scheme;
+    const [outcome] = await Promise.allSettled([attempt(known ?? first)]);
+    if (outcome.status === "fulfilled" && outcome.value.status !== 400) return outcome.value;
+    if (outcome.status === "rejected" && !maySpeakOtherScheme(outcome.reason)) throw outcome.reason;
+    // The server may have been replaced by one that speaks the other.
+    this.host.scheme = undefined;
+    try {
+      if (!known) return await attempt(second);
+    } catch (error) {
+      if (!maySpeakOtherScheme(error)) throw error;
+    }
+    if (outcome.status === "rejected") throw outcome.reason;
+    return outcome.value;
+  }
+
+  async #send(request: HttpRequest, signal: AbortSignal): Promise<Answer> {
+    const { gate } = this.host;
+    gate.throwIfClosed();
+    const answer = await this.#transport.send(request, this.endpoint, signal);
+    if (answer.status < 500) this.host.startingUntil = 0;
+    if (answer.status !== 429) return answer;
+    answer.discard();
+    throw gate.refused(answer.header("retry-after"));
+  }
+
+  #isOwn(url: URL): boolean {
+    return this.endpoint.schemes.some((scheme) => httpUrl(`${scheme}://${this.endpoint.host}`)?.origin === url.origin);
+  }
+
+  #anonymousLogin(origin: string): Authorizer {
+    const login = this.#anonymousLogins.get(origin) ?? this.#authorizer({ credentials: [] });
+    this.#anonymousLogins.set(origin, login);
+    return login;
+  }
+
+  #authorizer(logins: SessionLogins): Authorizer {
+    return new Authorizer({
+      ...logins,
+      scope: `repository:${this.#reference.path}:pull`,
+      send: (request, signal) => this.#follow({ ...request, unverified: true }, (hop) => this.#send(hop, signal)),
+    });
+  }
+}
+
+function maySpeakOtherScheme(error: unknown): boolean {
+  return error instanceof ConnectionError && !error.aboutCertificate;
+}

@@ -1,0 +1,40 @@
+import { readFile } from "node:fs/promises";
+import { createSecureContext, getCACertificates, type ConnectionOptions } from "node:tls";
+import { messageOf } from "../../telemetry/logger.ts";
+import { digestOf } from "../digest.ts";
+import { PullError } from "../pull-error.ts";
+import type { TlsSettings } from "./endpoint.ts";
+
+export interface LoadedTls {
+  /** Changes when a file does. */
+  readonly version: string;
+  /** Costly: it parses every trusted certificate. */
+  options(): Pick<ConnectionOptions, "secureContext" | "rejectUnauthorized">;
+}
+
+export async function loadTls({ skipVerify, caFiles = [], client }: TlsSettings): Promise<LoadedTls> {
+  const extra = await Promise.all(caFiles.map((file) => readPem(file, "CERTIFICATE")));
+  const cert = client && (await readPem(client.certFile, "CERTIFICATE"));
+  const key = client && (await readPem(client.keyFile, "PRIVATE KEY"));
+  return {
+    version: digestOf(JSON.stringify([extra, cert, key])),
+    options() {
+      const ca = skipVerify ? [] : [...new Set([...getCACertificates(), ...getCACertificates("system"), ...extra])];
+      try {
+        return { secureContext: createSecureContext({ ca, cert, key }), rejectUnauthorized: !skipVerify };
+      } catch (error) {
+        throw new PullError("PullFailed", `cannot use the client certificate ${client?.certFile}: ${messageOf(error)}`);
+      }
+    },
+  };
+}
+
+async function readPem(file: string, label: string): Promise<string> {
+  const text = await readFile(file, "utf8").catch((error: unknown) => {
+    throw new PullError("PullFailed", `cannot read a registry's TLS file: ${messageOf(error)}`);
+  });
+  if (!text.includes(`${label}-----`)) {
+    throw new PullError("PullFailed", `${file} holds no ${label.toLowerCase()} in PEM format`);
+  }
+  return text.replace(/^\uFEFF/, "");
+}
