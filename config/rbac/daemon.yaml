@@ -14,12 +14,12 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [nodeimage.dev]
     resources: [nodeimages/status]
-    verbs: [update, patch]
+    verbs: [update]
   # The Node owns the daemon's Lease.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
-  - apiGroups: ["", events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
 ---
@@ -37,9 +37,10 @@ metadata:
   name: nodeimage-daemon
   namespace: nodeimage-system
 rules:
+  # Where OwnerReferencesPermissionEnforcement is on, changing a Lease's owner takes "delete".
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update, patch]
+    verbs: [create, patch, delete]
   # Pull Secrets in any other namespace need a Role like this one there.
   - apiGroups: [""]
     resources: [secrets]

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { int64, listMap, timestamp } from "./fields.ts";
 import type { Column } from "./kind.ts";
 

@@ -1,5 +1,5 @@
 // Building blocks for schemas. Keywords that zod lacks are given through `.meta()`, which the generator passes on.
-import { z } from "zod";
+import * as z from "zod";
 
 export const int32 = () => z.int32().meta({ format: "int32" });
 export const int64 = () => z.int().meta({ format: "int64" });

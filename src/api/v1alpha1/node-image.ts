@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { commonStatus, readyColumn, unobservedStatus } from "./conditions.ts";
 import { atomicMap, int32, int64, listMap, rules, timestamp } from "./fields.ts";
 import { ageColumn, apiVersion, objectHeader, type Column, type KindDescriptor } from "./kind.ts";

@@ -1,5 +1,5 @@
 // How to pull an image: shared by a NodeImage's tags and by the kinds that ask for them.
-import { z } from "zod";
+import * as z from "zod";
 import { int32, int64 } from "./fields.ts";
 
 /**

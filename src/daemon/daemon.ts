@@ -1,0 +1,129 @@
+// The node side: follows this node's NodeImage, pulls what it asks for, and reports what happens.
+import { nodeImageKind } from "../api/v1alpha1/index.ts";
+import type { ImageBackend } from "../images/backend.ts";
+import { Cache } from "../kube/cache.ts";
+import type { KubeClient } from "../kube/client.ts";
+import type { EventRecorder } from "../kube/events.ts";
+import { runTogether } from "../reconcile/run-together.ts";
+import type { Logger } from "../telemetry/logger.ts";
+import type { Metrics } from "../telemetry/metrics.ts";
+import type { Readiness } from "../telemetry/server.ts";
+import { pause, type Clock } from "../time/clock.ts";
+import { secretReader, statusStore } from "./cluster.ts";
+import { runHeartbeat } from "./heartbeat.ts";
+import { pullReporter } from "./pull-reporter.ts";
+import { PullSet } from "./pull-set.ts";
+import { StatusWriter } from "./status-writer.ts";
+import { statusOf } from "./status.ts";
+
+export interface DaemonOptions {
+  readonly nodeName: string;
+  /** The operator's: where the Lease lives, and a Secret whose reference names no namespace. */
+  readonly namespace: string;
+  readonly maxParallelPulls: number;
+  /** The caller opens and closes it. */
+  readonly backend: ImageBackend;
+  readonly client: KubeClient;
+  readonly events: EventRecorder;
+  readonly log: Logger;
+  readonly metrics: Metrics;
+  readonly readiness: Readiness;
+  readonly clock: Clock;
+}
+
+const secretRecheckMs = 30_000;
+const lastWriteMs = 3000;
+
+/** Runs until `signal` aborts. It outlasts every failure of the API server, a registry or the backend. */
+export async function runDaemon(options: DaemonOptions, signal: AbortSignal): Promise<void> {
+  const { nodeName, namespace, maxParallelPulls, backend, client, events, log, metrics, clock } = options;
+  const cache = new Cache(client, nodeImageKind, { fieldSelector: `metadata.name=${nodeName}`, log, clock });
+
+  const reporter = pullReporter({
+    log,
+    metrics,
+    clock,
+    recordEvent(...event) {
+      const nodeImage = cache.get(nodeName);
+      if (nodeImage) events.record(nodeImage, ...event);
+    },
+  });
+  const pullSet = new PullSet({
+    backend,
+    clock,
+    maxParallelPulls,
+    readSecret: secretReader(client, namespace),
+    onChange({ wanted, state }, before) {
+      reporter.changed(wanted, state, before);
+      writer.update();
+    },
+    onNotice: ({ wanted }, reason, message) => reporter.notice(wanted, reason, message),
+  });
+  const writer = statusWriter(pullSet, options);
+
+  const unsubscribe = cache.onChange((nodeImage) => {
+    pullSet.follow(nodeImage);
+    writer.observe(nodeImage);
+  });
+  observePulls(metrics, pullSet);
+  options.readiness.set("the NodeImage watch", () => cache.synced);
+  log.info({ node: nodeName, backend: backend.name, maxParallelPulls }, "following the node's NodeImage");
+
+  async function recheckSecrets(stop: AbortSignal): Promise<void> {
+    for (;;) {
+      await pause(clock, secretRecheckMs * (1 - Math.random() / 5), stop);
+      if (stop.aborted) return;
+      await pullSet.recheckSecrets(stop);
+    }
+  }
+
+  try {
+    await runTogether([cache, { run: (stop) => runHeartbeat(options, stop) }, { run: recheckSecrets }], signal);
+  } finally {
+    unsubscribe();
+    await Promise.all([pullSet.stop(), writer.stop(AbortSignal.timeout(lastWriteMs))]);
+  }
+}
+
+function statusWriter(pullSet: PullSet, { client, nodeName, backend, clock, log, metrics }: DaemonOptions) {
+  const writes = metrics.counter({
+    name: "nodeimage_status_writes_total",
+    help: "Writes of the node's status.",
+    labelNames: ["result"],
+  });
+  const bytes = metrics.counter({
+    name: "nodeimage_status_written_bytes_total",
+    help: "The size of the NodeImage at each write of its status.",
+  });
+  return new StatusWriter({
+    store: statusStore(client, nodeName),
+    clock,
+    truth({ metadata, status }) {
+      const { pulls, source } = pullSet;
+      if (!source || source.uid !== metadata.uid) return undefined;
+      return statusOf({ pulls, generation: source.generation, backend: backend.name }, status, clock.now());
+    },
+    onWrite(size) {
+      writes.inc({ result: "succeeded" });
+      bytes.inc(size);
+    },
+    onError(err) {
+      writes.inc({ result: "failed" });
+      log.warn({ err }, "cannot write the status");
+    },
+  });
+}
+
+function observePulls(metrics: Metrics, pullSet: PullSet): void {
+  metrics.gauge({ name: "nodeimage_pull_queue_depth", help: "Pulls that wait for a slot." }, (gauge) =>
+    gauge.set(pullSet.queued),
+  );
+  metrics.gauge({ name: "nodeimage_pulls_in_flight", help: "Pulls that hold a slot." }, (gauge) =>
+    gauge.set(pullSet.running),
+  );
+  metrics.gauge({ name: "nodeimage_images", help: "The node's images, by phase.", labelNames: ["phase"] }, (gauge) => {
+    for (const phase of ["Waiting", "Pulling", "Succeeded", "Failed"]) {
+      gauge.set({ phase }, pullSet.pulls.filter(({ state }) => state.phase === phase).length);
+    }
+  });
+}

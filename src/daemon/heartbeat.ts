@@ -1,0 +1,71 @@
+import {
+  daemonLeaseDurationSeconds,
+  daemonLeaseLabels,
+  daemonLeaseName,
+  daemonLeaseRenewSeconds,
+} from "../api/v1alpha1/index.ts";
+import { leases, nodes } from "../kube/builtin.ts";
+import type { KubeClient } from "../kube/client.ts";
+import { ownerReference, type OwnerReference } from "../kube/resource.ts";
+import type { Logger } from "../telemetry/logger.ts";
+import { backoffDelay } from "../time/backoff.ts";
+import { microTimestamp, pause, type Clock } from "../time/clock.ts";
+
+export interface HeartbeatOptions {
+  readonly client: KubeClient;
+  readonly namespace: string;
+  readonly nodeName: string;
+  readonly clock: Clock;
+  readonly log: Logger;
+}
+
+const renewMs = daemonLeaseRenewSeconds * 1000;
+
+/** Renews the daemon's Lease until `signal` aborts. The Lease stays then, so that a quick restart goes unnoticed. */
+export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSignal): Promise<void> {
+  const { client, nodeName, clock, log } = options;
+  let owner: OwnerReference | undefined;
+  let leaseUid: string | undefined;
+  let failures = 0;
+  while (!signal.aborted) {
+    // A request that hangs must leave time for another before the Lease runs out.
+    const limited = AbortSignal.any([signal, AbortSignal.timeout(renewMs / 2)]);
+    try {
+      if (!owner) {
+        const node = await client.find(nodes, nodeName, { signal: limited });
+        owner = node && ownerReference(nodes, node);
+      }
+      const uid = await renew(options, owner, limited);
+      // The Lease was collected with its Node. A Node of the same name has another UID, so look again at once.
+      const recreated = leaseUid !== undefined && uid !== leaseUid && owner !== undefined;
+      leaseUid = recreated ? undefined : uid;
+      failures = 0;
+      if (recreated) owner = undefined;
+      else await pause(clock, renewMs, signal);
+    } catch (err) {
+      if (!signal.aborted) log.warn({ err }, "cannot renew the daemon's Lease");
+      await pause(clock, backoffDelay({ initialMs: 500, maxMs: renewMs / 2 }, ++failures), signal);
+    }
+  }
+}
+
+async function renew(
+  { client, namespace, nodeName, clock }: HeartbeatOptions,
+  owner: OwnerReference | undefined,
+  signal: AbortSignal,
+): Promise<string | undefined> {
+  const lease = {
+    metadata: {
+      name: daemonLeaseName(nodeName),
+      namespace,
+      labels: daemonLeaseLabels,
+      ownerReferences: owner && [owner],
+    },
+    spec: {
+      holderIdentity: nodeName,
+      leaseDurationSeconds: daemonLeaseDurationSeconds,
+      renewTime: microTimestamp(clock.now()),
+    },
+  };
+  return (await client.apply(leases, lease, { fieldManager: "nodeimage-daemon", force: true, signal })).metadata.uid;
+}

@@ -1,0 +1,67 @@
+// Tells of pulls in logs, metrics and Events.
+import type { Logger } from "../telemetry/logger.ts";
+import type { Metrics } from "../telemetry/metrics.ts";
+import type { Clock } from "../time/clock.ts";
+import type { PullState } from "./pull-state.ts";
+import type { WantedPull } from "./wanted.ts";
+
+export interface ReporterOptions {
+  readonly log: Logger;
+  readonly metrics: Metrics;
+  readonly clock: Clock;
+  readonly recordEvent: (type: "Normal" | "Warning", reason: string, message: string) => void;
+}
+
+/** How an attempt ended, by the phase that it left its pull in. */
+const results = { Succeeded: "succeeded", Failed: "failed", Pulling: "retried", Waiting: "deferred" } as const;
+
+export function pullReporter({ log, metrics, clock, recordEvent }: ReporterOptions) {
+  const pulls = metrics.counter({
+    name: "nodeimage_pulls_total",
+    help: "Attempts that have ended, and images that were found on the node.",
+    labelNames: ["result", "reason"],
+  });
+  const bytes = metrics.counter({
+    name: "nodeimage_pulled_bytes_total",
+    help: "The compressed size of the images that were pulled.",
+  });
+  const durations = metrics.histogram({
+    name: "nodeimage_pull_duration_seconds",
+    help: "How long attempts took.",
+    labelNames: ["result"],
+    buckets: [0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800],
+  });
+
+  function ended(image: string, state: PullState, before: PullState): void {
+    const { phase, attempts, message } = state;
+    const result = results[phase];
+    const reason = state.reason ?? (state.image?.method === "present" ? "Present" : "Pulled");
+    const seconds = before.attempt && (clock.now() - before.attempt.start) / 1000;
+    pulls.inc({ result, reason });
+    if (seconds !== undefined) durations.observe({ result }, seconds);
+
+    if (!state.image) {
+      log.warn({ image, result, reason, attempts, seconds, err: message }, "pull did not succeed");
+      if (phase !== "Pulling") recordEvent("Warning", reason, `${image}: ${message}`);
+      return;
+    }
+    const { method, digest, size } = state.image;
+    log.info({ image, method, digest, bytes: size, attempts, seconds }, "image is on the node");
+    if (method === "present") return;
+    bytes.inc(size);
+    recordEvent("Normal", reason, `pulled ${image} in ${seconds?.toFixed(1)} s`);
+  }
+
+  return {
+    changed(wanted: WantedPull, state: PullState, before: PullState): void {
+      if (state.step === before.step) return;
+      const confirmed = state.image !== undefined && state.image === before.image;
+      if (state.step === "pull") log.info({ image: wanted.key }, "pulling");
+      if ((state.step === "sleep" || state.step === "rest") && !confirmed) ended(wanted.key, state, before);
+    },
+    notice(wanted: WantedPull, reason: string, message: string): void {
+      log.info({ image: wanted.key, reason, notice: message }, "notice about a pull");
+      recordEvent("Normal", reason, `${wanted.key}: ${message}`);
+    },
+  };
+}

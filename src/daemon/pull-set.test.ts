@@ -1,0 +1,309 @@
+// The queue, the state machine and the status together, on a manual clock. The backend is scripted, so that each
+// fault comes at a known instant; test/envtest/daemon.test.ts runs the real one.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import * as fc from "fast-check";
+import { ManualClock } from "../../test/support/clock.ts";
+import { digestOf } from "../oci/digest.ts";
+import { PullError } from "../oci/pull-error.ts";
+import { PullSet } from "./pull-set.ts";
+import { statusOf } from "./status.ts";
+
+const imageOf = (content) => ({ id: digestOf(content), digest: digestOf(`m${content}`), size: 100 });
+const minutes = 60_000;
+
+function node({ slots = 2, clock = new ManualClock(), present = new Map() } = {}) {
+  const calls = [];
+  const secrets = new Map();
+  const secretReads = [];
+  const backend = {
+    name: "native",
+    inspect: async ({ tag }) => present.get(tag),
+    pull(request, signal) {
+      const { promise, resolve, reject } = Promise.withResolvers();
+      const { tag } = request.reference;
+      const call = { tag, request, open: true };
+      const settled = (act) => (value) => {
+        call.open = false;
+        act(value);
+        return clock.advance(0);
+      };
+      call.succeed = settled(() => resolve({ ...present.set(tag, imageOf(tag)).get(tag), method: "stream" }));
+      call.fail = (reason, options?) => settled(reject)(new PullError(reason, `it is ${reason}`, options));
+      signal.addEventListener("abort", () => {
+        call.open = false;
+        reject(signal.reason);
+      });
+      calls.push(call);
+      return promise;
+    },
+  };
+  async function readSecret({ name }) {
+    secretReads.push(name);
+    if (!secrets.has(name)) return { source: name, problem: new PullError("SecretUnavailable", "missing") };
+    const credential = { source: name, kind: "password", username: "u", password: secrets.get(name) };
+    return { source: name, logins: [{ pattern: "r.test", credential }] };
+  }
+  const set = new PullSet({ backend, clock, readSecret, maxParallelPulls: slots, onChange() {}, onNotice() {} });
+  let generation = 0;
+  const status = () => statusOf({ pulls: set.pulls, generation, backend: "native" }, undefined, 0);
+  return {
+    set,
+    calls,
+    clock,
+    present,
+    secrets,
+    secretReads,
+    status,
+    open: () => calls.filter(({ open }) => open).map(({ tag }) => tag),
+    tag: (name = "a") => status().imageStatuses["r.test/app"].tags.find(({ tag }) => tag === name),
+    apply(tags, { pullSecrets, stored, uid = "1" } = {}) {
+      const spec = { images: { "r.test/app": { tags, pullSecrets } } };
+      set.follow({ metadata: { uid, generation: ++generation }, spec, status: stored });
+      return clock.advance(0);
+    },
+    async recheck() {
+      await set.recheckSecrets(new AbortController().signal);
+      await clock.advance(0);
+    },
+  };
+}
+
+async function pulling(settings = {}, options = {}) {
+  const n = node();
+  await n.apply([{ tag: "a", ...settings }], options);
+  return n;
+}
+
+const has = assert.partialDeepStrictEqual;
+
+test("progress is in bytes, and reaches 100 only with success", async () => {
+  const n = await pulling();
+  assert.equal(n.tag().progress, undefined);
+  n.calls[0].request.onProgress({ bytesTotal: 100, bytesDone: 40, bytesUnpacked: 0 });
+  has(n.tag(), { phase: "Pulling", progress: 40, bytesDone: 40, bytesTotal: 100, attempts: 1 });
+  n.calls[0].request.onProgress({ bytesTotal: 100, bytesDone: 100, bytesUnpacked: 50 });
+  assert.equal(n.tag().progress, 99);
+  await n.clock.advance(5000);
+  await n.calls[0].succeed();
+  const times = { startTime: "2026-01-01T00:00:00Z", completionTime: "2026-01-01T00:00:05Z" };
+  has(n.tag(), { phase: "Succeeded", progress: 100, method: "stream", imageID: imageOf("a").id, ...times });
+  assert.equal(n.clock.pendingTimers, 0);
+});
+
+test("higher priority starts first, also after an edit", async () => {
+  const n = node({ slots: 1 });
+  const tags = [{ tag: "a", imagePullPolicy: "Always" }, { tag: "b" }, { tag: "c", priority: 5 }];
+  await n.apply(tags);
+  has(n.status(), { desired: 3, pulling: 3, waiting: 2 });
+  await n.apply(tags.with(1, { tag: "b", priority: 1 }));
+  for (const at of [0, 1, 2]) await n.calls[at].succeed();
+  assert.equal(n.calls.map(({ tag }) => tag).join(), "c,b,a");
+});
+
+test("an image that is there needs no slot, unless the policy is Always", async () => {
+  const n = node({ slots: 1, present: new Map(["b", "c"].map((tag) => [tag, imageOf(tag)])) });
+  await n.apply([{ tag: "a" }, { tag: "b" }, { tag: "c", imagePullPolicy: "Always" }]);
+  has(n.tag("b"), { phase: "Succeeded", method: "present", attempts: 0 });
+  has(n.tag("c"), { phase: "Waiting" });
+});
+
+test("a new version pulls again, and other edits do not", async () => {
+  const n = await pulling();
+  await n.calls[0].succeed();
+  await n.apply([{ tag: "a", priority: 1, pullPolicy: { timeoutSeconds: 5 } }]);
+  assert.equal(n.calls.length, 1);
+  await n.apply([{ tag: "a", version: 1 }]);
+  has(n.tag(), { phase: "Pulling", version: 1, attempts: 1, completionTime: undefined, imageID: undefined });
+});
+
+test("removing an entry, or the object, cancels its pull", async () => {
+  const n = node({ slots: 1 });
+  await n.apply([{ tag: "a" }, { tag: "b" }, { tag: "c" }]);
+  await n.apply([{ tag: "c" }]);
+  assert.deepEqual(n.open(), ["c"]);
+  n.set.follow(undefined);
+  assert.deepEqual([n.open(), n.clock.pendingTimers], [[], 0]);
+});
+
+test("retries back off, free their slot, and end at the backoff limit", async () => {
+  const n = await pulling({ pullPolicy: { backoffLimit: 2 } });
+  for (const pause of [1000, 2000]) {
+    await n.calls.at(-1).fail("RegistryUnavailable");
+    has(n.tag(), { phase: "Pulling", reason: "RegistryUnavailable" });
+    await n.clock.advance(pause * 0.74);
+    assert.equal(n.set.running, 0);
+    await n.clock.advance(pause * 0.26);
+    assert.deepEqual(n.open(), ["a"]);
+  }
+  await n.calls.at(-1).fail("RegistryUnavailable");
+  has(n.tag(), { phase: "Failed", attempts: 3, startTime: "2026-01-01T00:00:00Z" });
+});
+
+test("the timeout is for one attempt, leaves out the queue, and follows an edit", async () => {
+  const n = node({ slots: 1 });
+  const tags = (timeoutSeconds) => [{ tag: "a" }, { tag: "b", pullPolicy: { timeoutSeconds, backoffLimit: 0 } }];
+  await n.apply(tags(10));
+  await n.clock.advance(minutes);
+  await n.calls[0].succeed();
+  await n.clock.advance(9000);
+  await n.apply(tags(20));
+  await n.clock.advance(10_999);
+  assert.deepEqual([n.open(), n.calls.length], [["b"], 2]);
+  await n.clock.advance(1);
+  has(n.tag("b"), { phase: "Failed", reason: "Timeout", attempts: 1 });
+  assert.deepEqual(n.open(), []);
+});
+
+test("the deadline covers all attempts and the pauses between them", async () => {
+  const n = await pulling({ pullPolicy: { activeDeadlineSeconds: 30 } });
+  await n.calls[0].fail("RateLimited", { retryAt: n.clock.now() + minutes });
+  await n.clock.advance(30_000);
+  has(n.tag(), { phase: "Failed", reason: "DeadlineExceeded", completionTime: "2026-01-01T00:00:30Z" });
+  assert.match(n.tag().message, /it is RateLimited/);
+});
+
+test("being told to wait uses no attempt and no slot, and a second refusal changes nothing", async () => {
+  const n = await pulling({ pullPolicy: { backoffLimit: 0 } });
+  await n.calls[0].fail("RateLimited", { retryAt: n.clock.now() + minutes });
+  const waiting = n.tag();
+  has(waiting, { phase: "Waiting", reason: "RateLimited", attempts: 0 });
+  await n.clock.advance(minutes - 1);
+  assert.deepEqual([n.calls.length, n.set.running], [1, 0]);
+  await n.clock.advance(1);
+  assert.deepEqual(n.tag(), waiting);
+  await n.calls[1].fail("RateLimited");
+  assert.deepEqual(n.tag(), waiting);
+  await n.clock.advance(12_000);
+  has(n.tag(), { phase: "Pulling", attempts: 1, reason: undefined, message: undefined });
+});
+
+test("a permanent error fails at once, and is tried again ever more slowly", async () => {
+  const n = await pulling();
+  const times = [];
+  while (times.length < 8) {
+    await n.calls.at(-1).fail("NotFound");
+    const failedAt = n.clock.now();
+    has(n.tag(), { phase: "Failed", reason: "NotFound", attempts: times.length + 1 });
+    while (n.open().length === 0) await n.clock.advance(1999);
+    assert.equal(n.tag().phase, "Failed");
+    times.push((n.clock.now() - failedAt) / minutes);
+  }
+  [1, 2, 4, 8, 16, 30, 30, 30].forEach((most, at) => assert.ok(times[at] >= most * 0.75 && times[at] < most + 0.04));
+  await n.calls.at(-1).succeed();
+  has(n.tag(), { phase: "Succeeded", attempts: 9, startTime: "2026-01-01T00:00:00Z", message: undefined });
+});
+
+test("a failure with a TTL, and a malformed name, are final", async () => {
+  const n = node();
+  await n.apply([{ tag: "a", pullPolicy: { ttlSecondsAfterFinished: 9 } }, { tag: "-" }]);
+  await n.calls[0].fail("NotFound");
+  has(n.tag("-"), { phase: "Failed", reason: "InvalidReference" });
+  assert.equal(n.clock.pendingTimers, 0);
+});
+
+test("an edit to a failed entry tries it again at once", async () => {
+  const n = await pulling();
+  await n.calls[0].fail("Unauthorized");
+  n.secrets.set("login", "right");
+  await n.apply([{ tag: "a" }], { pullSecrets: [{ name: "login" }] });
+  has(n.tag(), { phase: "Pulling", attempts: 2 });
+  assert.equal(n.calls[1].request.credentials[0].password, "right");
+});
+
+test("a failure on credentials asks the registry again only when its Secret has changed", async () => {
+  const n = node();
+  await n.apply([{ tag: "a" }, { tag: "b" }], { pullSecrets: [{ name: "login" }] });
+  has(n.tag(), { phase: "Failed", reason: "SecretUnavailable" });
+  n.secretReads.length = 0;
+  await n.recheck();
+  assert.deepEqual([n.secretReads, n.calls, n.tag().attempts], [["login"], [], 1]);
+  n.secrets.set("login", "wrong");
+  await n.recheck();
+  for (const call of n.calls) await call.fail("Unauthorized");
+  await n.recheck();
+  assert.equal(n.calls.length, 2);
+  n.secrets.set("login", "right");
+  await n.recheck();
+  assert.deepEqual(n.open(), ["a", "b"]);
+});
+
+async function restarted(old, tags, present = old.present) {
+  const stored = JSON.parse(JSON.stringify(old.status()));
+  await old.set.stop();
+  await old.clock.advance(5000);
+  const n = node({ clock: old.clock, present });
+  const applied = n.apply(tags, { stored });
+  const first = n.status();
+  await applied;
+  return { ...n, stored, first };
+}
+
+test("a restart changes nothing in the status, whatever the phase", async () => {
+  const old = node();
+  const tags = ["a", "b", "c", "d", "e"].map((tag) => ({ tag, imagePullPolicy: "Always" }));
+  await old.apply(tags);
+  await old.calls[0].succeed();
+  await old.calls[1].fail("NotFound");
+  old.calls[2].request.onProgress({ bytesTotal: 100, bytesDone: 40, bytesUnpacked: 0 });
+  const n = await restarted(old, tags);
+  assert.equal(n.first, undefined, "nothing is reported before the store has been checked");
+  assert.deepEqual(JSON.parse(JSON.stringify(n.status())), n.stored);
+  assert.deepEqual(n.open(), ["c", "d"]);
+});
+
+test("a restart keeps the deadline and the attempts that are used", async () => {
+  const tags = [
+    { tag: "a", pullPolicy: { backoffLimit: 1 } },
+    { tag: "b", pullPolicy: { activeDeadlineSeconds: 9 } },
+  ];
+  const old = node();
+  await old.apply(tags);
+  await old.calls[0].fail("PullFailed");
+  const n = await restarted(old, tags);
+  await n.calls[0].fail("PullFailed");
+  await n.clock.advance(4000);
+  has(n.tag("a"), { phase: "Failed", attempts: 2 });
+  has(n.tag("b"), { phase: "Failed", reason: "DeadlineExceeded" });
+});
+
+test("a new machine under the old name pulls again", async () => {
+  const old = await pulling();
+  await old.calls[0].succeed();
+  const n = await restarted(old, [{ tag: "a" }], new Map());
+  has(n.tag(), { phase: "Pulling", startTime: "2026-01-01T00:00:05Z", imageID: undefined });
+});
+
+test("a version that changed while the daemon was down, or just before, still reaches the registry", async () => {
+  const old = await pulling();
+  await old.calls[0].succeed();
+  const second = await restarted(old, [{ tag: "a", version: 1 }]);
+  assert.deepEqual(second.open(), ["a"]);
+  assert.deepEqual((await restarted(second, [{ tag: "a", version: 1 }])).open(), ["a"]);
+});
+
+test("under any edits and faults, slots are neither exceeded nor lost, and the counts add up", async () => {
+  const entry = fc.record({ tag: fc.constantFrom("a", "b", "c", "d", "e"), version: fc.nat(1), priority: fc.nat(2) });
+  const step = fc.oneof(
+    fc.record({ tags: fc.uniqueArray(entry, { selector: ({ tag }) => tag }) }),
+    fc.record({ end: fc.constantFrom("success", "NotFound", "PullFailed", "DiskPressure") }),
+    fc.record({ ms: fc.constantFrom(1000, 5000, 11 * minutes) }),
+  );
+  const property = fc.asyncProperty(fc.array(step, { maxLength: 30, size: "max" }), async (steps) => {
+    const n = node();
+    let wanted = [];
+    for (const { tags, end, ms } of steps) {
+      const call = n.calls.find(({ open }) => open);
+      if (tags) await n.apply((wanted = tags));
+      else if (end) await (end === "success" ? call?.succeed() : call?.fail(end));
+      else await n.clock.advance(ms);
+      const open = n.open();
+      const { desired, succeeded, failed, pulling: unfinished } = n.status();
+      assert.ok(open.length === 2 || (open.length < 2 && n.set.queued === 0));
+      assert.equal(new Set(open).size, open.length);
+      assert.ok(open.every((tag) => wanted.some((each) => each.tag === tag)));
+      assert.deepEqual([desired, succeeded + failed + unfinished], [wanted.length, wanted.length]);
+    }
+  });
+  await fc.assert(property, { seed: 1, numRuns: 150 });
+});

@@ -1,0 +1,85 @@
+// All of a node's pulls, kept in step with its NodeImage.
+import PQueue from "p-queue";
+import type { NodeImage } from "../api/v1alpha1/index.ts";
+import { keyOf } from "../kube/resource.ts";
+import type { PullSecret, ReadSecret } from "./pull-secrets.ts";
+import { Pull, type PullContext } from "./pull.ts";
+import { initialState, tagStatuses } from "./restore.ts";
+import { wantedPulls } from "./wanted.ts";
+
+export interface PullSetOptions extends Omit<PullContext, "inspections" | "slots"> {
+  readonly maxParallelPulls: number;
+}
+
+export class PullSet {
+  readonly #context: PullContext;
+  readonly #pulls = new Map<string, Pull>();
+  #source: { uid: string | undefined; generation: number | undefined } | undefined;
+
+  constructor({ maxParallelPulls, ...context }: PullSetOptions) {
+    const queues = {
+      inspections: new PQueue({ concurrency: 1 }),
+      slots: new PQueue({ concurrency: maxParallelPulls }),
+    };
+    this.#context = { ...context, ...queues };
+  }
+
+  get pulls(): Pull[] {
+    return [...this.#pulls.values()];
+  }
+
+  /** The object and the generation of it that the pulls follow. */
+  get source() {
+    return this.#source;
+  }
+
+  get queued(): number {
+    return this.#context.slots.size;
+  }
+
+  get running(): number {
+    return this.#context.slots.pending;
+  }
+
+  /** Undefined, for an object that was deleted, cancels every pull. */
+  follow(nodeImage: NodeImage | undefined): void {
+    const { uid, generation } = nodeImage?.metadata ?? {};
+    const sameObject = this.#source !== undefined && this.#source.uid === uid;
+    if (sameObject && this.#source?.generation === generation) return;
+    this.#source = nodeImage && { uid, generation };
+
+    const wanted = wantedPulls(nodeImage?.spec);
+    const kept = new Set(sameObject ? wanted.map(({ key }) => key) : []);
+    for (const [key, pull] of this.#pulls) {
+      if (kept.has(key)) continue;
+      pull.stop();
+      this.#pulls.delete(key);
+    }
+
+    // Once we follow an object, its stored status is only an older copy of what we know.
+    const stored = tagStatuses(sameObject ? undefined : nodeImage?.status);
+    for (const each of wanted) {
+      const pull = this.#pulls.get(each.key);
+      if (pull) pull.update(each);
+      else this.#pulls.set(each.key, new Pull(each, initialState(each, stored, Math.random()), this.#context));
+    }
+  }
+
+  /** Reads each Secret once, however many pulls have failed on it. */
+  async recheckSecrets(signal: AbortSignal): Promise<void> {
+    const reads = new Map<string, Promise<PullSecret>>();
+    const readOnce: ReadSecret = (secret) => {
+      const key = keyOf(secret);
+      const read = reads.get(key) ?? this.#context.readSecret(secret, signal);
+      reads.set(key, read);
+      return read;
+    };
+    await Promise.all(this.pulls.map((pull) => pull.recheckSecrets(readOnce)));
+  }
+
+  /** Resolves once the backend has let go of every pull. Their states stay as they were. */
+  async stop(): Promise<void> {
+    for (const pull of this.#pulls.values()) pull.stop();
+    await Promise.all([this.#context.inspections.onIdle(), this.#context.slots.onIdle()]);
+  }
+}

@@ -1,0 +1,204 @@
+// The life of one pull, as a pure state machine. Times are in milliseconds since the epoch.
+import type { PullPhase } from "../api/v1alpha1/index.ts";
+import type { LocalImage, Progress, PulledImage } from "../images/backend.ts";
+import { PullError } from "../oci/pull-error.ts";
+import { backoffDelay, type Backoff } from "../time/backoff.ts";
+import type { Settings } from "./wanted.ts";
+
+/**
+ * What the daemon is doing for a pull: looking for the image on the node, waiting for a slot, pulling, waiting for
+ * `wakeAt`, or nothing.
+ */
+export type Step = "inspect" | "queue" | "pull" | "sleep" | "rest";
+
+export interface PullState {
+  readonly step: Step;
+  readonly phase: PullPhase;
+  readonly attempts: number;
+  readonly startTime?: number;
+  readonly completionTime?: number;
+  readonly reason?: string;
+  readonly message?: string;
+  readonly progress?: Progress;
+  readonly image?: PulledImage;
+  /** An image of this name on the node is not enough. */
+  readonly askRegistry: boolean;
+  /** `attempts` includes the attempt that runs, or that a restart interrupted. */
+  readonly counted?: boolean;
+  readonly attempt?: { readonly start: number; readonly progress?: Progress };
+  /** The attempts that share a deadline and a backoff limit. A slow retry is a round of one attempt. */
+  readonly round: { readonly attemptsBefore: number; readonly start?: number; readonly slow?: boolean };
+  /** Rounds that have failed, and times that the pull was told to wait. Each lengthens the next pause. */
+  readonly failures: number;
+  readonly waits: number;
+  readonly wakeAt?: number;
+}
+
+export type PullEvent =
+  | { readonly type: "inspected"; readonly image: LocalImage | undefined }
+  | { readonly type: "started" }
+  | { readonly type: "progressed"; readonly progress: Progress }
+  | { readonly type: "succeeded"; readonly image: PulledImage }
+  | { readonly type: "failed"; readonly error: PullError }
+  /** The settings or the credentials are not those that it failed with. */
+  | { readonly type: "inputsChanged" }
+  /** Time has passed. Harmless before `alarmAt`. */
+  | { readonly type: "tick" };
+
+export interface Moment {
+  readonly now: number;
+  /** From 0 to 1, so that a fleet's retries spread out. */
+  readonly random: number;
+}
+
+const pauses = {
+  retry: { initialMs: 1000, maxMs: 60_000 },
+  wait: { initialMs: 5000, maxMs: 60_000 },
+  slowRetry: { initialMs: 60_000, maxMs: 30 * 60_000 },
+};
+
+/** A retry of a Failed or Waiting entry shows only once it has lasted this long, so quick refusals never flap. */
+const revealAfterMs = 2000;
+
+export function newPull(askRegistry: boolean): PullState {
+  const round = { attemptsBefore: 0 };
+  return { step: "inspect", phase: "Waiting", attempts: 0, askRegistry, round, failures: 0, waits: 0 };
+}
+
+export function advance(state: PullState, event: PullEvent, settings: Settings, moment: Moment): PullState {
+  const { now } = moment;
+  switch (event.type) {
+    case "inspected":
+      return inspected(state, event.image, now);
+    case "started": {
+      const round = { ...state.round, start: state.round.start ?? now };
+      const started = { ...state, step: "pull", startTime: state.startTime ?? now, round } as const;
+      const quiet = state.phase !== "Pulling" && state.reason !== undefined;
+      return { ...(quiet ? started : reveal(started)), attempt: { start: now } };
+    }
+    case "progressed":
+      if (state.phase === "Pulling") return { ...state, progress: event.progress };
+      return { ...state, attempt: state.attempt && { ...state.attempt, progress: event.progress } };
+    case "succeeded":
+      return succeed(count(state), event.image, now);
+    case "failed":
+      return attemptFailed(state, event.error, settings, moment);
+    case "inputsChanged":
+      if (state.phase !== "Failed") return state.step === "sleep" ? { ...state, step: "inspect" } : state;
+      return { ...newPull(state.askRegistry), ...history(state), round: { attemptsBefore: state.attempts } };
+    case "tick":
+      return tick(state, settings, moment);
+  }
+}
+
+/** When the state next needs a tick. Infinity if it needs none. */
+export function alarmAt(state: PullState, settings: Settings): number {
+  const times = [deadlineAt, timeoutAt, revealAt, wakeAt];
+  return Math.min(...times.map((time) => time(state, settings)));
+}
+
+export function slowRetryAt(failures: number, moment: Moment): number {
+  return after(pauses.slowRetry, failures, moment);
+}
+
+function deadlineAt({ round }: PullState, { activeDeadlineSeconds = Infinity }: Settings): number {
+  return (round.start ?? Infinity) + activeDeadlineSeconds * 1000;
+}
+
+function timeoutAt({ attempt }: PullState, { timeoutSeconds }: Settings): number {
+  return (attempt?.start ?? Infinity) + timeoutSeconds * 1000;
+}
+
+function revealAt({ attempt, phase }: PullState): number {
+  return attempt && phase !== "Pulling" ? attempt.start + revealAfterMs : Infinity;
+}
+
+function wakeAt(state: PullState, { permanent }: Settings): number {
+  const wakes = state.step === "sleep" && (permanent || state.phase !== "Failed");
+  return wakes ? (state.wakeAt ?? Infinity) : Infinity;
+}
+
+function tick(state: PullState, settings: Settings, moment: Moment): PullState {
+  const due = (time: typeof deadlineAt) => time(state, settings) <= moment.now;
+  if (due(deadlineAt)) {
+    const last = state.message && state.phase !== "Failed" ? `; the last problem was: ${state.message}` : "";
+    const message = `not done within pullPolicy.activeDeadlineSeconds (${settings.activeDeadlineSeconds})${last}`;
+    return fail(state.attempt ? count(state) : state, new PullError("DeadlineExceeded", message), moment);
+  }
+  if (due(timeoutAt)) {
+    const message = `an attempt took over ${settings.timeoutSeconds} s; raise pullPolicy.timeoutSeconds if the image is large`;
+    return attemptFailed(state, new PullError("Timeout", message), settings, moment);
+  }
+  if (due(revealAt)) return { ...reveal(state), message: undefined };
+  if (due(wakeAt)) return { ...state, step: "inspect" };
+  return state;
+}
+
+function inspected(state: PullState, image: LocalImage | undefined, now: number): PullState {
+  // A Succeeded pull is inspected to see whether its image is still there.
+  if (state.phase === "Succeeded") {
+    if (image && image.id === state.image?.id) return { ...state, step: "rest" };
+    return inspected(newPull(state.askRegistry), image, now);
+  }
+  if (!image || state.askRegistry) return { ...state, step: "queue" };
+  return succeed(state, { ...image, method: "present" }, now);
+}
+
+function attemptFailed(state: PullState, error: PullError, settings: Settings, moment: Moment): PullState {
+  const { reason, message } = error;
+  const paused = { step: "sleep", attempt: undefined, counted: false, image: undefined, reason, message } as const;
+  if (error.recovery === "waiting") {
+    const waits = state.waits + 1;
+    const attempts = state.attempts - (state.counted ? 1 : 0);
+    // A time that has passed must not make a tight loop.
+    const wakeAt = Math.max(error.retryAt ?? after(pauses.wait, waits, moment), moment.now + pauses.retry.initialMs);
+    return { ...state, ...paused, phase: "Waiting", completionTime: undefined, attempts, waits, wakeAt };
+  }
+  const counted = { ...count(state), startTime: state.startTime ?? moment.now };
+  const inRound = counted.attempts - state.round.attemptsBefore;
+  if (error.recovery === "permanent" || state.round.slow || inRound > settings.backoffLimit) {
+    return fail(counted, error, moment);
+  }
+  const wakeAt = after(pauses.retry, inRound, moment);
+  return { ...counted, ...paused, phase: "Pulling", completionTime: undefined, wakeAt };
+}
+
+function fail(state: PullState, { reason, message }: PullError, moment: Moment): PullState {
+  const failures = state.failures + 1;
+  return {
+    ...newPull(state.askRegistry),
+    ...history(state),
+    step: reason === "InvalidReference" ? "rest" : "sleep",
+    phase: "Failed",
+    completionTime: moment.now,
+    reason,
+    message,
+    round: { attemptsBefore: state.attempts, slow: true },
+    failures,
+    wakeAt: slowRetryAt(failures, moment),
+  };
+}
+
+function succeed({ attempts, startTime, askRegistry }: PullState, image: PulledImage, now: number): PullState {
+  const times = { startTime: startTime ?? now, completionTime: now };
+  const round = { attemptsBefore: attempts };
+  return { ...newPull(askRegistry), ...times, step: "rest", phase: "Succeeded", attempts, image, round };
+}
+
+/** The message of the last failure stays, as the reason for this attempt. */
+function reveal(state: PullState): PullState {
+  const progress = state.attempt?.progress ?? state.progress;
+  return { ...count(state), phase: "Pulling", reason: undefined, completionTime: undefined, progress };
+}
+
+function count(state: PullState): PullState {
+  return state.counted ? state : { ...state, attempts: state.attempts + 1, counted: true };
+}
+
+function history({ attempts, startTime, progress }: PullState) {
+  return { attempts, startTime, progress };
+}
+
+function after(backoff: Backoff, nth: number, { now, random }: Moment): number {
+  return now + backoffDelay(backoff, nth, () => random);
+}

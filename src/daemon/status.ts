@@ -1,0 +1,121 @@
+// From the state of a node's pulls to the status that reports it.
+import { nodeImageLimits, type NodeImageStatus, type PullPhase, type TagStatus } from "../api/v1alpha1/index.ts";
+import type { BackendName } from "../images/backend.ts";
+import { setOutcome, type Outcome } from "../reconcile/conditions.ts";
+import { timestamp } from "../time/clock.ts";
+import type { PullState } from "./pull-state.ts";
+import type { Entry, WantedPull } from "./wanted.ts";
+
+export interface NodeState {
+  readonly pulls: readonly { readonly wanted: Pick<WantedPull, "entries">; readonly state: PullState }[];
+  readonly generation: number | undefined;
+  readonly backend: BackendName;
+}
+
+interface Line {
+  readonly entry: Entry;
+  readonly state: PullState;
+}
+
+/**
+ * `stored` gives the conditions their transition times. Undefined while a Succeeded pull of an earlier daemon is
+ * still to be found in the store: the machine may be a new one under the old name.
+ */
+export function statusOf(
+  { pulls, generation, backend }: NodeState,
+  stored: NodeImageStatus | undefined,
+  now: number,
+): NodeImageStatus | undefined {
+  if (pulls.some(({ state }) => state.phase === "Succeeded" && state.step === "inspect")) return undefined;
+  // A fixed order, so that neither a restart nor a new priority looks like a change.
+  const lines = pulls
+    .flatMap(({ wanted, state }) => wanted.entries.map((entry) => ({ entry, state })))
+    .sort(({ entry: a }, { entry: b }) => compare(a.repository, b.repository) || compare(a.tag, b.tag));
+  const messages = messagesWithinLimit(lines);
+  const repositories = [...Map.groupBy(lines, ({ entry }) => entry.repository)].map(
+    ([repository, own]) => [repository, { tags: own.map((line) => tagStatus(line, messages.get(line))) }] as const,
+  );
+  return {
+    observedGeneration: generation,
+    conditions: setOutcome(stored?.conditions, outcomeOf(lines), generation, now),
+    desired: lines.length,
+    succeeded: inPhase(lines, "Succeeded").length,
+    failed: inPhase(lines, "Failed").length,
+    pulling: inPhase(lines, "Waiting", "Pulling").length,
+    waiting: inPhase(lines, "Waiting").length,
+    backend,
+    imageStatuses: repositories.length > 0 ? Object.fromEntries(repositories) : undefined,
+  };
+}
+
+function tagStatus({ entry, state }: Line, message: string | undefined): TagStatus {
+  const { phase, reason, attempts, startTime, completionTime, image } = state;
+  return {
+    tag: entry.tag,
+    phase,
+    version: entry.version,
+    attempts,
+    startTime: startTime === undefined ? undefined : timestamp(startTime),
+    completionTime: completionTime === undefined ? undefined : timestamp(completionTime),
+    reason,
+    message,
+    digest: image?.digest,
+    imageID: image?.id,
+    method: image?.method,
+    ...progressOf(state),
+  };
+}
+
+function progressOf({ image, progress }: PullState): Pick<TagStatus, "progress" | "bytesDone" | "bytesTotal"> {
+  if (image) return { progress: 100, bytesDone: image.size, bytesTotal: image.size };
+  if (!progress) return {};
+  const { bytesTotal } = progress;
+  const bytesDone = Math.min(progress.bytesDone, bytesTotal);
+  // 100 means usable, and unpacking may go on after the last byte has come.
+  return { progress: Math.min(99, Math.floor((100 * bytesDone) / Math.max(1, bytesTotal))), bytesDone, bytesTotal };
+}
+
+function outcomeOf(lines: readonly Line[]): Outcome {
+  const failed = inPhase(lines, "Failed");
+  const present = `${inPhase(lines, "Succeeded").length} of ${lines.length} images are on the node`;
+  if (inPhase(lines, "Waiting", "Pulling").length > 0) {
+    const message = failed.length > 0 ? `${present}, and ${failed.length} failed` : present;
+    return { state: "Reconciling", reason: "Pulling", message };
+  }
+  if (!failed[0]) {
+    return { state: "Ready", reason: "Succeeded", message: lines.length > 0 ? present : "no image is asked for" };
+  }
+  const { entry, state } = failed[0];
+  const message = `${failed.length} of ${lines.length} images failed; ${entry.repository}, tag ${entry.tag}: ${state.message ?? state.reason}`;
+  return { state: "Stalled", reason: state.reason ?? "PullFailed", message: clip(message) };
+}
+
+/** Failures come first. Once the limit for all messages is reached, an entry has only its reason. */
+function messagesWithinLimit(lines: readonly Line[]): Map<Line, string> {
+  const messages = new Map<Line, string>();
+  let left: number = nodeImageLimits.allMessageBytes;
+  for (const line of [...inPhase(lines, "Failed"), ...inPhase(lines, "Pulling", "Waiting", "Succeeded")]) {
+    if (!line.state.message) continue;
+    const message = clip(line.state.message);
+    left -= Buffer.byteLength(message);
+    if (left < 0) break;
+    messages.set(line, message);
+  }
+  return messages;
+}
+
+/** One line of whole characters, within the limit for a message. */
+function clip(message: string): string {
+  const line = message.replaceAll(/\p{Cc}+/gu, " ").toWellFormed();
+  if (Buffer.byteLength(line) <= nodeImageLimits.messageBytes) return line;
+  const { read } = new TextEncoder().encodeInto(line, new Uint8Array(nodeImageLimits.messageBytes - "...".length));
+  return `${line.slice(0, read)}...`;
+}
+
+function inPhase(lines: readonly Line[], ...phases: PullPhase[]): Line[] {
+  return lines.filter(({ state }) => phases.includes(state.phase));
+}
+
+function compare(a: string, b: string): number {
+  return Number(a > b) - Number(a < b);
+}

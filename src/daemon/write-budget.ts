@@ -1,0 +1,42 @@
+// When a status may be written. etcd keeps every version of the whole object until it compacts, so a fleet that
+// wrote each change would fill it in minutes.
+import { nodeNotResponding, type NodeImageStatus } from "../api/v1alpha1/index.ts";
+
+export const writeBudget = { burstBytes: 256 * 1024, bytesPerSecond: 1024, intervalMs: 1000 } as const;
+
+/** A token bucket: the bytes that were left after the last write, and the monotonic time of that write. */
+export interface Budget {
+  readonly bytes: number;
+  readonly at: number;
+}
+
+export const fullBudget: Budget = { bytes: writeBudget.burstBytes, at: -Infinity };
+
+/** How long an ordinary write of an object of `size` bytes must wait. One larger than the bucket waits until it is full. */
+export function waitMs(budget: Budget, size: number, now: number): number {
+  const lacking = Math.min(size, writeBudget.burstBytes) - available(budget, now);
+  return Math.ceil(
+    Math.max(0, (lacking / writeBudget.bytesPerSecond) * 1000, writeBudget.intervalMs - (now - budget.at)),
+  );
+}
+
+/** Urgent writes may overdraw the budget. The debt stays within one write, or progress could be silent for hours. */
+export function spend(budget: Budget, size: number, now: number): Budget {
+  return { bytes: Math.max(available(budget, now), 0) - size, at: now };
+}
+
+/** Whether `stored` would mislead those who wait for an outcome, which no budget may prolong. */
+export function isUrgent(stored: NodeImageStatus | undefined, next: NodeImageStatus): boolean {
+  const [was, is] = [outcome(stored), outcome(next)];
+  if (was?.reason === nodeNotResponding) return true;
+  if (stored?.observedGeneration !== next.observedGeneration) return is !== undefined;
+  return is ? is.type !== was?.type : was?.type === "Ready";
+}
+
+function outcome(status: NodeImageStatus | undefined) {
+  return status?.conditions?.find(({ type, status }) => status === "True" && (type === "Ready" || type === "Stalled"));
+}
+
+function available(budget: Budget, now: number): number {
+  return Math.min(writeBudget.burstBytes, budget.bytes + ((now - budget.at) / 1000) * writeBudget.bytesPerSecond);
+}
