@@ -1,17 +1,10 @@
 // Bundles the command line into dist/. Commands are separate chunks, so each loads only what it uses.
-import { existsSync } from "node:fs";
 import { chmod, rm } from "node:fs/promises";
 import { build } from "esbuild";
 
-const entryPoints = Object.fromEntries(
-  Object.entries({ nodeimage: "src/cli/main.ts", "layer-worker": "src/oci/layer/layer-worker.ts" }).filter(([, f]) =>
-    existsSync(f),
-  ),
-);
-
 await rm("dist", { recursive: true, force: true });
 await build({
-  entryPoints,
+  entryPoints: { nodeimage: "src/cli/main.ts", "layer-worker": "src/oci/workers/layer-worker.ts" },
   outdir: "dist",
   bundle: true,
   splitting: true,

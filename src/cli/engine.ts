@@ -1,0 +1,79 @@
+// The flags and wiring of the pull engine, for every command that pulls.
+import { availableParallelism, homedir } from "node:os";
+import { join } from "node:path";
+import { Option, type Command } from "commander";
+import type { BackendName, ImageBackend } from "../images/backend.ts";
+import { chooseBackend, type BackendChoice } from "../images/choose-backend.ts";
+import { CriBackend } from "../images/cri/cri-backend.ts";
+import { NativeBackend } from "../images/native/native-backend.ts";
+import type { Engine } from "../images/pipeline/pipeline.ts";
+import { Connection } from "../images/runtime/connection.ts";
+import { discoverRuntime, knownSockets } from "../images/runtime/discovery.ts";
+import { hostPlatform } from "../oci/registry/platform.ts";
+import type { Platform } from "../oci/registry/repository.ts";
+import { WorkerPool } from "../oci/workers/worker-pool.ts";
+import type { Logger } from "../telemetry/logger.ts";
+import { integer } from "./flags.ts";
+import { addRegistryOptions, openRegistries, type RegistryOptions } from "./registry-options.ts";
+
+export interface EngineOptions extends RegistryOptions {
+  readonly backend: BackendName | "auto";
+  readonly dataDir: string;
+  readonly runtimeEndpoint?: string;
+  readonly maxDiskPercent: number;
+  readonly workers: number;
+  readonly platform?: Platform;
+}
+
+export interface OpenEngine extends AsyncDisposable {
+  readonly backend: ImageBackend;
+}
+
+export function addEngineOptions(
+  command: Command,
+  { backend = "auto", maxDiskPercent = 80 }: Partial<Pick<EngineOptions, "backend" | "maxDiskPercent">> = {},
+): Command {
+  const backends = ["auto", "containerd", "cri", "native"];
+  // This follows the container's CPU limit. Past four, the disk is what a pull waits for.
+  const workers = Math.min(availableParallelism(), 4);
+  command
+    .addOption(new Option("--backend <name>", "where images go").choices(backends).default(backend))
+    .option("--data-dir <dir>", "where the native store and this node's records live", defaultDataDir())
+    .option("--runtime-endpoint <socket>", "the runtime's socket (default: the first known one that answers)")
+    .option("--max-disk-percent <n>", "never fill the image file system past this", integer(1, 100), maxDiskPercent)
+    .option("--workers <n>", "threads that hash and unpack layers", integer(1, 16), workers);
+  return addRegistryOptions(command);
+}
+
+export async function openEngine(options: EngineOptions, log: Logger, signal: AbortSignal): Promise<OpenEngine> {
+  await using parts = new AsyncDisposableStack();
+  const closing = <Part extends { close(): Promise<void> }>(part: Part) => parts.adopt(part, () => part.close());
+  const engine: Engine = {
+    registries: closing(await openRegistries(options, log)),
+    workers: closing(new WorkerPool(options.workers)),
+    platform: options.platform ?? hostPlatform,
+    maxDiskPercent: options.maxDiskPercent,
+    log,
+  };
+  const choice = await choose(options, signal);
+  log.info({ backend: choice.name, why: choice.why }, "chose a backend");
+  const backend = closing(await openBackend(choice, options.dataDir, engine));
+  const opened = parts.move();
+  return { backend, [Symbol.asyncDispose]: () => opened.disposeAsync() };
+}
+
+async function choose({ backend, runtimeEndpoint }: EngineOptions, signal: AbortSignal): Promise<BackendChoice> {
+  if (backend === "native") return { name: backend, why: "--backend native" };
+  const discovery = await discoverRuntime(runtimeEndpoint ? [runtimeEndpoint] : knownSockets, signal);
+  return chooseBackend(backend, discovery, Boolean(runtimeEndpoint));
+}
+
+async function openBackend(choice: BackendChoice, dataDir: string, engine: Engine): Promise<ImageBackend> {
+  if (choice.name === "native") return NativeBackend.open(dataDir, engine);
+  return new CriBackend(new Connection(choice.socket));
+}
+
+function defaultDataDir(): string {
+  if (process.geteuid?.() === 0) return "/var/lib/nodeimage";
+  return join(process.env.XDG_DATA_HOME || join(homedir(), ".local/share"), "nodeimage");
+}

@@ -1,0 +1,106 @@
+// What refers to the store's blobs and layers: the names in index.json, and holds.
+import { readdir, readFile, rm } from "node:fs/promises";
+import { z } from "zod";
+import { chainIds, digestOf, isDigest, splitDigest, type Digest } from "../../oci/digest.ts";
+import { unlessMissing } from "../../oci/linux/missing.ts";
+import type { Layout } from "./layout.ts";
+
+const digest = z.custom<Digest>((value) => typeof value === "string" && isDigest(value), "not a digest");
+
+export const nameAnnotation = "org.opencontainers.image.ref.name";
+
+/** It points at the manifest, not at the registry's index: the layout lacks the other platforms. */
+const indexEntry = z.looseObject({
+  mediaType: z.string(),
+  digest,
+  size: z.int(),
+  annotations: z.looseObject({
+    [nameAnnotation]: z.string(),
+    /** What the name pointed at in the registry. */
+    "dev.nodeimage.digest": digest,
+    /** The platform that was asked for. */
+    "dev.nodeimage.platform": z.string(),
+  }),
+});
+export type IndexEntry = z.infer<typeof indexEntry>;
+
+const index = z.object({ manifests: z.array(indexEntry) });
+
+export async function readIndex(layout: Layout): Promise<IndexEntry[]> {
+  return (await layout.readJson(layout.path("index.json"), index))?.manifests ?? [];
+}
+
+/** The caller holds the store's lock. */
+export function writeIndex(layout: Layout, manifests: readonly IndexEntry[]): Promise<void> {
+  const content = { schemaVersion: 2, mediaType: "application/vnd.oci.image.index.v1+json", manifests };
+  return layout.write(layout.path("index.json"), `${JSON.stringify(content, undefined, 1)}\n`);
+}
+
+/** Everything that an image is made of. */
+export interface ImageParts {
+  readonly id: Digest;
+  readonly config: Buffer;
+  readonly size: number;
+  readonly blobs: readonly Digest[];
+  /** Chain IDs, lowest first. */
+  readonly layers: readonly Digest[];
+}
+
+const manifest = z.object({ config: z.object({ digest }), layers: z.array(z.object({ digest, size: z.int() })) });
+const config = z.object({ rootfs: z.object({ diff_ids: z.array(digest).nullish() }) });
+
+/** Undefined if it is missing or does not match its digest. */
+export async function readDocument(layout: Layout, wanted: Digest): Promise<Buffer | undefined> {
+  const bytes = await unlessMissing(readFile(layout.blob(wanted)));
+  return bytes && digestOf(bytes, wanted) === wanted ? bytes : undefined;
+}
+
+/** Undefined if the manifest or the config is lost. */
+export async function readParts(layout: Layout, entry: IndexEntry): Promise<ImageParts | undefined> {
+  const manifestBytes = await readDocument(layout, entry.digest);
+  if (!manifestBytes) return undefined;
+  const {
+    config: { digest: id },
+    layers,
+  } = manifest.parse(JSON.parse(manifestBytes.toString()));
+  const configBytes = await readDocument(layout, id);
+  if (!configBytes) return undefined;
+  return {
+    id,
+    config: configBytes,
+    size: layers.reduce((total, { size }) => total + size, 0),
+    blobs: [entry.digest, id, ...layers.map((layer) => layer.digest)],
+    layers: chainIds(config.parse(JSON.parse(configBytes.toString())).rootfs.diff_ids ?? []),
+  };
+}
+
+/** Keeps blobs and layers from being collected: those of an unfinished pull, or of an image that something runs. */
+const hold = z.object({
+  owner: z.string(),
+  /** Of the image. */
+  id: digest,
+  blobs: z.array(digest).readonly(),
+  layers: z.array(digest).readonly(),
+  /** In milliseconds since the epoch. Only a pull's hold has one. */
+  expires: z.number().optional(),
+});
+export type Hold = z.infer<typeof hold>;
+
+/** The caller holds the store's lock. It replaces the owner's earlier hold. */
+export function writeHold(layout: Layout, content: Hold): Promise<void> {
+  return layout.write(holdPath(layout, content.owner), JSON.stringify(content));
+}
+
+export function removeHold(layout: Layout, owner: string): Promise<void> {
+  return rm(holdPath(layout, owner), { force: true });
+}
+
+export async function readHolds(layout: Layout): Promise<Hold[]> {
+  const names = await readdir(layout.path("holds"));
+  const holds = await Promise.all(names.map((name) => layout.readJson(layout.path("holds", name), hold)));
+  return holds.filter((each) => each !== undefined);
+}
+
+function holdPath(layout: Layout, owner: string): string {
+  return layout.path("holds", `${splitDigest(digestOf(owner)).hex}.json`);
+}

@@ -1,0 +1,237 @@
+import { mkdir, open } from "node:fs/promises";
+import { join } from "node:path";
+import type PQueue from "p-queue";
+import { PartialBlob } from "../../oci/blob/partial-blob.ts";
+import { totalLength } from "../../oci/blob/ranges.ts";
+import type { Digest } from "../../oci/digest.ts";
+import type { LayerNotes } from "../../oci/layer/layer-writer.ts";
+import { diskMeter, type DiskLimit } from "../../oci/linux/disk-limit.ts";
+import { unlessMissing } from "../../oci/linux/missing.ts";
+import { PullError } from "../../oci/pull-error.ts";
+import type { Layer, Repository } from "../../oci/registry/repository.ts";
+import type { JobProgress } from "../../oci/workers/protocol.ts";
+import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
+import type { LayerTarget } from "./layer-target.ts";
+import { together } from "./together.ts";
+import type { WorkArea } from "./work-area.ts";
+
+/** What the layers of one pull share. */
+export interface PullContext {
+  readonly repository: Repository;
+  readonly target: LayerTarget;
+  readonly work: WorkArea;
+  readonly workers: WorkerPool;
+  readonly diskLimit: DiskLimit;
+  readonly downloads: PQueue;
+  readonly unpacks: PQueue;
+}
+
+interface BlobSource {
+  readonly fd: number;
+  follow(listener: (bytes: number) => void): Disposable;
+}
+
+/** The blob's bytes were wrong. */
+const corrupt = Symbol("corrupt");
+const unpackCostPerByte = 6;
+
+/**
+ * Brings one layer to its target. A layer takes its staging lock, a download slot, its blob's lock and an unpack slot
+ * in that order, and holds only the first while it waits for its parent, so that pulls cannot deadlock.
+ */
+export class LayerPull {
+  readonly layer: Layer;
+  readonly #chainId: Digest;
+  readonly #parents: readonly Digest[];
+  readonly #context: PullContext;
+  #needsUnpack = true;
+  #needsBlob = true;
+  #downloaded = 0;
+  #unpacked: JobProgress = { bytesRead: 0, bytesWritten: 0 };
+  #finished = false;
+
+  /** `chain` is the layer's chain ID, then those below it. */
+  constructor(layer: Layer, [chainId, ...parents]: readonly [Digest, ...Digest[]], context: PullContext) {
+    this.layer = layer;
+    this.#chainId = chainId;
+    this.#parents = parents;
+    this.#context = context;
+  }
+
+  get isNeeded(): boolean {
+    return this.#needsUnpack || this.#needsBlob;
+  }
+
+  get bytesDone(): number {
+    return this.#needsBlob ? this.#downloaded : this.layer.size;
+  }
+
+  get bytesUnpacked(): number {
+    return this.#needsUnpack ? this.#unpacked.bytesRead : this.bytesDone;
+  }
+
+  /** What a failure would free. */
+  get bytesOnDisk(): number {
+    return this.#finished ? 0 : this.#downloaded + this.#unpacked.bytesWritten;
+  }
+
+  /** The least that it has yet to write: a layer does not shrink as it unpacks. */
+  get bytesToWrite(): number {
+    return 2 * this.layer.size - this.bytesDone - (this.#needsUnpack ? this.bytesUnpacked : this.layer.size);
+  }
+
+  /** Finds out what is there already. */
+  async survey(signal: AbortSignal): Promise<void> {
+    const { target } = this.#context;
+    this.#needsUnpack = !(await target.hasLayer(this.#chainId, signal));
+    this.#needsBlob = (this.#needsUnpack || target.keepsBlobs) && !(await target.findBlob(this.layer, signal));
+    if (this.#needsBlob) await this.#readJournal();
+  }
+
+  async run(parentCommitted: Promise<void> | undefined, signal: AbortSignal): Promise<void> {
+    if (!this.isNeeded) return parentCommitted;
+    const { work, workers, target } = this.#context;
+    const directory = work.path("staging", this.#chainId);
+    using _lock = await work.lock("staging", this.#chainId, signal, () => this.#readJournal());
+    await this.survey(signal);
+    try {
+      const notes = this.isNeeded ? await this.#fetch(signal) : undefined;
+      await parentCommitted;
+      if (notes) {
+        const { unlisted } = notes;
+        const inheritFrom = async (lower: readonly string[]) => {
+          if (unlisted.length > 0) await workers.run("inherit", { directory: join(directory, "fs"), unlisted, lower });
+        };
+        const staged = { directory, notes, chainId: this.#chainId, parents: this.#parents, inheritFrom };
+        await target.commitLayer(staged, signal);
+      }
+      this.#needsUnpack = false;
+      this.#finished = true;
+    } finally {
+      await work.clearStaging(this.#chainId);
+    }
+  }
+
+  /** Leaves the blob with the target and, if the layer needs unpacking, its files in staging. */
+  async #fetch(signal: AbortSignal): Promise<LayerNotes | undefined> {
+    const { work, target, repository, downloads } = this.#context;
+    const { digest } = this.layer;
+    using firstSlot = await slot(downloads, this.layer.size, signal);
+    using _lock = await work.lock("ingest", digest, signal, () => this.#readJournal());
+
+    const stored = await target.findBlob(this.layer, signal);
+    if (stored) {
+      firstSlot[Symbol.dispose]();
+      const outcome = await this.#fromStored(stored, signal);
+      if (outcome !== corrupt) return outcome;
+    }
+    for (let tries = 1; ; tries++) {
+      const outcome = await this.#fromRegistry(firstSlot, signal);
+      if (outcome !== corrupt) return outcome;
+      await PartialBlob.remove(work.path("ingest", digest));
+      const hasAnotherHost = repository.distrust(this.layer);
+      if (tries >= 2 && !hasAnotherHost) {
+        const advice = "The registry's copy, or a proxy on the way, is corrupt: push the image again";
+        throw new PullError("DigestMismatch", `layer ${digest} arrived with another digest ${tries} times. ${advice}`);
+      }
+    }
+  }
+
+  async #fromStored(path: string, signal: AbortSignal): Promise<LayerNotes | undefined | typeof corrupt> {
+    await using file = await unlessMissing(open(path, "r"));
+    if (!file) return corrupt;
+    this.#needsBlob = false;
+    if (!this.#needsUnpack) return undefined;
+    const follow = (listener: (bytes: number) => void) => {
+      listener(this.layer.size);
+      return new DisposableStack();
+    };
+    const outcome = await this.#consume({ fd: file.fd, follow }, () => Promise.resolve(), signal);
+    await this.#context.work.flush();
+    return outcome;
+  }
+
+  async #fromRegistry(downloadSlot: Disposable, signal: AbortSignal): Promise<LayerNotes | undefined | typeof corrupt> {
+    const { work, target, repository, diskLimit } = this.#context;
+    const path = work.path("ingest", this.layer.digest);
+    await using blob = await PartialBlob.open(path, this.layer.size, diskMeter(diskLimit));
+    this.#needsBlob = true;
+    this.#downloaded = blob.received;
+
+    const download = async (stop: AbortSignal) => {
+      using _slot = downloadSlot;
+      const write = async (offset: number, chunks: readonly Buffer[]) => {
+        await blob.write(offset, chunks);
+        this.#downloaded = blob.received;
+      };
+      if (blob.missing().length > 0)
+        await repository.download(this.layer, { missing: () => blob.missing(), write }, stop);
+    };
+    const outcome = await this.#consume(blob, download, signal);
+    if (outcome === corrupt) return corrupt;
+
+    await work.flush();
+    await target.keepBlob(this.layer, path, signal);
+    await PartialBlob.remove(path);
+    return outcome;
+  }
+
+  /** Hashes and unpacks a blob while `fill` brings it in. */
+  async #consume(
+    source: BlobSource,
+    fill: (signal: AbortSignal) => Promise<void>,
+    signal: AbortSignal,
+  ): Promise<LayerNotes | undefined | typeof corrupt> {
+    const { size, digest } = this.layer;
+    const blob = { fd: source.fd, size };
+    const follow = (listener: (bytes: number) => void) => source.follow(listener);
+    const [, actual, unpacked] = await together(signal, [
+      fill,
+      (stop) => this.#context.workers.run("digest", { blob, like: digest }, { signal: stop, cost: size, follow }),
+      (stop) => this.#unpack(source, stop),
+    ]);
+    // An archive that cannot be read is the image's fault only if its bytes are the ones that the image names.
+    if (actual !== digest) return corrupt;
+    if (unpacked instanceof PullError) throw new PullError(unpacked.reason, `layer ${digest}: ${unpacked.message}`);
+    return unpacked;
+  }
+
+  async #unpack(source: BlobSource, signal: AbortSignal): Promise<LayerNotes | PullError | undefined> {
+    if (!this.#needsUnpack) return undefined;
+    const { work, workers, unpacks, diskLimit } = this.#context;
+    const { size, diffId } = this.layer;
+    const staging = work.path("staging", this.#chainId);
+    using _slot = await slot(unpacks, size, signal);
+    await work.clearStaging(this.#chainId);
+    await mkdir(staging);
+    this.#unpacked = { bytesRead: 0, bytesWritten: 0 };
+    try {
+      const job = { blob: { fd: source.fd, size }, directory: join(staging, "fs"), diffId, diskLimit };
+      const notes = await workers.run("unpack", job, {
+        signal,
+        cost: unpackCostPerByte * size,
+        follow: (listener) => source.follow(listener),
+        onProgress: (progress) => (this.#unpacked = progress),
+      });
+      this.#unpacked = { ...this.#unpacked, bytesRead: size };
+      return notes;
+    } catch (error) {
+      if (!signal.aborted && error instanceof PullError && error.reason !== "DiskPressure") return error;
+      throw error;
+    }
+  }
+
+  /** The journal also tells how far another pull has come with the blob. It is gone once the blob is whole. */
+  async #readJournal(): Promise<void> {
+    const ranges = await PartialBlob.rangesAt(this.#context.work.path("ingest", this.layer.digest), this.layer.size);
+    this.#downloaded = Math.max(this.#downloaded, totalLength(ranges));
+  }
+}
+
+/** Waits for a place in the queue, which is held until it is disposed. */
+function slot(queue: PQueue, priority: number, signal: AbortSignal): Promise<Disposable> {
+  return new Promise((resolve, reject) => {
+    const hold = () => new Promise<void>((release) => resolve({ [Symbol.dispose]: release }));
+    queue.add(hold, { priority, signal }).catch(reject);
+  });
+}

@@ -1,0 +1,109 @@
+import { setMaxListeners } from "node:events";
+import PQueue from "p-queue";
+import { chainIds, type Digest } from "../../oci/digest.ts";
+import { PullError } from "../../oci/pull-error.ts";
+import type { Platform, Registries, Repository, ResolvedImage } from "../../oci/registry/repository.ts";
+import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
+import type { Logger } from "../../telemetry/logger.ts";
+import type { Progress } from "../backend.ts";
+import type { DiskGuard } from "./disk-guard.ts";
+import { LayerPull } from "./layer-pull.ts";
+import type { LayerTarget } from "./layer-target.ts";
+import { together } from "./together.ts";
+import type { WorkArea } from "./work-area.ts";
+
+/** What a backend that streams is given. Whoever made these closes them, after the backend. */
+export interface Engine {
+  readonly registries: Registries;
+  readonly workers: WorkerPool;
+  readonly platform: Platform;
+  readonly maxDiskPercent: number;
+  readonly log: Logger;
+}
+
+export interface Pipeline {
+  readonly work: WorkArea;
+  readonly workers: WorkerPool;
+  readonly disk: DiskGuard;
+}
+
+export interface LayersRequest {
+  readonly image: ResolvedImage;
+  readonly repository: Repository;
+  readonly target: LayerTarget;
+  readonly onProgress: ((progress: Progress) => void) | undefined;
+}
+
+const parallelDownloads = 4;
+const progressEveryMs = 200;
+
+/** After these failures, what a pull has fetched is of no use or is in the way. After any other it is kept. */
+export function isWorthResuming(error: unknown): boolean {
+  return !["InvalidImage", "UnsupportedImage", "DigestMismatch", "DiskPressure"].includes(PullError.from(error).reason);
+}
+
+/** Keeps a backend's promise to reject only with a PullError, or with the signal's reason. */
+export async function asPullErrors<Result>(signal: AbortSignal, action: () => Promise<Result>): Promise<Result> {
+  try {
+    return await action();
+  } catch (error) {
+    signal.throwIfAborted();
+    throw PullError.from(error);
+  }
+}
+
+export function compressedSize(image: Pick<ResolvedImage, "layers">): number {
+  return image.layers.reduce((total, { size }) => total + size, 0);
+}
+
+/** Downloads, verifies and unpacks an image's layers side by side, and commits them in order. False if all were there. */
+export async function pullLayers(
+  { work, workers, disk }: Pipeline,
+  { image, repository, target, onProgress }: LayersRequest,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const context = {
+    repository,
+    target,
+    work,
+    workers,
+    diskLimit: disk.limit,
+    downloads: new PQueue({ concurrency: parallelDownloads }),
+    unpacks: new PQueue({ concurrency: workers.size }),
+  };
+  const chain = chainIds(image.layers.map(({ diffId }) => diffId));
+  const pulls = image.layers.map(
+    (layer, index) => new LayerPull(layer, chain.slice(0, index + 1).reverse() as [Digest, ...Digest[]], context),
+  );
+  const sum = (of: (pull: LayerPull) => number) => pulls.reduce((total, pull) => total + of(pull), 0);
+  const report = () =>
+    onProgress?.({
+      bytesTotal: compressedSize(image),
+      bytesDone: sum((pull) => pull.bytesDone),
+      bytesUnpacked: sum((pull) => pull.bytesUnpacked),
+    });
+
+  await Promise.all(pulls.map((pull) => pull.survey(signal)));
+  if (!pulls.some((pull) => pull.isNeeded)) return false;
+
+  using claim = disk.admit(image.manifest.digest, () => sum((pull) => pull.bytesToWrite));
+  report();
+  using _reporting = setInterval(report, progressEveryMs);
+  try {
+    let below: Promise<void> | undefined;
+    await together(
+      signal,
+      pulls.map((pull) => (stop: AbortSignal) => {
+        setMaxListeners(0, stop);
+        return (below = pull.run(below, stop));
+      }),
+    );
+  } catch (error) {
+    if (signal.aborted || isWorthResuming(error)) throw error;
+    if (PullError.from(error).reason === "DiskPressure") claim.outgrew(sum((pull) => pull.bytesOnDisk));
+    for (const { digest } of image.layers) await work.dropBlob(digest);
+    throw error;
+  }
+  report();
+  return true;
+}

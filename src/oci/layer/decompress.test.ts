@@ -1,0 +1,76 @@
+import assert from "node:assert/strict";
+import { describe, test } from "node:test";
+import { constants, gzipSync, zstdCompressSync } from "node:zlib";
+import * as fc from "fast-check";
+import { noise } from "../../../test/support/image.ts";
+import { inChunks } from "../../../test/support/layers.ts";
+import { decompress } from "./decompress.ts";
+import { loadIsal } from "./isal.ts";
+
+const isal = loadIsal();
+
+async function decompressed(bytes, chunkSize, library?) {
+  const parts = [];
+  for await (const chunk of decompress(inChunks(bytes, chunkSize), library)) parts.push(Buffer.from(chunk));
+  return Buffer.concat(parts);
+}
+
+const content = fc
+  .tuple(fc.constantFrom("noise", "zeros", "text"), fc.constantFrom(0, 1, 300, 70_000, 262_144, 524_288, 600_000))
+  .map(([kind, size]) => (kind === "noise" ? noise(size, size) : Buffer.alloc(size, kind === "text" ? "a line\n" : 0)));
+const contents = fc.array(content, { minLength: 1, maxLength: 4 });
+const chunkSize = fc.constantFrom(509, 4096, 262_144);
+
+const skippableFrame = Buffer.from([0x5a, 0x2a, 0x4d, 0x18, 3, 0, 0, 0, 1, 2, 3]);
+const withChecksum = { params: { [constants.ZSTD_c_checksumFlag]: 1 } };
+const formats = [
+  { name: "gzip through zlib", compress: gzipSync },
+  { name: "gzip through ISA-L", compress: gzipSync, library: isal },
+  { name: "zstd", compress: zstdCompressSync },
+  { name: "zstd with checksums", compress: (bytes) => zstdCompressSync(bytes, withChecksum) },
+  {
+    name: "zstd among skippable frames",
+    compress: (bytes) => Buffer.concat([skippableFrame, zstdCompressSync(bytes), skippableFrame]),
+  },
+];
+
+test("ISA-L is found beside the pinned Node.js", () => assert.ok(isal));
+
+for (const { name, compress, library } of formats) {
+  describe(name, () => {
+    test("gives every member or frame, wherever the chunks end", async () => {
+      const property = fc.asyncProperty(contents, chunkSize, async (parts, size) => {
+        const stream = Buffer.concat(parts.map((part) => compress(part)));
+        assert.ok((await decompressed(stream, size, library)).equals(Buffer.concat(parts)));
+      });
+      await fc.assert(property, { seed: 1, numRuns: 25 });
+    });
+
+    test("copes with a chunk that ends inside any header", async () => {
+      const stream = Buffer.concat([compress(Buffer.from("one ")), compress(Buffer.from("two"))]);
+      for (let size = 4; size <= stream.length; size++) {
+        assert.equal(String(await decompressed(stream, size, library)), "one two");
+      }
+    });
+
+    test("refuses a stream that is cut short", async () => {
+      const stream = compress(noise(100_000, 1));
+      for (const length of [5, 50_000, stream.length - 1]) {
+        await assert.rejects(decompressed(stream.subarray(0, length), 4096, library), /unexpected end/);
+      }
+    });
+  });
+}
+
+for (const [name, library] of [["zlib", undefined], ["ISA-L", isal]]) {
+  test(`${name} ignores zeros after the last gzip member, and refuses a wrong checksum`, async () => {
+    const stream = gzipSync("content");
+    assert.equal(String(await decompressed(Buffer.concat([stream, Buffer.alloc(5000)]), 512, library)), "content");
+    stream[stream.length - 6] ^= 1;
+    await assert.rejects(decompressed(stream, 512, library), /incorrect data check|invalid gzip/);
+  });
+}
+
+test("what is neither gzip nor zstd passes through", async () => {
+  assert.equal(String(await decompressed(Buffer.from("plain tar"), 4)), "plain tar");
+});

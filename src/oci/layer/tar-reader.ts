@@ -1,0 +1,136 @@
+// We parse tar ourselves because npm's parsers decode names and xattr values as text, and both are bytes.
+import {
+  blockSize,
+  brokenArchive,
+  parseEntry,
+  parseFraming,
+  parsePax,
+  text,
+  type Extensions,
+  type TarEntry,
+} from "./tar-header.ts";
+
+/** Gets each entry as one `begin`, any number of `data` and one `end`. A chunk is valid only during the call. */
+export interface TarVisitor {
+  begin(entry: TarEntry): void;
+  data(chunk: Buffer): void;
+  end(): void;
+}
+
+const maxExtensionSize = 1 << 20;
+
+type State =
+  | { at: "header" }
+  | { at: "extension"; flag: string; size: number }
+  | { at: "content"; left: number; padding: number }
+  | { at: "padding"; left: number }
+  | { at: "trailer" };
+
+/** Takes an archive in chunks of any size, and copies no file content. */
+export class TarReader {
+  readonly #visitor: TarVisitor;
+  #state: State = { at: "header" };
+  #extensions: Extensions = new Map();
+  #afterZeroBlock = false;
+  /** The start of a header or extension that a chunk ended in. */
+  #carried: Buffer[] = [];
+  #carriedLength = 0;
+
+  constructor(visitor: TarVisitor) {
+    this.#visitor = visitor;
+  }
+
+  write(chunk: Buffer): void {
+    for (let offset = 0; offset < chunk.length;) offset += this.#take(chunk, offset);
+  }
+
+  /** Like Go, this accepts an archive that lacks its trailer or its last padding. */
+  finish(): void {
+    if (this.#state.at === "content" || this.#state.at === "extension" || this.#carriedLength > 0) {
+      throw brokenArchive("it ends inside an entry");
+    }
+  }
+
+  /** Returns how many bytes it used. */
+  #take(chunk: Buffer, offset: number): number {
+    const state = this.#state;
+    const available = chunk.length - offset;
+    switch (state.at) {
+      case "header":
+        return this.#gather(chunk, offset, blockSize, (block) => this.#header(block));
+      case "extension":
+        return this.#gather(chunk, offset, state.size, (body) => this.#extension(state.flag, body));
+      case "content": {
+        const length = Math.min(state.left, available);
+        this.#visitor.data(chunk.subarray(offset, offset + length));
+        state.left -= length;
+        if (state.left === 0) this.#endEntry(state.padding);
+        return length;
+      }
+      case "padding": {
+        const length = Math.min(state.left, available);
+        this.#skip(state.left - length);
+        return length;
+      }
+      case "trailer":
+        return available;
+    }
+  }
+
+  #gather(chunk: Buffer, offset: number, size: number, whole: (bytes: Buffer) => void): number {
+    const part = chunk.subarray(offset, offset + size - this.#carriedLength);
+    if (this.#carriedLength + part.length < size) {
+      this.#carried.push(Buffer.from(part));
+      this.#carriedLength += part.length;
+    } else if (this.#carriedLength === 0) {
+      whole(part);
+    } else {
+      this.#carriedLength = 0;
+      whole(Buffer.concat([...this.#carried.splice(0), part]));
+    }
+    return part.length;
+  }
+
+  #header(block: Buffer): void {
+    const framing = parseFraming(block);
+    if (!framing) {
+      if (this.#afterZeroBlock) this.#state = { at: "trailer" };
+      this.#afterZeroBlock = true;
+      return;
+    }
+    if (this.#afterZeroBlock) throw brokenArchive("an entry follows its end");
+
+    const { flag, size } = framing;
+    if ("xgLK".includes(flag)) {
+      if (size > maxExtensionSize) throw brokenArchive("an extended header is over 1 MiB");
+      if (size > 0) this.#state = { at: "extension", flag, size };
+      return;
+    }
+    const entry = parseEntry(block, flag, size, this.#extensions);
+    this.#extensions.clear();
+    this.#visitor.begin(entry);
+    if (entry.size === 0) this.#endEntry(0);
+    else this.#state = { at: "content", left: entry.size, padding: paddingAfter(entry.size) };
+  }
+
+  /** Global headers (`g`) are read and dropped, as containerd drops them. */
+  #extension(flag: string, body: Buffer): void {
+    if (flag === "x") this.#extensions = parsePax(body);
+    if (flag === "L") this.#extensions.set("path", text(body, 0, body.length));
+    if (flag === "K") this.#extensions.set("linkpath", text(body, 0, body.length));
+    this.#skip(paddingAfter(body.length));
+  }
+
+  #endEntry(padding: number): void {
+    this.#visitor.end();
+    this.#skip(padding);
+  }
+
+  #skip(left: number): void {
+    this.#state = left > 0 ? { at: "padding", left } : { at: "header" };
+  }
+}
+
+function paddingAfter(size: number): number {
+  return (blockSize - (size % blockSize)) % blockSize;
+}

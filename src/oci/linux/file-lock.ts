@@ -1,0 +1,32 @@
+import { closeSync, fstatSync, openSync, rmSync, statSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { tryLock } from "./syscalls.ts";
+
+/** Excludes other holders in this process and in others. A holder that dies lets go. */
+export type FileLock = Disposable;
+
+export function tryFileLock(path: string): FileLock | undefined {
+  for (;;) {
+    using attempt = new DisposableStack();
+    const fd = attempt.adopt(openSync(path, "a", 0o600), closeSync);
+    if (!tryLock(fd)) return undefined;
+    // A holder removes the file as it lets go, so the one that we opened may no longer be the lock.
+    if (statSync(path, { throwIfNoEntry: false })?.ino !== fstatSync(fd).ino) continue;
+    attempt.defer(() => rmSync(path, { force: true }));
+    return attempt.move();
+  }
+}
+
+export async function fileLock(
+  path: string,
+  signal: AbortSignal,
+  whileWaiting?: () => Promise<void>,
+): Promise<FileLock> {
+  for (let delay = 5; ; delay = Math.min(2 * delay, 200)) {
+    signal.throwIfAborted();
+    const lock = tryFileLock(path);
+    if (lock) return lock;
+    await whileWaiting?.();
+    await sleep(delay);
+  }
+}
