@@ -18,7 +18,10 @@ export function describeTree(root, { directoryTimes = false } = {}) {
       const stats = lstatSync(onDisk(path), { bigint: true });
       const type = types[Number(stats.mode >> 12n)];
       const inode = `${stats.dev}:${stats.ino}`;
-      const xattrs = [...readXattrs(onDisk(path).toString("latin1"))].map(([key, value]) => [key, value.toString("hex")]);
+      const xattrs = [...readXattrs(onDisk(path).toString("latin1"))].map(([key, value]) => [
+        key,
+        value.toString("hex"),
+      ]);
       tree[path] = {
         type,
         mode: (stats.mode & 0o7777n).toString(8),

@@ -40,15 +40,18 @@ export function define(command: Command): void {
     .option("--retries <n>", "tries after the first, for failures that may pass", integer(0), 3)
     .addOption(new Option("-o, --output <format>", "how to print results").choices(["text", "json"]).default("text"))
     .addOption(logLevelOption("warn"));
-  addEngineOptions(command, { backend: "native", maxDiskPercent: 98 }).action(async (names: string[], options: Options) => {
-    const mistake = await usageMistake(names, options);
-    if (mistake) command.error(`error: ${mistake}`);
-    process.exitCode = await pullAll(names, options);
-  });
+  addEngineOptions(command, { backend: "native", maxDiskPercent: 98 }).action(
+    async (names: string[], options: Options) => {
+      const mistake = await usageMistake(names, options);
+      if (mistake) command.error(`error: ${mistake}`);
+      process.exitCode = await pullAll(names, options);
+    },
+  );
 }
 
 async function usageMistake(names: string[], { rootfs, platform, backend }: Options): Promise<string | undefined> {
-  if ((rootfs !== undefined || platform) && backend !== "native") return "--rootfs and --platform need --backend native";
+  if ((rootfs !== undefined || platform) && backend !== "native")
+    return "--rootfs and --platform need --backend native";
   if (rootfs === undefined) return undefined;
   if (names.length > 1) return "--rootfs takes one image";
   return (await unlessMissing(readdir(rootfs)))?.length ? `--rootfs ${rootfs} is not empty` : undefined;
@@ -93,7 +96,7 @@ async function pullOne(
     display.show(name);
     const request = {
       reference,
-      credentials: await userCredentials(reference, signal),
+      credentials: await userCredentials(reference, signal, { warn: say }),
       onProgress: display.show.bind(display, name),
       onNotice: (_reason: string, message: string) => say(message),
     };

@@ -195,4 +195,3 @@ function partsOf({ indexes, manifest, config, layers }: ResolvedImage) {
     layers: chainIds(layers.map(({ diffId }) => diffId)),
   };
 }
-

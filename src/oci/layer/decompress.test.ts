@@ -62,7 +62,10 @@ for (const { name, compress, library } of formats) {
   });
 }
 
-for (const [name, library] of [["zlib", undefined], ["ISA-L", isal]]) {
+for (const [name, library] of [
+  ["zlib", undefined],
+  ["ISA-L", isal],
+]) {
   test(`${name} ignores zeros after the last gzip member, and refuses a wrong checksum`, async () => {
     const stream = gzipSync("content");
     assert.equal(String(await decompressed(Buffer.concat([stream, Buffer.alloc(5000)]), 512, library)), "content");

@@ -8,7 +8,8 @@ import { describeTree } from "../../../test/support/tree.ts";
 /** The OCI rules on a map of paths: a layer's whiteouts act on the layers below, then its entries are written in order. */
 function model(layers) {
   const tree = new Map();
-  const removeBelow = (path) => [...tree.keys()].filter((key) => key.startsWith(`${path}/`)).forEach((key) => tree.delete(key));
+  const removeBelow = (path) =>
+    [...tree.keys()].filter((key) => key.startsWith(`${path}/`)).forEach((key) => tree.delete(key));
   const remove = (path) => [removeBelow(path), tree.delete(path)];
   for (const layer of layers) {
     for (const { kind, path } of layer) {
@@ -58,7 +59,11 @@ test("any stack of layers gives the tree that the specification describes", asyn
   const stacks = fc.array(fc.array(change, { maxLength: 7 }).map(wellFormed), { minLength: 1, maxLength: 4 });
   const property = fc.asyncProperty(stacks, fc.integer({ min: 100, max: 3000 }), async (layers, chunkSize) => {
     await using scope = new Scope();
-    const root = await applyLayers(scope.tempDir(), layers.map((layer) => layer.map(toEntry)), { chunkSize });
+    const root = await applyLayers(
+      scope.tempDir(),
+      layers.map((layer) => layer.map(toEntry)),
+      { chunkSize },
+    );
     const actual = Object.entries(describeTree(root)).map(([path, { type, content, target }]) => [
       path,
       type === "dir" ? type : `${type} ${content ?? target}`,

@@ -36,7 +36,15 @@ for (const format of ["gnu", "pax", "ustar"]) {
     writeFileSync(join(source, folder, "f".repeat(90)), "content");
     symlinkSync(target, join(source, "link"));
     const owner = format === "ustar" ? 5 : 3_000_000;
-    const archive = execFileSync("tar", ["-c", `--format=${format}`, `--owner=:${owner}`, "-C", source, folder, "link"]);
+    const archive = execFileSync("tar", [
+      "-c",
+      `--format=${format}`,
+      `--owner=:${owner}`,
+      "-C",
+      source,
+      folder,
+      "link",
+    ]);
     assert.deepEqual(
       read(archive).map((entry) => [entry.type, entry.name, entry.content || entry.target, entry.uid]),
       [
@@ -57,8 +65,15 @@ test("a size over 8 GiB is read whole", () => {
 
 test("an archive may lack its trailer and its last padding, and anything may follow its trailer", () => {
   const archive = tar([{ name: "a", content: "xyz" }]);
-  for (const variant of [archive.subarray(0, 515), archive.subarray(0, 1024), Buffer.concat([archive, Buffer.from("junk")])]) {
-    assert.deepEqual(read(variant).map(({ content }) => content), ["xyz"]);
+  for (const variant of [
+    archive.subarray(0, 515),
+    archive.subarray(0, 1024),
+    Buffer.concat([archive, Buffer.from("junk")]),
+  ]) {
+    assert.deepEqual(
+      read(variant).map(({ content }) => content),
+      ["xyz"],
+    );
   }
 });
 

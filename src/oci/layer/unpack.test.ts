@@ -34,7 +34,10 @@ const escapes = {
     { name: "link", type: "symlink", target: `${outside}/marker` },
     { name: "link", content: "owned" },
   ],
-  "a directory over a symlink": (outside) => [{ name: "link", type: "symlink", target: outside }, { name: "link/", mode: 0o777 }],
+  "a directory over a symlink": (outside) => [
+    { name: "link", type: "symlink", target: outside },
+    { name: "link/", mode: 0o777 },
+  ],
   "a symlink over a directory that was filled": (outside) => [
     { name: "dir/", mode: 0o777 },
     { name: "dir/marker/", mode: 0o777 },
@@ -125,14 +128,18 @@ test("a layer takes nothing from the directory that holds it", needsRoot, async 
   await unpackLayer(outer, [{ name: "shared/", mode: 0o2775, gid: 77 }]);
   await unpackLayer(join(outer, "shared/layer"), [{ name: "unlisted/file" }]);
   const tree = describeTree(join(outer, "shared"));
-  for (const path of ["/layer", "/layer/unlisted"]) assert.deepEqual([tree[path].mode, tree[path].owner], ["755", "0:0"]);
+  for (const path of ["/layer", "/layer/unlisted"])
+    assert.deepEqual([tree[path].mode, tree[path].owner], ["755", "0:0"]);
 });
 
 test("padding after the archive's end counts in the diff ID", async (t) => {
   const archive = tar([{ name: "a" }]);
   const padded = Buffer.concat([archive, Buffer.alloc(8192)]);
   await unpackLayer(newLayer(t), padded);
-  await assert.rejects(unpackLayer(newLayer(t), padded, { diffId: digestOf(archive) }), { reason: "InvalidImage", message: /diff ID/ });
+  await assert.rejects(unpackLayer(newLayer(t), padded, { diffId: digestOf(archive) }), {
+    reason: "InvalidImage",
+    message: /diff ID/,
+  });
 });
 
 for (const [what, entries, expected] of [
@@ -152,5 +159,6 @@ for (const [what, entries, message] of [
   ["a hard link to itself", [{ name: "a" }, { name: "a", type: "link", target: "a" }], /what it replaces/],
   ["a name too long for Linux", [{ name: "n".repeat(300) }], /too long a name/],
 ]) {
-  test(`${what} is an invalid image`, (t) => assert.rejects(unpackLayer(newLayer(t), entries), { reason: "InvalidImage", message }));
+  test(`${what} is an invalid image`, (t) =>
+    assert.rejects(unpackLayer(newLayer(t), entries), { reason: "InvalidImage", message }));
 }
