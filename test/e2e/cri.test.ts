@@ -101,9 +101,13 @@ describe("the cri backend", { concurrency: true }, () => {
     });
   }
 
-  test("says PlatformMismatch for an index without this platform", async () => {
+  test("says PlatformMismatch for another platform's image, in an index or alone", async () => {
     const foreign = image([[{ name: "a" }]], { platform: { os: "linux", architecture: "s390x" } });
-    await assert.rejects(pull((await published("foreign", index([foreign]))).name), { reason: "PlatformMismatch" });
+    for (const manifest of [index([foreign]), foreign]) {
+      const { name } = await published("foreign", manifest);
+      await assert.rejects(pull(name), { reason: "PlatformMismatch" });
+      assert.equal(await inspect(name), undefined);
+    }
   });
 
   test("says InvalidImage for a wrong diff ID", async () => {

@@ -1,11 +1,12 @@
 import { isDigest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { canonicalName, repositoryName, type Reference } from "../../oci/reference.ts";
+import { formatPlatform, hostPlatform, platformDistance } from "../../oci/registry/platform.ts";
 import type { Credential } from "../../oci/registry/repository.ts";
 import type { ImageBackend, LocalImage, PulledImage, PullRequest } from "../backend.ts";
 import type { Connection } from "../runtime/connection.ts";
 import { GrpcError } from "../runtime/grpc-error.ts";
-import { CriClient, type CriAuth, type CriImage } from "./client.ts";
+import { CriClient, type CriAuth, type CriImage, type CriImageDetails } from "./client.ts";
 import { pullFailure } from "./pull-failure.ts";
 
 /** Lets the runtime pull, as the kubelet does. It works with every runtime, and cannot count bytes. */
@@ -21,15 +22,22 @@ export class CriBackend implements ImageBackend {
   }
 
   async inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined> {
-    const image = await this.#client.imageStatus(canonicalName(reference), signal);
-    return image && localImage(image, reference);
+    const image = await this.#client.imageDetails(canonicalName(reference), signal);
+    return image && !foreignPlatform(image) ? localImage(image, reference) : undefined;
   }
 
   async pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage> {
     const before = await this.inspect(request.reference, signal);
     const imageRef = await this.#pullWithEach(request, signal);
-    const image = await this.#client.imageStatus(imageRef, signal);
+    const image = await this.#client.imageDetails(imageRef, signal);
     if (!image) throw new PullError("PullFailed", "the runtime pulled the image, but it was removed at once");
+    const foreign = foreignPlatform(image);
+    if (foreign) {
+      throw new PullError(
+        "PlatformMismatch",
+        `the image is for ${foreign}, and this node is ${formatPlatform(hostPlatform)}`,
+      );
+    }
     const pulled = localImage(image, request.reference);
     return { ...pulled, method: pulled.id === before?.id ? "present" : "runtime" };
   }
@@ -68,6 +76,11 @@ export class CriBackend implements ImageBackend {
       return pullFailure(error, reference, credential ? secretsOf(credential) : []);
     }
   }
+}
+
+/** containerd checks the platform only in an index, and takes a lone manifest that no container can start from. */
+function foreignPlatform({ platform }: CriImageDetails): string | undefined {
+  return platform && platformDistance(hostPlatform, platform) === undefined ? formatPlatform(platform) : undefined;
 }
 
 function localImage({ id, repoDigests, size }: CriImage, reference: Reference): LocalImage {
