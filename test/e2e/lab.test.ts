@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import { describe, test } from "node:test";
 import { CriClient } from "../../src/images/cri/client.ts";
 import { Connection } from "../../src/images/runtime/connection.ts";
+import { sampleImage } from "../support/image.ts";
 import { idle } from "../support/lab/busybox.ts";
 import { sandboxImage } from "../support/lab/containerd.ts";
 import { isolate } from "../support/lab/isolate.ts";
@@ -15,6 +16,9 @@ await isolate();
 const scope = testScope();
 const lab = await startLab(scope, { kubelet: { config: { maxPods: 42 } } });
 const { cluster } = lab;
+const connection = new Connection(lab.containerd.socket);
+scope.defer(() => connection.close());
+const cri = new CriClient(connection);
 
 describe("the lab's cluster", { concurrency: true }, () => {
   test("schedules and runs a pod that answers logs and exec, and that CRI lists", async (t) => {
@@ -23,9 +27,6 @@ describe("the lab's cluster", { concurrency: true }, () => {
     await until("the pod's log", async () => (await cluster.kubectl("logs", "hello")) === "hello\n");
     assert.equal(await cluster.kubectl("exec", "hello", "--", "hostname"), "hello\n");
 
-    const connection = new Connection(lab.containerd.socket);
-    t.after(() => connection.close());
-    const cri = new CriClient(connection);
     const containers = await cri.listContainers(t.signal);
     const { state, imageRef } = containers.find(({ labels }) => labels["io.kubernetes.pod.name"] === "hello");
     assert.equal(state, "running");
@@ -59,4 +60,11 @@ describe("the lab's cluster", { concurrency: true }, () => {
   test("takes settings for the kubelet", async () => {
     assert.equal((await cluster.api("GET", `/api/v1/nodes/${lab.nodeName}`)).status.capacity.pods, "42");
   });
+});
+
+test("the lab's kubelet removes unused images on request", async ({ signal }) => {
+  const image = await lab.registry.push("unused:1", sampleImage("unused"));
+  await cri.pullImage({ image: { image } }, signal);
+  await lab.kubelet.reclaimImages(async () => !(await cri.imageStatus(image, signal)));
+  assert.ok(await cri.imageStatus(sandboxImage, signal));
 });

@@ -49,6 +49,7 @@ export async function startKubelet(scope, { cluster, containerd, nodeName = "lab
     // The machine's disk and memory are shared, and how full they are is no business of a test.
     evictionHard: { "memory.available": "0%", "nodefs.available": "0%", "imagefs.available": "0%" },
     imageGCHighThresholdPercent: 100,
+    imageMinimumGCAge: "1ns",
     nodeStatusUpdateFrequency: "1s",
     ...config,
   };
@@ -73,6 +74,16 @@ export async function startKubelet(scope, { cluster, containerd, nodeName = "lab
     async restart(changes = {}) {
       await kubelet.stop();
       await kubelet.start(changes);
+    },
+    /**
+     * Makes the kubelet remove every unused image that it may, until `done` is true. It may evict pods as well.
+     * Lowering the image GC thresholds would take five minutes: its first round runs before it knows the disk's size.
+     */
+    async reclaimImages(done) {
+      const { evictionHard } = settings;
+      await kubelet.restart({ evictionHard: { ...evictionHard, "imagefs.available": "99.9%" } });
+      await until("the kubelet to remove images", done);
+      await kubelet.restart({ evictionHard });
     },
   };
   await kubelet.start();
