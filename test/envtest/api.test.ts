@@ -1,14 +1,16 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { describe, test } from "node:test";
-import { apiVersion, nodeImageLimits } from "../../src/api/v1alpha1/index.ts";
+import { nodeImageLimits } from "../../src/api/v1alpha1/index.ts";
+import { newPull } from "../../src/daemon/pull-state.ts";
+import { statusOf } from "../../src/daemon/status.ts";
+import { wantedPulls } from "../../src/daemon/wanted.ts";
 import { startCluster } from "../support/cluster.ts";
+import { applyImages, nodeImage, nodeImagesPath as path } from "../support/daemon.ts";
 import { testScope } from "../support/scope.ts";
 import { projectRoot } from "../support/tools.ts";
 
 const cluster = await startCluster(testScope());
-const path = `/apis/${apiVersion}/nodeimages`;
-const nodeImage = (name, images) => ({ apiVersion, kind: "NodeImage", metadata: { name }, spec: { images } });
 const create = (name, images) => cluster.api("POST", `${path}?fieldValidation=Strict`, nodeImage(name, images));
 const app = (tag) => ({ app: { tags: [{ tag: "v1", ...tag }] } });
 const tags = (count) => Array.from({ length: count }, (_, at) => ({ tag: `v${at}` }));
@@ -90,6 +92,37 @@ describe("the NodeImage API", { concurrency: true }, () => {
       (await cluster.kubectl("get", "nodeimage/columns", ...args)).split("\n")[0].replaceAll(/ +/g, " ");
     assert.equal(await header(), "NAME DESIRED PULLING SUCCEED FAILED AGE");
     assert.equal(await header("-o", "wide"), "NAME DESIRED PULLING SUCCEED FAILED AGE WAITING READY BACKEND");
+  });
+
+  test("the largest spec, with the largest status, fits in etcd", async () => {
+    const { repositories: count, repositoryLength, tagLength } = nodeImageLimits;
+    const pullPolicy = {
+      timeoutSeconds: 3600,
+      backoffLimit: 10,
+      activeDeadlineSeconds: 86_400,
+      ttlSecondsAfterFinished: 3600,
+    };
+    const settings = {
+      createdAt: "2026-01-01T00:00:00Z",
+      version: 1000,
+      imagePullPolicy: "IfNotPresent",
+      priority: 100,
+      pullPolicy,
+    };
+    const repository = {
+      pullSecrets: [{ namespace: "nodeimage-system", name: "team-registry" }],
+      tags: tags(nodeImageLimits.tags / count).map(({ tag }) => ({ tag: tag.padEnd(tagLength, "x"), ...settings })),
+    };
+    const names = Object.keys(repositories(count, 0)).map((name) => name.padEnd(repositoryLength, "x"));
+    const stored = await applyImages(cluster, "largest", Object.fromEntries(names.map((name) => [name, repository])));
+    // No real state has all of these at once.
+    const image = { id: `sha256:${"a".repeat(64)}`, digest: `sha256:${"b".repeat(64)}`, size: 1e11, method: "runtime" };
+    const failure = { phase: "Failed", reason: "RegistryUnavailable", message: "x".repeat(1000), attempts: 1000 };
+    const state = { ...newPull(false), ...failure, image, startTime: 0, completionTime: 0 };
+    const pulls = wantedPulls(stored.spec).map((wanted) => ({ wanted, state }));
+    const status = statusOf({ pulls, generation: 1, backend: "containerd" }, undefined, 0);
+    const written = await cluster.api("PUT", `${path}/largest/status`, { ...stored, status });
+    assert.equal(written.status.failed, nodeImageLimits.tags);
   });
 
   test("config/default is accepted as a whole", async () => {

@@ -1,5 +1,41 @@
-import type { Command } from "commander";
+import { InvalidArgumentError, Option, type Command } from "commander";
+import { runDaemon } from "../../daemon/daemon.ts";
+import { addEngineOptions, openEngine, type EngineOptions } from "../engine.ts";
+import { integer } from "../flags.ts";
+import { addServiceFlags, runService, type ServiceFlags } from "../service.ts";
+
+export interface DaemonFlags extends ServiceFlags, EngineOptions {
+  nodeName: string;
+  maxParallelPulls: number;
+}
+
+export function addDaemonFlags(command: Command): Command {
+  command
+    .addOption(
+      new Option("--node-name <name>", "this node's name, which is also its NodeImage's")
+        .env("NODE_NAME")
+        .argParser(nodeName)
+        .makeOptionMandatory(),
+    )
+    .option("--max-parallel-pulls <count>", "how many images to pull at once", integer(1), 3);
+  addEngineOptions(command);
+  return addServiceFlags(command);
+}
 
 export function define(command: Command): void {
-  command.action(() => command.error("this command is not built yet"));
+  addDaemonFlags(command)
+    .description("Pulls the images that this node's NodeImage asks for, and reports each pull in its status.")
+    .action((flags: DaemonFlags) => {
+      const { nodeName, maxParallelPulls } = flags;
+      return runService({ component: "nodeimage-daemon", host: nodeName }, flags, async ({ signal, ...service }) => {
+        await using engine = await openEngine(flags, service.log, signal);
+        await runDaemon({ ...service, backend: engine.backend, nodeName, maxParallelPulls }, signal);
+      });
+    });
+}
+
+function nodeName(text: string): string {
+  if (text.length <= 253 && text.split(".").every((label) => /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/.test(label)))
+    return text;
+  throw new InvalidArgumentError("Expected a Node's name: lower-case letters, digits, - and dots.");
 }

@@ -1,0 +1,21 @@
+import { start } from "./process.ts";
+import { nodeimage } from "./tools.ts";
+import { until } from "./wait.ts";
+
+/** Starts a long-running command of the built CLI, such as `daemon`, and waits until it is ready. */
+export async function startService(scope, command, kubeconfig, flags = []) {
+  const args = [command, "--kubeconfig", kubeconfig, "--metrics-address", "127.0.0.1:0", ...flags];
+  const program = start(scope, process.execPath, [nodeimage, ...args], { env: { POD_NAMESPACE: "" } });
+  const get = (path) => fetch(`http://127.0.0.1:${/"metricsPort":(\d+)/.exec(program.stderr)?.[1]}${path}`);
+  const ended = () => program.child.exitCode !== null || program.child.signalCode !== null;
+  await until(`the ${command} to be ready`, async () => ended() || (await get("/readyz")).ok);
+  if (ended()) throw new Error(`the ${command} ended with ${await program.exited}: ${program.stderr}`);
+  return Object.assign(program, {
+    get,
+    /** The value of one series, named as /metrics prints it. */
+    async metric(series) {
+      const lines = (await (await get("/metrics")).text()).split("\n");
+      return Number(lines.find((line) => line.startsWith(`${series} `))?.slice(series.length));
+    },
+  });
+}
