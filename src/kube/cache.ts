@@ -15,6 +15,9 @@ export interface CacheOptions<T, Kept> extends ListWatchOptions {
 /** `current` is undefined for a deletion, and `previous` for an object that is new to the cache. */
 export type ChangeHandler<T> = (current: T | undefined, previous: T | undefined, key: string) => void;
 
+/** Load balancers cut watches as a matter of routine, so a shorter break is no outage. */
+const shortestOutageMs = 3000;
+
 /**
  * A live copy of the objects that match a selection, without their `managedFields`.
  * Its objects are shared: never change one.
@@ -32,6 +35,7 @@ export class Cache<T extends KubeObject, Kept extends KubeObject = T> {
   #position: bigint | undefined;
   #synced = false;
   #watchingSince: number | undefined;
+  #brokenAt: number | undefined;
 
   constructor(client: KubeClient, resource: Resource<T>, options: CacheOptions<T, Kept>) {
     this.resource = resource;
@@ -45,9 +49,9 @@ export class Cache<T extends KubeObject, Kept extends KubeObject = T> {
     return this.#synced;
   }
 
-  /** Since when, in monotonic time, changes have arrived without a break. Undefined during an outage. */
+  /** Since when, in monotonic time, changes have arrived with no outage. Undefined while the watch is down. */
   get watchingSince(): number | undefined {
-    return this.#watchingSince;
+    return this.#brokenAt === undefined ? this.#watchingSince : undefined;
   }
 
   get size(): number {
@@ -122,14 +126,16 @@ export class Cache<T extends KubeObject, Kept extends KubeObject = T> {
           snapshot = new Map();
           break;
         case "watching":
+          if (clock.monotonic() - (this.#brokenAt ?? Infinity) > shortestOutageMs) this.#watchingSince = undefined;
           this.#watchingSince ??= clock.monotonic();
+          this.#brokenAt = undefined;
           break;
         case "changed":
         case "deleted":
           this.#advance(seen.object, seen.type === "deleted");
           break;
         case "failed":
-          this.#watchingSince = undefined;
+          this.#brokenAt ??= clock.monotonic();
           this.#report(seen.error, Math.round(seen.retryInMs));
       }
     }

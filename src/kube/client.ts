@@ -122,7 +122,10 @@ export class KubeClient extends Connection {
     return this.#write("POST", collectionPath(resource, object.metadata.namespace), typed(resource, object), options);
   }
 
-  /** Fails with a conflict unless `metadata.resourceVersion` is the stored one. */
+  /**
+   * Fails with a conflict unless `metadata.resourceVersion` is the stored one. Send all of the metadata to `status`
+   * too: the server keeps a label that is left out, but forgets who owns it, which breaks server-side apply.
+   */
   async replace<T extends KubeObject>(
     resource: Resource<T>,
     object: NoInfer<Draft<T>>,

@@ -1,5 +1,30 @@
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
 import type { Command } from "commander";
+import { runControllers } from "../../controllers/manager.ts";
+import { integer } from "../flags.ts";
+import { addServiceFlags, runService, type ServiceFlags } from "../service.ts";
+
+interface Flags extends ServiceFlags {
+  nodeGraceSeconds: number;
+}
 
 export function define(command: Command): void {
-  command.action(() => command.error("this command is not built yet"));
+  addServiceFlags(command)
+    .description(
+      "Keeps one NodeImage for each Node, removes entries at their TTL, and reports nodes whose daemon is not alive. " +
+        "Run several for fail-over: they elect a leader.",
+    )
+    .option(
+      "--node-grace-seconds <seconds>",
+      "how long a new node, or any node after the controller starts, has to show a daemon before it is NodeNotResponding",
+      integer(0),
+      120,
+    )
+    .action((flags: Flags) =>
+      runService({ component: "nodeimage-controller" }, flags, ({ signal, ...service }) => {
+        const identity = `${hostname()}_${randomUUID()}`;
+        return runControllers({ ...service, identity, nodeGraceMs: flags.nodeGraceSeconds * 1000 }, signal);
+      }),
+    );
 }
