@@ -93,15 +93,18 @@ spec:
                             - name
                         description: Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.
                       sandboxConfig:
+                        nullable: true
                         type: object
                         properties:
                           labels:
                             description: Labels of the pod sandbox config.
+                            nullable: true
                             type: object
                             additionalProperties:
                               type: string
                           annotations:
                             description: Annotations of the pod sandbox config.
+                            nullable: true
                             type: object
                             additionalProperties:
                               type: string
@@ -166,6 +169,7 @@ spec:
                               maximum: 2147483647
                               format: int32
                             pullPolicy:
+                              nullable: true
                               type: object
                               properties:
                                 timeoutSeconds:
@@ -200,12 +204,16 @@ spec:
                         description: The tags to pull.
                     required:
                       - tags
+                    default:
+                      tags: []
+                  default: {}
                   maxProperties: 256
                   x-kubernetes-validations:
                     - rule: self.map(name, size(self[name].tags)).sum() <= 1024
                       message: a node takes at most 1024 tags
                     - rule: self.all(name, size(name) <= 300)
                       message: a repository's name has at most 300 characters
+              default: {}
             status:
               description: What the node's daemon reports.
               type: object

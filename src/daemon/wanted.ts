@@ -29,7 +29,7 @@ export interface Settings {
   readonly pullSecrets: readonly SecretReference[];
   /** Some entry names no Secret, so another's broken Secret must not stop the pull. */
   readonly secretsOptional: boolean;
-  readonly sandbox: SandboxConfig;
+  readonly sandbox: Record<keyof SandboxConfig, Record<string, string>>;
 }
 
 export interface WantedPull {
@@ -44,7 +44,7 @@ interface Wish extends PullSettings {
   readonly repository: string;
   readonly tag: string;
   readonly pullSecrets: readonly SecretReference[] | undefined;
-  readonly sandboxConfig: SandboxConfig | undefined;
+  readonly sandboxConfig: SandboxConfig | null | undefined;
 }
 
 /** Highest priority first, and otherwise in the order of the spec. */

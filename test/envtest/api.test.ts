@@ -74,6 +74,27 @@ describe("the NodeImage API", { concurrency: true }, () => {
     assert.deepEqual((await cluster.api("GET", `${path}/shared`)).spec.images.app.tags, [{ tag: "a" }, { tag: "b" }]);
   });
 
+  const repository = (fields) => ({ images: { app: { tags: [], ...fields } } });
+  const emptied = {
+    spec: [repository({}), {}],
+    images: [repository({}), { images: {} }],
+    tags: [{ images: app({}) }, repository({})],
+    policy: [{ images: app({ pullPolicy: { backoffLimit: 1 } }) }, { images: app({ pullPolicy: {} }) }],
+    sandbox: [repository({ sandboxConfig: { labels: { a: "b" } } }), repository({ sandboxConfig: {} })],
+    labels: [repository({ sandboxConfig: { labels: { a: "b" } } }), repository({ sandboxConfig: { labels: {} } })],
+  };
+  for (const [name, specs] of Object.entries(emptied)) {
+    test(`server-side apply can empty ${name}`, async () => {
+      let stored;
+      for (const spec of specs) {
+        const body = { ...nodeImage(name, {}), spec };
+        stored = await cluster.api("PATCH", `${path}/${name}?fieldManager=git`, body, "application/apply-patch+yaml");
+      }
+      assert.equal(stored.metadata.generation, 2);
+      assert.equal(wantedPulls(stored.spec).length, name === "policy" ? 1 : 0);
+    });
+  }
+
   test("kubectl wait takes Ready only for the current generation", async () => {
     const wait = async () =>
       (await cluster.tryKubectl("wait", "--for=condition=Ready", "--timeout=0", "nodeimage/waited")).code;

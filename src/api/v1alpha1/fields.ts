@@ -15,6 +15,13 @@ export function listMap(...keys: string[]) {
 /** A map with one owner, which costs one line of `managedFields` whatever its size. */
 export const atomicMap = { "x-kubernetes-map-type": "atomic" };
 
+/**
+ * Server-side apply turns a map or object into null when its last field goes and the manifest still has `{}`, and
+ * the API server then refuses its own result. A default takes the place of that null. Where a default would show as
+ * drift or cost space, as inside a list, make the field `nullish()` instead.
+ */
+export const mayBeEmptied = { default: {} };
+
 /** CEL rules. Use these instead of `refine()`, which never reaches the API server. */
 export function rules(...validations: { rule: string; message: string }[]) {
   return { "x-kubernetes-validations": validations };

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { commonStatus, readyColumn, unobservedStatus } from "./conditions.ts";
-import { atomicMap, int32, int64, listMap, rules, timestamp } from "./fields.ts";
+import { atomicMap, int32, int64, listMap, mayBeEmptied, rules, timestamp } from "./fields.ts";
 import { ageColumn, apiVersion, objectHeader, type Column, type KindDescriptor } from "./kind.ts";
 import { pullSecretsSchema, pullSettingsSchema } from "./pull-settings.ts";
 
@@ -16,7 +16,7 @@ export const nodeImageLimits = {
 
 const text = (description: string) => z.string().optional().describe(description);
 const count = (description: string) => int32().min(0).optional().describe(description);
-const stringMap = (description: string) => z.record(z.string(), z.string()).optional().describe(description);
+const stringMap = (description: string) => z.record(z.string(), z.string()).nullish().describe(description);
 
 const objectReferenceSchema = z.object({
   apiVersion: text("The owner's API version."),
@@ -53,15 +53,16 @@ export type SandboxConfig = z.infer<typeof sandboxConfigSchema>;
 
 const imageSpecSchema = z.object({
   pullSecrets: pullSecretsSchema.optional(),
-  sandboxConfig: sandboxConfigSchema.optional(),
+  sandboxConfig: sandboxConfigSchema.nullish(),
   tags: z.array(tagSpecSchema).max(nodeImageLimits.tags).meta(listMap("tag")).describe("The tags to pull."),
 });
 export type ImageSpec = z.infer<typeof imageSpecSchema>;
 
 const specSchema = z.object({
   images: z
-    .record(z.string(), imageSpecSchema)
+    .record(z.string(), imageSpecSchema.meta({ default: { tags: [] } }))
     .meta({
+      ...mayBeEmptied,
       maxProperties: nodeImageLimits.repositories,
       ...rules(
         {
@@ -120,7 +121,7 @@ export type NodeImageStatus = z.infer<typeof statusSchema>;
 export const nodeImageSchema = z
   .object({
     ...objectHeader("NodeImage"),
-    spec: specSchema.optional().describe("The images that the node should have."),
+    spec: specSchema.meta(mayBeEmptied).optional().describe("The images that the node should have."),
     status: statusSchema.meta(unobservedStatus).optional().describe("What the node's daemon reports."),
   })
   .describe("A NodeImage says what images a node should have, and reports each pull. It has its node's name.");

@@ -70,6 +70,6 @@ export const pullSettingsSchema = z.object({
       `Always asks the registry even if the node has an image of this name. Defaults to ${pullDefaults.imagePullPolicy}.`,
     ),
   priority: int32().optional().describe(`Higher starts first. Defaults to ${pullDefaults.priority}.`),
-  pullPolicy: pullPolicySchema.optional(),
+  pullPolicy: pullPolicySchema.nullish(),
 });
 export type PullSettings = z.infer<typeof pullSettingsSchema>;
