@@ -29,7 +29,7 @@ export function parseReference(text: string): Reference {
   const { host, path } = splitHost(name);
 
   if (host.length + 1 + path.length > maxNameLength) throw invalid(`it is longer than ${maxNameLength} characters`);
-  if (!hostPattern.test(host)) throw invalid(`${quote(host)} is not a host name`);
+  if (!hostPattern.test(host) || !URL.canParse(`https://${host}`)) throw invalid(`${quote(host)} is not a host name`);
   if (!path.split("/").every((part) => pathPartPattern.test(part))) {
     throw invalid("a repository has lower-case letters and digits, joined by . _ - or /");
   }

@@ -43,15 +43,14 @@ export class Authorizer {
   /** What to send with a request. Nothing is sent until the server has asked. */
   async grant(signal: AbortSignal): Promise<Grant | undefined> {
     const grant = this.#grant;
-    if (grant && grant.renewAt <= Date.now()) await this.#replace(grant, false, signal);
-    return this.#grant;
+    const usable = grant ? Date.now() < grant.renewAt : !this.#challenge;
+    return usable ? grant : this.#replace(grant, false, signal);
   }
 
   /** The server refused a request that carried `used`. True if there is something else to try. */
   async refused(used: Grant | undefined, challenge: Challenge | undefined, signal: AbortSignal): Promise<boolean> {
     this.#challenge = challenge ?? this.#challenge;
-    await this.#replace(used, used?.accepted === false, signal);
-    return this.#grant !== undefined;
+    return (await this.#replace(used, used?.accepted === false, signal)) !== undefined;
   }
 
   get hasUntriedCredentials(): boolean {
@@ -82,15 +81,17 @@ export class Authorizer {
     return new PullError("Unauthorized", [`${refusal}: ${advice}`, ...problems].join("; "), { recovery });
   }
 
-  #replace(used: Grant | undefined, moveOn: boolean, signal: AbortSignal): Promise<void> {
+  #replace(used: Grant | undefined, moveOn: boolean, signal: AbortSignal): Promise<Grant | undefined> {
     const logIn = async () => {
-      if (this.#grant !== used) return;
+      if (this.#grant && this.#grant !== used) return this.#grant;
+      // With no grant, an earlier turn has already moved on, and then failed or run out of credentials.
+      if (this.#grant && moveOn) this.#position++;
       this.#grant = undefined;
-      if (moveOn) this.#position++;
       for (; await this.#hasCandidate(signal); this.#position++) {
         this.#grant = await this.#logIn(this.#candidates[this.#position], signal);
-        if (this.#grant) return;
+        if (this.#grant) break;
       }
+      return this.#grant;
     };
     return this.#turns.add(logIn, { signal });
   }

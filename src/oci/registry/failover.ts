@@ -96,11 +96,16 @@ function jittered(milliseconds: number): number {
   return milliseconds * (0.5 + Math.random());
 }
 
-/** The failure that leaves the most hope decides, and among equals the last host's. The others are mentioned. */
+/**
+ * The failure that leaves the most hope says what to do next. The last host, the registry itself, gives the reason
+ * if it had a firm one: a mirror that is down must not hide a wrong password.
+ */
 function summarize(errors: readonly PullError[]): PullError {
   const hope: Record<Recovery, number> = { permanent: 0, retryable: 1, waiting: 2 };
-  const [main, ...others] = errors.toReversed().sort((a, b) => hope[b.recovery] - hope[a.recovery]);
-  if (!main) return new PullError("PullFailed", 'hosts.toml gives no host the "pull" or "resolve" capability needed');
-  const message = [main, ...others].map((error) => error.message).join("; also, ");
-  return new PullError(main.reason, message, { recovery: main.recovery, retryAt: main.retryAt });
+  const last = errors.at(-1);
+  const [best] = errors.toReversed().sort((a, b) => hope[b.recovery] - hope[a.recovery]);
+  if (!best) return new PullError("PullFailed", 'hosts.toml gives no host the "pull" or "resolve" capability needed');
+  const main = last?.recovery === "permanent" && best.recovery !== "waiting" ? last : best;
+  const message = [main, ...errors.filter((error) => error !== main)].map((error) => error.message).join("; also, ");
+  return new PullError(main.reason, message, { recovery: best.recovery, retryAt: best.retryAt });
 }

@@ -54,8 +54,7 @@ export class Session {
 
   url(kind: "manifests" | "blobs", name: string): URL {
     const { schemes, host, path } = this.endpoint;
-    const url = httpUrl(`${schemes[0]}://${host}${path}/${this.#reference.path}/${kind}/${name}`);
-    if (!url) throw new PullError("InvalidReference", `${host} is not a valid host and port`);
+    const url = new URL(`${schemes[0]}://${host}${path}/${this.#reference.path}/${kind}/${name}`);
     if (this.isMirror) url.searchParams.set("ns", this.#reference.host);
     return url;
   }

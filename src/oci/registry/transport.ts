@@ -66,7 +66,7 @@ export class Transport {
   }
 }
 
-/** Only these parts of undici are loaded, and only by the first request: an idle daemon pays for none of it. */
+/** undici is loaded by the first request, and only in part unless there is a proxy to tunnel through. */
 async function createDispatcher(connect: { timeout: number }, proxy: string | undefined): Promise<Dispatcher> {
   // HTTP/2 would put all ranges on one connection, and servers cap each connection's speed.
   const options = { allowH2: false, connectTimeout: connect.timeout };
@@ -74,6 +74,6 @@ async function createDispatcher(connect: { timeout: number }, proxy: string | un
     const { default: Agent } = await import("undici/lib/dispatcher/agent.js");
     return new Agent({ ...options, connect });
   }
-  const { default: ProxyAgent } = await import("undici/lib/dispatcher/proxy-agent.js");
+  const { ProxyAgent } = await import("undici");
   return new ProxyAgent({ ...options, uri: proxy, requestTls: connect, proxyTls: connect });
 }

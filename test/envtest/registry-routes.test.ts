@@ -1,0 +1,291 @@
+// Mirrors, TLS and proxies. Names under .test reach only the HTTP proxy that a test starts, which leads to loopback.
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { copyFile, mkdir, readFile, writeFile } from "node:fs/promises";
+import { createServer, request } from "node:http";
+import { connect } from "node:net";
+import { join } from "node:path";
+import { pipeline } from "node:stream";
+import { describe, test } from "node:test";
+import { hostPlatform } from "../../src/oci/registry/platform.ts";
+import { parseRuntimeRegistryConfig } from "../../src/oci/registry/runtime-config.ts";
+import { startDistribution } from "../support/distribution.ts";
+import { startFaultProxy } from "../support/fault-proxy.ts";
+import { sampleImage } from "../support/image.ts";
+import { createAuthority } from "../support/pki.ts";
+import { downloadWhole, memorySink, never, startClient } from "../support/registry-client.ts";
+import { startRegistry } from "../support/registry.ts";
+import { testScope } from "../support/scope.ts";
+import { until } from "../support/wait.ts";
+
+const shared = testScope();
+const [authority, stranger] = await Promise.all([0, 1].map(() => createAuthority(shared.tempDir())));
+const serverFiles = await authority.issue("registry", { hosts: ["127.0.0.1", "registry.test"] });
+const clientFiles = await authority.issue("node");
+const [plain, secure, mutual] = await Promise.all([
+  startRegistry(shared),
+  startDistribution(shared, { tls: serverFiles }),
+  startDistribution(shared, { tls: { ...serverFiles, clientCa: authority.cert } }),
+]);
+const app = sampleImage("routes", 500_000);
+const [layer] = app.layers;
+const [plainName, secureName, mutualName] = await Promise.all(
+  [plain, secure, mutual].map((registry) => registry.push("library/app:v1", app)),
+);
+
+async function hostsFolder(scope, folder, toml?) {
+  const root = scope.tempDir();
+  await mkdir(join(root, folder));
+  if (toml) await writeFile(join(root, folder, "hosts.toml"), toml);
+  return root;
+}
+
+/** An origin and a mirror. `toml` gives the origin's hosts.toml. */
+async function withMirror(t, { toml = (mirror) => `[host."${mirror.origin}"]`, ...settings } = {}) {
+  const scope = testScope(t);
+  const [origin, mirror] = await Promise.all([0, 1].map(() => startFaultProxy(scope, plain.host)));
+  const root = await hostsFolder(scope, origin.host, toml(mirror));
+  const client = startClient(scope, { hostsDirs: [root], ...settings });
+  return { origin, mirror, client, name: origin.through(plainName) };
+}
+
+describe("mirrors", { concurrency: true }, () => {
+  test("a mirror gets ?ns= and its headers, and the origin nothing", async (t) => {
+    const toml = ({ origin }) => `[host."${origin}"]\nheader = { X-Team = ["a", "b"] }`;
+    const { origin, mirror, client, name } = await withMirror(t, { toml });
+    assert.equal(await client.pull(name), app.digest);
+    assert.deepEqual(origin.requests, []);
+    assert.ok(mirror.requests.every(({ query, headers }) => query.ns === origin.host && headers["x-team"] === "a, b"));
+  });
+
+  for (const [how, fault] of [
+    ["is down", { reset: true }],
+    ["fails", { status: 500 }],
+    ["lacks the image", { status: 404 }],
+    ["wants a login", { status: 401 }],
+    ["limits requests", { status: 429 }],
+  ]) {
+    test(`the origin serves when the mirror ${how}`, async (t) => {
+      const { origin, mirror, client, name } = await withMirror(t);
+      mirror.inject({}, fault);
+      assert.equal(await client.pull(name), app.digest);
+      assert.ok(mirror.requests.length >= 1 && mirror.requests.length <= 3);
+      assert.ok(origin.requests.every(({ query }) => !query.ns));
+    });
+  }
+
+  test("the origin serves the rest of a layer that the mirror broke off", async (t) => {
+    const { origin, mirror, client, name } = await withMirror(t);
+    mirror.inject(({ range }) => range.start > 200_000, { reset: true });
+    await downloadWhole(client.open(name), layer);
+    assert.ok(mirror.bytesServed() > 200_000);
+    assert.equal(mirror.bytesServed() + origin.bytesServed(), layer.size);
+  });
+
+  test("a corrupt mirror is passed over, for documents and for layers", async (t) => {
+    const { mirror, client, name } = await withMirror(t);
+    mirror.inject({}, { flipAt: 10 });
+    const repository = client.open(name);
+    assert.equal((await repository.resolve(hostPlatform, never)).config.digest, app.config.digest);
+    const first = memorySink(layer);
+    await repository.download(layer, first, never);
+    assert.ok(!first.content().equals(layer.bytes));
+    assert.equal(repository.distrust(layer), true);
+    await downloadWhole(repository, layer);
+    assert.equal(repository.distrust(layer), false);
+  });
+
+  test("a mirror that is down does not hide the origin's answer", async (t) => {
+    const { mirror, client, name } = await withMirror(t);
+    mirror.inject({}, { reset: true });
+    await assert.rejects(client.pull(`${name}-gone`), {
+      reason: "NotFound",
+      recovery: "retryable",
+      message: new RegExp(`does not have .* also, the connection to ${mirror.host}`),
+    });
+  });
+
+  test("a mirror that may only pull is never asked about a tag", async (t) => {
+    const toml = ({ origin }) => `[host."${origin}"]\ncapabilities = ["pull"]`;
+    const { origin, mirror, client, name } = await withMirror(t, { toml });
+    await client.pull(name);
+    assert.deepEqual(
+      origin.requests.map((each) => each.name),
+      ["v1"],
+    );
+    assert.deepEqual(mirror.matching({ name: "v1" }), []);
+  });
+
+  test("an HTTPS mirror is never tried over HTTP", async (t) => {
+    const { mirror, client, name } = await withMirror(t, { toml: ({ host }) => `[host."https://${host}"]` });
+    assert.equal(await client.pull(name), app.digest);
+    assert.deepEqual(mirror.requests, []);
+  });
+
+  test("a mirror that is starting is waited for, on request", async (t) => {
+    const { origin, mirror, client, name } = await withMirror(t, { mirrorWaitMs: 600_000 });
+    const started = mirror.inject({}, { status: 503 });
+    const done = client.pull(name);
+    await until("more tries than the usual retries", () => mirror.requests.length > 8);
+    started();
+    await done;
+    assert.deepEqual(origin.requests, []);
+    // Once it has been up, a failure is no longer a start.
+    mirror.inject({}, { status: 503 });
+    assert.equal(await client.pull(name), app.digest);
+  });
+
+  test("the wait for a mirror ends, and is not repeated", async (t) => {
+    const { mirror, client, name } = await withMirror(t, { mirrorWaitMs: 100 });
+    mirror.inject({}, { reset: true });
+    await client.pull(name);
+    const asked = mirror.requests.length;
+    await client.pull(name);
+    assert.equal(mirror.requests.length, asked + 1);
+  });
+
+  test("containerd's config_path routes a short name, by _default and override_path", async (t) => {
+    const scope = testScope(t);
+    const server = await startFaultProxy(scope, plain.host);
+    server.inject({}, ({ path }) => ({ path: path.replace("/v2/hub", "/v2") }));
+    const root = await hostsFolder(scope, "_default", `server = "${server.origin}/v2/hub"\noverride_path = true`);
+    const runtime = parseRuntimeRegistryConfig({ configPath: `${scope.tempDir()}:${root}`, mirrors: null });
+    // Were the route ignored, the request would end at this proxy and not at Docker Hub.
+    const { environment } = await startHttpProxy(scope, plain);
+    assert.equal(await startClient(scope, { runtime, environment }).pull("app:v1"), app.digest);
+    const [{ path, query }] = server.requests;
+    assert.deepEqual([path, query], ["/v2/hub/library/app/manifests/v1", { ns: "docker.io" }]);
+  });
+
+  test("the mirrors and TLS settings of containerd's main config are followed", async (t) => {
+    const scope = testScope(t);
+    const origin = await startFaultProxy(scope, plain.host);
+    const client = startClient(scope);
+    client.registries.followRuntime(
+      parseRuntimeRegistryConfig({
+        configPath: "",
+        mirrors: { "*": { endpoint: [`https://${mutual.host}`] } },
+        configs: {
+          [mutual.host]: {
+            auth: null,
+            tls: { caFile: authority.cert, certFile: clientFiles.cert, keyFile: clientFiles.key },
+          },
+        },
+      }),
+    );
+    assert.equal(await client.pull(origin.through(plainName)), app.digest);
+    assert.deepEqual(origin.requests, []);
+  });
+});
+
+describe("TLS", { concurrency: true }, () => {
+  test("an unknown authority is refused, with the flag that mends it", async (t) => {
+    const client = startClient(testScope(t), { caFiles: [stranger.cert], skipVerifyHosts: [mutual.host] });
+    await assert.rejects(client.pull(secureName), /certificate of .* is not trusted.*--registry-ca/);
+  });
+
+  test("a custom authority, or skipping the check, lets the pull through", async (t) => {
+    for (const settings of [{ caFiles: [authority.cert] }, { skipVerifyHosts: [secure.host] }]) {
+      assert.equal(await startClient(testScope(t), settings).pull(secureName), app.digest);
+    }
+  });
+
+  test("a client certificate comes from hosts.toml", async (t) => {
+    const scope = testScope(t);
+    const toml = `server = "https://${mutual.host}"\nca = "${authority.cert}"\n`;
+    const root = await hostsFolder(scope, mutual.host, toml);
+    const client = startClient(scope, { hostsDirs: [root] });
+    await assert.rejects(client.pull(mutualName), /may need a client certificate/);
+    await writeFile(
+      join(root, mutual.host, "hosts.toml"),
+      `${toml}client = [["${clientFiles.cert}", "${clientFiles.key}"]]`,
+    );
+    assert.equal(await client.pull(mutualName), app.digest);
+  });
+
+  test("Docker's certificate files work, and are read again when they change", async (t) => {
+    const scope = testScope(t);
+    const folder = `${mutual.host.replace(":", "_")}_`;
+    const root = await hostsFolder(scope, folder);
+    const files = { "ca.crt": stranger.cert, "node.cert": clientFiles.cert, "node.key": clientFiles.key };
+    for (const [name, file] of Object.entries(files)) await copyFile(file, join(root, folder, name));
+    const client = startClient(scope, { hostsDirs: [root] });
+    await assert.rejects(client.pull(mutualName), /not trusted/);
+    await writeFile(
+      join(root, folder, "ca.crt"),
+      `\uFEFF${await readFile(authority.cert, "utf8")}`.replaceAll("\n", "\r\n"),
+    );
+    assert.equal(await client.pull(mutualName), app.digest);
+  });
+
+  for (const [what, fault] of [
+    ["a tag", ({ origin }) => ({ status: 307, headers: { location: `${origin}/v2/library/app/manifests/v1` } })],
+    ["a login", ({ origin }) => ({ status: 401, headers: { "www-authenticate": `Bearer realm="${origin}/token"` } })],
+  ]) {
+    test(`an HTTPS registry cannot send ${what} to plain HTTP`, async (t) => {
+      const scope = testScope(t);
+      const tls = { cert: await readFile(serverFiles.cert), key: await readFile(serverFiles.key) };
+      const open = await startFaultProxy(scope, plain.host);
+      const front = await startFaultProxy(scope, plain.host, { tls, ...fault(open) });
+      const root = await hostsFolder(scope, front.host, `server = "${front.origin}"\nca = "${authority.cert}"`);
+      await assert.rejects(startClient(scope, { hostsDirs: [root] }).pull(front.through(plainName)), /over plain HTTP/);
+      assert.deepEqual(open.requests, []);
+    });
+  }
+});
+
+/** An HTTP proxy that wants a login, and leads every name to `registry`. */
+async function startHttpProxy(scope, registry) {
+  const [host, port] = registry.host.split(":");
+  const targets = new Set();
+  const admits = ({ headers }) => headers["proxy-authorization"] === `Basic ${btoa("me:hunter2")}`;
+  const server = createServer((incoming, response) => {
+    if (!admits(incoming)) return response.writeHead(407).end();
+    const { origin, pathname } = new URL(incoming.url);
+    targets.add(origin);
+    const { method, headers } = incoming;
+    request({ host, port, method, headers, path: pathname, agent: false }, (answer) =>
+      answer.pipe(response.writeHead(answer.statusCode, answer.headers)),
+    ).end();
+  });
+  server.on("connect", (incoming, socket) => {
+    if (!admits(incoming)) return socket.end("HTTP/1.1 407 Login\r\n\r\n");
+    targets.add(incoming.url);
+    socket.write("HTTP/1.1 200 OK\r\n\r\n");
+    pipeline(socket, connect(Number(port), host), socket, () => {});
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  scope.defer(() => server.close().closeAllConnections());
+  const url = `http://me:hunter2@127.0.0.1:${server.address().port}`;
+  return { targets, url, environment: { HTTPS_PROXY: url, http_proxy: url } };
+}
+
+describe("proxies", { concurrency: true }, () => {
+  const name = "registry.test/library/app:v1";
+
+  test("HTTPS_PROXY tunnels to the registry, whose certificate is still checked", async (t) => {
+    const scope = testScope(t);
+    const { environment, targets } = await startHttpProxy(scope, secure);
+    const client = startClient(scope, { environment, caFiles: [authority.cert] });
+    assert.equal(await client.pull(name), app.digest);
+    assert.deepEqual([...targets], ["registry.test:443"]);
+    await assert.rejects(client.pull(`other.${name}`), /certificate of other.registry.test .* is not trusted/);
+  });
+
+  test("a proxy that refuses is named, without its password", async (t) => {
+    const scope = testScope(t);
+    const { url } = await startHttpProxy(scope, secure);
+    const client = startClient(scope, { environment: { HTTPS_PROXY: url.replace("me:", "you:") } });
+    const { message } = await client.pull(name).catch((error) => error);
+    assert.match(message, /through the proxy 127.0.0.1.*407/);
+    assert.doesNotMatch(message + client.log.join(), /hunter2/);
+  });
+
+  test("a registry that is not on loopback may speak plain HTTP only if it is listed as insecure", async (t) => {
+    const scope = testScope(t);
+    const { environment } = await startHttpProxy(scope, plain);
+    const strict = startClient(scope, { environment, skipVerifyHosts: ["registry.test"], retries: 0 });
+    await assert.rejects(strict.pull(name), /does not speak TLS.*--insecure-registry/);
+    assert.equal(await startClient(scope, { environment, insecureHosts: ["registry.test"] }).pull(name), app.digest);
+  });
+});
