@@ -1,0 +1,62 @@
+import assert from "node:assert/strict";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { run, start } from "../support/process.ts";
+import { testScope } from "../support/scope.ts";
+import { projectRoot } from "../support/tools.ts";
+import { until } from "../support/wait.ts";
+
+/** In a process group of its own, as in a terminal, and with a temporary folder of its own. */
+function startDemo(t) {
+  const scope = testScope(t);
+  const TMPDIR = scope.tempDir();
+  const demo = start(scope, process.execPath, [join(projectRoot, "demo/main.ts")], { detached: true, env: { TMPDIR } });
+  scope.defer(() => demo.stop());
+  return Object.assign(demo, {
+    async printed(text) {
+      await until(text, () => demo.stdout.includes(text) || demo.child.exitCode !== null, { timeoutMs: 200_000 });
+      assert.ok(demo.stdout.includes(text), demo.stdout + demo.stderr);
+    },
+    /** `target` is the demo's process or, negated, its group. */
+    async endsCleanly(target, signal) {
+      assert.ok(groupMembers(demo.pid).length > 1);
+      process.kill(target, signal);
+      assert.equal(await demo.exited, 0, demo.stderr);
+      await until("its programs to end", () => groupMembers(demo.pid).length === 0);
+      assert.deepEqual(readdirSync(TMPDIR), []);
+    },
+  });
+}
+
+function groupMembers(group) {
+  return readdirSync("/proc").filter((pid) => {
+    try {
+      const [state, , processGroup] = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ").at(-1).split(" ");
+      return state !== "Z" && Number(processGroup) === group;
+    } catch {
+      return false;
+    }
+  });
+}
+
+test("the demo shows pulls and a failure, its commands work, and Ctrl-C leaves nothing", async (t) => {
+  const demo = startDemo(t);
+  await demo.printed("Press Ctrl-C");
+  assert.match(demo.stdout, /worker-1 +tools\/crane:v1 +Waiting/);
+  assert.match(demo.stdout, /Pulling +\[#+\.+\] +\d+%/);
+  const last = demo.stdout.split("$ kubectl get").at(-1);
+  assert.equal(last.match(/Succeeded +\[#+\] 100%/g).length, 5);
+  assert.match(last, /worker-3 +tools\/crane:v2 +Failed +NotFound: ./);
+
+  const commands = last.match(/^ {2}\w.*$/gm).join("\n");
+  const output = await run("bash", ["-ec", commands], { env: { HOME: testScope(t).tempDir() } });
+  assert.match(output, /worker-2 condition met/);
+  await demo.endsCleanly(-Number(demo.pid), "SIGINT");
+});
+
+test("a demo that is stopped while it starts leaves nothing", async (t) => {
+  const demo = startDemo(t);
+  await until("etcd to start", () => groupMembers(demo.pid).length > 2);
+  await demo.endsCleanly(demo.pid, "SIGTERM");
+});
