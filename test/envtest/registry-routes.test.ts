@@ -9,13 +9,15 @@ import { pipeline } from "node:stream";
 import { describe, test } from "node:test";
 import { hostPlatform } from "../../src/oci/registry/platform.ts";
 import { parseRuntimeRegistryConfig } from "../../src/oci/registry/runtime-config.ts";
-import { startDistribution } from "../support/distribution.ts";
+import { account, dockerConfig, startDistribution } from "../support/distribution.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
 import { sampleImage } from "../support/image.ts";
 import { createAuthority } from "../support/pki.ts";
+import { run } from "../support/process.ts";
 import { downloadWhole, memorySink, never, startClient } from "../support/registry-client.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
+import { nodeimage } from "../support/tools.ts";
 import { until } from "../support/wait.ts";
 
 const shared = testScope();
@@ -288,4 +290,41 @@ describe("proxies", { concurrency: true }, () => {
     await assert.rejects(strict.pull(name), /does not speak TLS.*--insecure-registry/);
     assert.equal(await startClient(scope, { environment, insecureHosts: ["registry.test"] }).pull(name), app.digest);
   });
+});
+
+test("the built command takes hosts.toml, a proxy, an authority and a plugin's login together", async (t) => {
+  const scope = testScope(t);
+  const registry = await startDistribution(scope, { auth: "basic" });
+  await registry.push("team/app:v1", app);
+  const tls = { cert: await readFile(serverFiles.cert), key: await readFile(serverFiles.key) };
+  const front = await startFaultProxy(scope, registry.host, { tls });
+  const { url, targets } = await startHttpProxy(scope, front);
+  const dir = await hostsFolder(scope, "origin.test", '[host."https://registry.test"]');
+
+  const apiVersion = "credentialprovider.kubelet.k8s.io/v1";
+  const auth = { "origin.test": account };
+  const response = { kind: "CredentialProviderResponse", apiVersion, cacheKeyType: "Global", auth };
+  const providers = [{ name: "cloud", apiVersion, matchImages: ["*.test"], defaultCacheDuration: "1m" }];
+  await writeFile(join(dir, "cloud"), `#!/bin/sh\necho '${JSON.stringify(response)}'\n`, { mode: 0o755 });
+  await writeFile(join(dir, "providers.yaml"), JSON.stringify({ kind: "CredentialProviderConfig", providers }));
+  await writeFile(join(dir, "config.json"), dockerConfig("origin.test", { username: "stale", password: "stale" }));
+
+  const flags = Object.entries({
+    backend: "native",
+    "data-dir": join(dir, "data"),
+    "hosts-dir": dir,
+    "registry-ca": authority.cert,
+    "image-credential-provider-config": join(dir, "providers.yaml"),
+    "image-credential-provider-bin-dir": dir,
+    "user-agent": "fleet/7",
+    "max-connections": 2,
+    "max-bandwidth": "50M",
+    output: "json",
+  }).map(([name, value]) => `--${name}=${value}`);
+  const env = { DOCKER_CONFIG: dir, HTTPS_PROXY: url, NO_PROXY: "", no_proxy: "" };
+  const [result] = JSON.parse(await run(nodeimage, ["pull", "origin.test/team/app:v1", ...flags], { env }));
+  assert.equal(result.digest, app.digest);
+  assert.deepEqual([...targets], ["registry.test:443"]);
+  assert.equal(front.matching({ status: 401 }).length, 2, "no login, then the Docker config's");
+  assert.ok(front.requests.every(({ headers }) => headers["user-agent"] === "fleet/7"));
 });

@@ -25,11 +25,11 @@ export async function readProviderConfig(path: string): Promise<Provider[]> {
   const files = await listFiles(path).catch((error: unknown) => {
     throw new Error(`cannot read the credential provider config: ${messageOf(error)}`);
   });
-  const { parseDocument } = await import("yaml");
+  const { default: yaml } = await import("yaml");
   const providers: Provider[] = [];
   for (const file of files) {
     const broken = (why: string) => new Error(`${file} is not a CredentialProviderConfig: ${why}`);
-    const document = parseDocument(await readFile(file, "utf8"));
+    const document = yaml.parseDocument(await readFile(file, "utf8"));
     // The parser's own message quotes the file, whose `env` may hold keys.
     if (document.errors[0]) throw broken(`it is not YAML at line ${document.errors[0].linePos?.[0].line}`);
     const parsed = configSchema.safeParse(document.toJS());

@@ -74,6 +74,7 @@ async function createDispatcher(connect: { timeout: number }, proxy: string | un
     const { default: Agent } = await import("undici/lib/dispatcher/agent.js");
     return new Agent({ ...options, connect });
   }
-  const { ProxyAgent } = await import("undici");
-  return new ProxyAgent({ ...options, uri: proxy, requestTls: connect, proxyTls: connect });
+  // In the bundle, a CommonJS package that is loaded lazily has only a default export.
+  const { default: undici } = await import("undici");
+  return new undici.ProxyAgent({ ...options, uri: proxy, requestTls: connect, proxyTls: connect });
 }
