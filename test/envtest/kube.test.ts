@@ -1,0 +1,247 @@
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { readFileSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import net from "node:net";
+import { join } from "node:path";
+import { describe, test } from "node:test";
+import { configMaps, events, leases } from "../../src/kube/builtin.ts";
+import { Cache } from "../../src/kube/cache.ts";
+import { connect, KubeClient } from "../../src/kube/client.ts";
+import { Election } from "../../src/kube/election.ts";
+import { EventRecorder } from "../../src/kube/events.ts";
+import { createLogger } from "../../src/telemetry/logger.ts";
+import { aborted } from "../../src/time/clock.ts";
+import { startApiProxy } from "../support/api-proxy.ts";
+import { ManualClock } from "../support/clock.ts";
+import { startCluster } from "../support/cluster.ts";
+import { testScope } from "../support/scope.ts";
+import { until } from "../support/wait.ts";
+
+const scope = testScope();
+const cluster = await startCluster(scope, { crds: false });
+const log = createLogger("silent");
+const admin = await clientFor(cluster.kubeconfig);
+await cluster.kubectl(
+  "create",
+  "clusterrolebinding",
+  "test",
+  "--clusterrole=cluster-admin",
+  "--serviceaccount=default:test",
+);
+await cluster.api("POST", "/api/v1/namespaces/default/serviceaccounts", { metadata: { name: "test" } });
+const token = await cluster.serviceAccountToken("default", "test");
+
+async function clientFor(kubeconfig, options = {}) {
+  const client = await connect({ kubeconfig, ...options });
+  scope.defer(() => client.close());
+  return client;
+}
+
+async function proxied({ http1, ...options } = {}) {
+  const proxy = await startApiProxy(scope, cluster, { http1 });
+  return { proxy, client: await clientFor(cluster.writeKubeconfig({ token }, proxy), options) };
+}
+
+function inBackground(t, run) {
+  const stop = new AbortController();
+  const running = run(stop.signal);
+  const end = () => (stop.abort(), running);
+  t.after(end);
+  return end;
+}
+
+const put = (set, name, value = "1") =>
+  admin.apply(
+    configMaps,
+    { metadata: { namespace: "default", name: `${set}-${name}`, labels: { set } }, data: { value } },
+    { fieldManager: "test" },
+  );
+const isList = ({ watch, query }) => !watch && "limit" in query;
+
+async function startCache(t, client, set, options = {}) {
+  const backoff = { initialMs: 10, maxMs: 100 };
+  const cache = new Cache(client, configMaps, { labelSelector: `set=${set}`, log, backoff, ...options });
+  inBackground(t, (signal) => cache.run(signal));
+  await until("the watch to open", () => cache.watchingSince);
+  return cache;
+}
+
+describe("the client", { concurrency: true }, () => {
+  test("preconditions hold, and failures are typed", async () => {
+    const { metadata } = await put("crud", "a");
+    await admin.patch(configMaps, metadata, { data: { value: "2" } });
+    await assert.rejects(admin.replace(configMaps, { metadata }), { status: 409, reason: "Conflict" });
+    await assert.rejects(admin.delete(configMaps, metadata, { preconditions: { uid: "other" } }), { status: 409 });
+    assert.deepEqual(
+      [await admin.delete(configMaps, metadata), await admin.delete(configMaps, metadata)],
+      [true, false],
+    );
+    assert.equal(await admin.find(configMaps, "default/crud-a"), undefined);
+    await assert.rejects(admin.get(configMaps, "default/.."), /not a valid Kubernetes name/);
+  });
+
+  test("a token file is read again when its token is refused", async () => {
+    const tokenFile = join(cluster.dir, "token");
+    writeFileSync(tokenFile, "stale");
+    const client = await clientFor(cluster.writeKubeconfig({ tokenFile }));
+    await assert.rejects(client.list(leases), { status: 401 });
+    await client.credentials();
+    writeFileSync(tokenFile, `${token}\r\n`);
+    assert.ok(await client.list(leases));
+  });
+
+  test("an exec plugin signs in and runs once, and one that fails is named", async () => {
+    const apiVersion = "client.authentication.k8s.io/v1";
+    const plugin = (script) =>
+      clientFor(cluster.writeKubeconfig({ exec: { apiVersion, command: "sh", args: ["-c", script] } }));
+    const runs = join(cluster.dir, "runs");
+    const client = await plugin(
+      `echo >>${runs}; echo '${JSON.stringify({ apiVersion, kind: "ExecCredential", status: { token } })}'`,
+    );
+    await Promise.all([client.list(leases), client.list(leases)]);
+    assert.equal(readFileSync(runs, "utf8"), "\n");
+    await assert.rejects(plugin("echo log in first >&2; exit 1"), /credential plugin sh failed: .*log in first/s);
+  });
+
+  test("proxy-url is used", async (t) => {
+    const targets = [];
+    const tunnel = createServer().on("connect", ({ url }, socket) => {
+      targets.push(url);
+      socket.write("HTTP/1.1 200 OK\r\n\r\n");
+      socket
+        .on("error", () => {})
+        .pipe(net.connect(cluster.port, "127.0.0.1").on("error", () => {}))
+        .pipe(socket);
+    });
+    await once(tunnel.listen(0, "127.0.0.1"), "listening");
+    const through = { ...admin.access.cluster, "proxy-url": `http://127.0.0.1:${tunnel.address().port}` };
+    const client = new KubeClient({ ...admin.access, cluster: through });
+    t.after(() => (tunnel.close(), client.close()));
+    await client.list(leases);
+    assert.deepEqual(targets, [`127.0.0.1:${cluster.port}`]);
+  });
+
+  test("a repeated Event raises a count, and a flood is cut off", async () => {
+    const object = await put("events", "a");
+    const recorder = new EventRecorder({ client: admin, component: "test", log, clock: new ManualClock() });
+    for (let i = 0; i < 3; i++) recorder.record(object, "Warning", "Same", "again");
+    for (let i = 0; i < 100; i++) recorder.record(object, "Normal", "Flood", `number ${i}`);
+    await recorder.close(new AbortController().signal);
+    const stored = (reason) => admin.list(events, { fieldSelector: `reason=${reason}` });
+    assert.deepEqual(
+      (await stored("Same")).map(({ count }) => count),
+      [3],
+    );
+    assert.equal((await stored("Flood")).length, 25);
+  });
+});
+
+describe("a cache", { concurrency: true }, () => {
+  test("lists in pages, and keeps an index of metadata alone", async (t) => {
+    await Promise.all([1, 2, 3, 4, 5].map((name) => put("paged", name)));
+    const { proxy, client } = await proxied();
+    const cache = await startCache(t, client, "paged", { pageSize: 2, metadataOnly: true });
+    const inSet = cache.index(({ metadata }) => [metadata.labels.set]);
+    assert.deepEqual([inSet("paged").length, proxy.requests.filter(isList).length], [5, 3]);
+    assert.deepEqual(Object.keys(cache.list()[0]).sort(), ["apiVersion", "kind", "metadata"]);
+    await admin.patch(configMaps, "default/paged-1", { metadata: { labels: { set: "other" } } });
+    await until("the object to leave", () => inSet("paged").length === 4);
+  });
+
+  const expired = JSON.stringify({ type: "ERROR", object: { kind: "Status", code: 410, message: "too old" } });
+  for (const [set, fault, lists] of [
+    ["410", { status: 410 }, 2],
+    ["410-event", { status: 200, body: `${expired}\n` }, 2],
+    ["429", { status: 429, headers: { "retry-after": "1" } }, 1],
+    ["503", { status: 503, body: "<html>" }, 1],
+    ["reset", { reset: true }, 1],
+    ["cut-event", { status: 200, body: '{"type":"ADD' }, 1],
+  ]) {
+    test(`misses no change over a ${set}`, async (t) => {
+      await Promise.all([put(set, "kept"), put(set, "changed"), put(set, "deleted")]);
+      const { proxy, client } = await proxied();
+      const cache = await startCache(t, client, set);
+      const changes = [];
+      cache.onChange((current, previous, key) => previous && changes.push([key, current?.data.value]));
+      const { promise: hold, resolve } = Promise.withResolvers();
+      proxy.inject(({ watch }) => watch, { ...fault, hold }, { times: 1 });
+      proxy.cut();
+      await put(set, "changed", "2");
+      await admin.delete(configMaps, `default/${set}-deleted`);
+      resolve();
+      await until("both changes", () => changes.length >= 2);
+      assert.deepEqual(changes, [
+        [`default/${set}-changed`, "2"],
+        [`default/${set}-deleted`, undefined],
+      ]);
+      assert.equal(proxy.requests.filter(isList).length, lists);
+    });
+  }
+
+  for (const [set, connection, options] of [
+    ["pings", { pingIntervalMs: 500 }, {}],
+    ["silence", { http1: true }, { silenceMs: 1000 }],
+  ]) {
+    test(`finds a dead connection by ${set}`, async (t) => {
+      const { proxy, client } = await proxied(connection);
+      const cache = await startCache(t, client, set, options);
+      proxy.silence();
+      await put(set, "a");
+      await until("the change", () => cache.size === 1, { timeoutMs: 20_000 });
+    });
+  }
+
+  test("shows a remembered write at once, and a late watch never takes it back", async (t) => {
+    await put("own", "a", "1");
+    const { proxy, client } = await proxied();
+    const cache = await startCache(t, client, "own");
+    const values = [];
+    cache.onChange((current) => values.push(current.data.value));
+    proxy.silence();
+    await put("own", "a", "2");
+    cache.remember(await put("own", "a", "3"));
+    assert.deepEqual(values, ["1", "3"]);
+    await put("own", "a", "4");
+    proxy.cut();
+    await until("the last change", () => values.includes("4"));
+    assert.deepEqual(values, ["1", "3", "4"]);
+  });
+});
+
+test("a leader that is cut off stops before another leads, within 20 s, and stands again", async (t) => {
+  const clock = new ManualClock();
+  const history = [];
+  const stand = (identity, client) => {
+    const election = new Election({ client, lease: { namespace: "default", name: "leader" }, identity, log, clock });
+    const lead = async (term) => {
+      history.push(`${identity} leads`);
+      await aborted(term);
+      history.push(`${identity} stops`);
+    };
+    return inBackground(t, (signal) => election.run(lead, signal));
+  };
+  const { proxy, client } = await proxied();
+  stand("a", client);
+  await until("a to lead", () => history.length === 1);
+  const lift = proxy.inject(() => true, { status: 503 });
+  const stopB = stand("b", admin);
+  // Time moves only while both wait on the clock. A leader also has a timer for its deadline.
+  const leaders = () => history.length % 2;
+  async function advanceUntil(entry) {
+    for (;;) {
+      await until("both to wait", () => history.includes(entry) || clock.pendingTimers >= 2 + leaders());
+      if (history.includes(entry)) return;
+      await clock.advance(1000);
+    }
+  }
+  await advanceUntil("b leads");
+  assert.deepEqual(history, ["a leads", "a stops", "b leads"]);
+  assert.equal(clock.monotonic(), 15_000);
+
+  lift();
+  await stopB();
+  await until("a to lead again", () => clock.advance(10).then(() => history.length === 5));
+  assert.deepEqual(history.slice(3), ["b stops", "a leads"]);
+  assert.ok(clock.monotonic() < 25_000, "a released Lease is taken without waiting for it to expire");
+});
