@@ -7,7 +7,7 @@ include scripts/tools.mk
 TEST_TOOLS := $(CLUSTER) $(LAB) $(DEBIAN) $(CONTAINERD_1)
 NODE_TEST  := node --test --test-reporter=spec --test-timeout=300000
 
-.PHONY: build demo generate lint format test test-unit test-envtest test-e2e bench tools clean
+.PHONY: build demo generate lint format test test-unit test-envtest test-e2e test-long bench tools clean
 
 build: $(MODULES)
 	@node scripts/build.ts
@@ -34,8 +34,12 @@ test-unit: build $(TEST_TOOLS)
 test-envtest: build $(TEST_TOOLS)
 	$(NODE_TEST) --test-concurrency=2 'test/envtest/**/*.test.ts'
 
-test-e2e: build $(TEST_TOOLS)
+test-e2e: build $(TEST_TOOLS) $(if $(filter 2,$(CONTAINERD)),$(CONTAINERD_2))
 	$(NODE_TEST) --test-concurrency=2 'test/e2e/**/*.test.ts'
+
+# Runs that are too long for CI.
+test-long: build $(TEST_TOOLS)
+	node --test --test-reporter=spec --test-concurrency=1 'test/long/$(or $(ONLY),*).test.ts'
 
 # `make bench ONLY=pull` runs bench/pull.bench.ts alone.
 bench: build $(TEST_TOOLS) $(CONTAINERD_2)

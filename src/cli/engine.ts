@@ -2,11 +2,11 @@
 import { availableParallelism, homedir } from "node:os";
 import { join } from "node:path";
 import { Option, type Command } from "commander";
-import type { BackendName, ImageBackend } from "../images/backend.ts";
+import type { BackendName, Engine, ImageBackend } from "../images/backend.ts";
 import { chooseBackend, type BackendChoice } from "../images/choose-backend.ts";
+import { ContainerdBackend } from "../images/containerd/containerd-backend.ts";
 import { CriBackend } from "../images/cri/cri-backend.ts";
 import { NativeBackend } from "../images/native/native-backend.ts";
-import type { Engine } from "../images/pipeline/pipeline.ts";
 import { Connection } from "../images/runtime/connection.ts";
 import { discoverRuntime, knownSockets } from "../images/runtime/discovery.ts";
 import { hostPlatform } from "../oci/registry/platform.ts";
@@ -20,6 +20,7 @@ export interface EngineOptions extends RegistryOptions {
   readonly backend: BackendName | "auto";
   readonly dataDir: string;
   readonly runtimeEndpoint?: string;
+  readonly containerdConfig?: string;
   readonly maxDiskPercent: number;
   readonly workers: number;
   readonly platform?: Platform;
@@ -40,6 +41,7 @@ export function addEngineOptions(
     .addOption(new Option("--backend <name>", "where images go").choices(backends).default(backend))
     .option("--data-dir <dir>", "where the native store and this node's records live", defaultDataDir())
     .option("--runtime-endpoint <socket>", "the runtime's socket (default: the first known one that answers)")
+    .option("--containerd-config <file>", "containerd 2's config.toml (default: where its distribution keeps it)")
     .option("--max-disk-percent <n>", "never fill the image file system past this", integer(1, 100), maxDiskPercent)
     .option("--workers <n>", "threads that hash and unpack layers", integer(1, 16), workers);
   return addRegistryOptions(command);
@@ -57,7 +59,7 @@ export async function openEngine(options: EngineOptions, log: Logger, signal: Ab
   };
   const choice = await choose(options, signal);
   log.info({ backend: choice.name, why: choice.why }, "chose a backend");
-  const backend = closing(await openBackend(choice, options.dataDir, engine));
+  const backend = closing(await openBackend(choice, options, engine));
   const opened = parts.move();
   return { backend, [Symbol.asyncDispose]: () => opened.disposeAsync() };
 }
@@ -68,9 +70,11 @@ async function choose({ backend, runtimeEndpoint }: EngineOptions, signal: Abort
   return chooseBackend(backend, discovery, Boolean(runtimeEndpoint));
 }
 
-async function openBackend(choice: BackendChoice, dataDir: string, engine: Engine): Promise<ImageBackend> {
-  if (choice.name === "native") return NativeBackend.open(dataDir, engine);
-  return new CriBackend(new Connection(choice.socket));
+async function openBackend(choice: BackendChoice, options: EngineOptions, engine: Engine): Promise<ImageBackend> {
+  if (choice.name === "native") return NativeBackend.open(options.dataDir, engine);
+  const connection = new Connection(choice.socket);
+  if (choice.name === "cri") return new CriBackend(connection, engine);
+  return new ContainerdBackend(connection, engine, options.containerdConfig);
 }
 
 function defaultDataDir(): string {

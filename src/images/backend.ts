@@ -1,6 +1,10 @@
 import type { Digest } from "../oci/digest.ts";
+import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
-import type { Credential } from "../oci/registry/repository.ts";
+import type { NodeRegistries } from "../oci/registry/registries.ts";
+import type { Credential, Platform } from "../oci/registry/repository.ts";
+import type { WorkerPool } from "../oci/workers/worker-pool.ts";
+import type { Logger } from "../telemetry/logger.ts";
 
 export type BackendName = "containerd" | "cri" | "native";
 
@@ -46,4 +50,23 @@ export interface ImageBackend {
   /** One attempt. It always asks the registry, and fetches only what is missing, also after a cancelled attempt. */
   pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage>;
   close(): Promise<void>;
+}
+
+/** What a backend is given. Whoever made these closes them, after the backend. */
+export interface Engine {
+  readonly registries: NodeRegistries;
+  readonly workers: WorkerPool;
+  readonly platform: Platform;
+  readonly maxDiskPercent: number;
+  readonly log: Logger;
+}
+
+/** Keeps a backend's promise to reject only with a PullError, or with the signal's reason. */
+export async function asPullErrors<Result>(signal: AbortSignal, action: () => Promise<Result>): Promise<Result> {
+  try {
+    return await action();
+  } catch (error) {
+    signal.throwIfAborted();
+    throw PullError.from(error);
+  }
 }

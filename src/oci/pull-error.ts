@@ -60,3 +60,10 @@ export class PullError extends Error {
     return new PullError("PullFailed", messageOf(error), { cause: error });
   }
 }
+
+/** A Helm chart or another artifact. A runtime would "pull" it, and no container could start from it. */
+export class NotAnImage extends PullError {
+  constructor(message: string) {
+    super("UnsupportedImage", message);
+  }
+}

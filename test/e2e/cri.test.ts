@@ -12,6 +12,7 @@ import { image, index, layer, sampleImage } from "../support/image.ts";
 import { startContainerd } from "../support/lab/containerd.ts";
 import { isolate } from "../support/lab/isolate.ts";
 import { freePort, run } from "../support/process.ts";
+import { testEngine } from "../support/pulling.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
 import { until } from "../support/wait.ts";
@@ -25,7 +26,7 @@ const { signal } = new AbortController();
 function connect(socket) {
   const connection = new Connection(socket);
   scope.defer(() => connection.close());
-  const backend = new CriBackend(connection);
+  const backend = new CriBackend(connection, testEngine(scope));
   return {
     client: new CriClient(connection),
     inspect: (name) => backend.inspect(parseReference(name), signal),

@@ -3,20 +3,25 @@ import { PullError } from "../../oci/pull-error.ts";
 import { canonicalName, repositoryName, type Reference } from "../../oci/reference.ts";
 import { formatPlatform, hostPlatform, platformDistance } from "../../oci/registry/platform.ts";
 import type { Credential } from "../../oci/registry/repository.ts";
-import type { ImageBackend, LocalImage, PulledImage, PullRequest } from "../backend.ts";
+import type { Engine, ImageBackend, LocalImage, PulledImage, PullRequest } from "../backend.ts";
 import type { Connection } from "../runtime/connection.ts";
 import { GrpcError } from "../runtime/grpc-error.ts";
 import { CriClient, type CriAuth, type CriImage, type CriImageDetails } from "./client.ts";
 import { pullFailure } from "./pull-failure.ts";
+import { RuntimeDiskGuard } from "./runtime-disk-guard.ts";
 
 /** Lets the runtime pull, as the kubelet does. It works with every runtime, and cannot count bytes. */
 export class CriBackend implements ImageBackend {
   readonly name = "cri";
   readonly #connection: Connection;
   readonly #client: CriClient;
+  readonly #engine: Engine;
+  readonly #disk: RuntimeDiskGuard;
 
   /** Closing the backend closes `connection`. */
-  constructor(connection: Connection) {
+  constructor(connection: Connection, engine: Engine) {
+    this.#engine = engine;
+    this.#disk = new RuntimeDiskGuard(engine.maxDiskPercent);
     this.#connection = connection;
     this.#client = new CriClient(connection);
   }
@@ -28,18 +33,25 @@ export class CriBackend implements ImageBackend {
 
   async pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage> {
     const before = await this.inspect(request.reference, signal);
-    const imageRef = await this.#pullWithEach(request, signal);
-    const image = await this.#client.imageDetails(imageRef, signal);
-    if (!image) throw new PullError("PullFailed", "the runtime pulled the image, but it was removed at once");
-    const foreign = foreignPlatform(image);
-    if (foreign) {
-      throw new PullError(
-        "PlatformMismatch",
-        `the image is for ${foreign}, and this node is ${formatPlatform(hostPlatform)}`,
+    const [imageFs] = await this.#client.imageFsInfo(signal);
+    if (!(await this.#disk.follow(imageFs?.mountPoint))) {
+      request.onNotice?.(
+        "DiskNotGuarded",
+        `--max-disk-percent has no effect: ${imageFs?.mountPoint} is not visible here`,
       );
     }
-    const pulled = localImage(image, request.reference);
+    const pulled = await this.#disk.run(canonicalName(request.reference), signal, (stop) =>
+      this.pullUnguarded(request, stop),
+    );
     return { ...pulled, method: pulled.id === before?.id ? "present" : "runtime" };
+  }
+
+  /** For an image whose layers are in place. */
+  async pullUnguarded(request: PullRequest, signal: AbortSignal): Promise<LocalImage> {
+    const imageRef = await this.#pullWithEach(request, signal);
+    const image = await this.#client.imageStatus(imageRef, signal);
+    if (!image) throw new PullError("PullFailed", "the runtime pulled the image, but it was removed at once");
+    return localImage(image, request.reference);
   }
 
   async close(): Promise<void> {
@@ -47,7 +59,8 @@ export class CriBackend implements ImageBackend {
   }
 
   async #pullWithEach(request: PullRequest, signal: AbortSignal): Promise<string> {
-    const { credentials } = request;
+    const ofNode = await this.#engine.registries.nodeCredentials(request.reference, signal);
+    const credentials = [...request.credentials, ...ofNode.credentials];
     const refusals: PullError[] = [];
     for (const credential of credentials.length > 0 ? credentials : [undefined]) {
       const outcome = await this.#pullWith(credential, request, signal);
@@ -58,7 +71,7 @@ export class CriBackend implements ImageBackend {
     }
     throw (
       refusals.find(({ reason }) => reason === "NotFound") ??
-      new PullError("Unauthorized", `${loginAdvice(credentials)}; ${refusals[0]?.message}`)
+      new PullError("Unauthorized", [loginAdvice(credentials), ...ofNode.problems, refusals[0]?.message].join("; "))
     );
   }
 

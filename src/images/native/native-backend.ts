@@ -8,17 +8,18 @@ import { PullError } from "../../oci/pull-error.ts";
 import { canonicalName, repositoryName, type Reference } from "../../oci/reference.ts";
 import { formatPlatform } from "../../oci/registry/platform.ts";
 import type { ResolvedImage } from "../../oci/registry/repository.ts";
-import type { ImageBackend, LocalImage, PulledImage, PullRequest } from "../backend.ts";
-import { DiskGuard } from "../pipeline/disk-guard.ts";
 import {
   asPullErrors,
-  compressedSize,
-  isWorthResuming,
-  pullLayers,
   type Engine,
-  type Pipeline,
-} from "../pipeline/pipeline.ts";
-import { keepUnfinishedMs, sweepEveryMs, WorkArea } from "../pipeline/work-area.ts";
+  type ImageBackend,
+  type LocalImage,
+  type PulledImage,
+  type PullRequest,
+} from "../backend.ts";
+import { DiskGuard } from "../pipeline/disk-guard.ts";
+import { compressedSize, isWorthResuming, pullLayers, type Pipeline } from "../pipeline/pipeline.ts";
+import { Sweeper } from "../pipeline/sweeper.ts";
+import { keepUnfinishedMs, WorkArea } from "../pipeline/work-area.ts";
 import { collectGarbage } from "./collect.ts";
 import { hasLayer, layerTarget, readLayers, type StoredLayer } from "./layer-store.ts";
 import { Layout } from "./layout.ts";
@@ -37,9 +38,7 @@ export class NativeBackend implements ImageBackend {
   readonly #engine: Engine;
   readonly #layout: Layout;
   readonly #pipeline: Pipeline;
-  readonly #closing = new AbortController();
-  readonly #sweepTimer = setInterval(() => this.#sweepSoon(), sweepEveryMs).unref();
-  #sweeping = Promise.resolve();
+  readonly #sweeper: Sweeper;
 
   static async open(dataDir: string, engine: Engine): Promise<NativeBackend> {
     const layout = new Layout(dataDir);
@@ -54,7 +53,10 @@ export class NativeBackend implements ImageBackend {
     this.#layout = layout;
     const disk = new DiskGuard({ path: layout.root, maxPercent: engine.maxDiskPercent });
     this.#pipeline = { work, workers: engine.workers, disk };
-    this.#sweepSoon();
+    this.#sweeper = new Sweeper(async (signal) => {
+      await work.sweep(Date.now());
+      await collectGarbage(layout, engine.workers, Date.now(), signal);
+    }, engine.log);
   }
 
   inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined> {
@@ -111,10 +113,8 @@ export class NativeBackend implements ImageBackend {
     }
   }
 
-  async close(): Promise<void> {
-    clearInterval(this.#sweepTimer);
-    this.#closing.abort();
-    await this.#sweeping;
+  close(): Promise<void> {
+    return this.#sweeper.close();
   }
 
   async #find(reference: Reference): Promise<{ image: LocalImage; parts: records.ImageParts } | undefined> {
@@ -175,16 +175,6 @@ export class NativeBackend implements ImageBackend {
       entry,
     ]);
     return true;
-  }
-
-  #sweepSoon(): void {
-    const { signal } = this.#closing;
-    this.#sweeping = this.#sweeping
-      .then(() => this.#pipeline.work.sweep(Date.now()))
-      .then(() => collectGarbage(this.#layout, this.#engine.workers, Date.now(), signal))
-      .catch((error: unknown) => {
-        if (!signal.aborted) this.#engine.log.warn({ err: error }, "cannot sweep the store");
-      });
   }
 }
 

@@ -1,11 +1,10 @@
 // What refers to the store's blobs and layers: the names in index.json, and holds.
 import { readdir, readFile, rm } from "node:fs/promises";
 import { z } from "zod";
-import { chainIds, digestOf, isDigest, splitDigest, type Digest } from "../../oci/digest.ts";
+import { digestOf, splitDigest, type Digest } from "../../oci/digest.ts";
 import { unlessMissing } from "../../oci/linux/missing.ts";
+import { chainOfConfig, digestSchema as digest } from "../image-config.ts";
 import type { Layout } from "./layout.ts";
-
-const digest = z.custom<Digest>((value) => typeof value === "string" && isDigest(value), "not a digest");
 
 export const nameAnnotation = "org.opencontainers.image.ref.name";
 
@@ -47,7 +46,6 @@ export interface ImageParts {
 }
 
 const manifest = z.object({ config: z.object({ digest }), layers: z.array(z.object({ digest, size: z.int() })) });
-const config = z.object({ rootfs: z.object({ diff_ids: z.array(digest).nullish() }) });
 
 /** Undefined if it is missing or does not match its digest. */
 export async function readDocument(layout: Layout, wanted: Digest): Promise<Buffer | undefined> {
@@ -70,7 +68,7 @@ export async function readParts(layout: Layout, entry: IndexEntry): Promise<Imag
     config: configBytes,
     size: layers.reduce((total, { size }) => total + size, 0),
     blobs: [entry.digest, id, ...layers.map((layer) => layer.digest)],
-    layers: chainIds(config.parse(JSON.parse(configBytes.toString())).rootfs.diff_ids ?? []),
+    layers: chainOfConfig(configBytes),
   };
 }
 

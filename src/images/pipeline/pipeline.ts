@@ -2,24 +2,14 @@ import { setMaxListeners } from "node:events";
 import PQueue from "p-queue";
 import { chainIds, type Digest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
-import type { Platform, Registries, Repository, ResolvedImage } from "../../oci/registry/repository.ts";
+import type { Repository, ResolvedImage } from "../../oci/registry/repository.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
-import type { Logger } from "../../telemetry/logger.ts";
 import type { Progress } from "../backend.ts";
 import type { DiskGuard } from "./disk-guard.ts";
 import { LayerPull } from "./layer-pull.ts";
 import type { LayerTarget } from "./layer-target.ts";
 import { together } from "./together.ts";
 import type { WorkArea } from "./work-area.ts";
-
-/** What a backend that streams is given. Whoever made these closes them, after the backend. */
-export interface Engine {
-  readonly registries: Registries;
-  readonly workers: WorkerPool;
-  readonly platform: Platform;
-  readonly maxDiskPercent: number;
-  readonly log: Logger;
-}
 
 export interface Pipeline {
   readonly work: WorkArea;
@@ -40,16 +30,6 @@ const progressEveryMs = 200;
 /** After these failures, what a pull has fetched is of no use or is in the way. After any other it is kept. */
 export function isWorthResuming(error: unknown): boolean {
   return !["InvalidImage", "UnsupportedImage", "DigestMismatch", "DiskPressure"].includes(PullError.from(error).reason);
-}
-
-/** Keeps a backend's promise to reject only with a PullError, or with the signal's reason. */
-export async function asPullErrors<Result>(signal: AbortSignal, action: () => Promise<Result>): Promise<Result> {
-  try {
-    return await action();
-  } catch (error) {
-    signal.throwIfAborted();
-    throw PullError.from(error);
-  }
 }
 
 export function compressedSize(image: Pick<ResolvedImage, "layers">): number {

@@ -10,9 +10,8 @@ import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
 /** How long the work of an unfinished pull is kept for another try. */
 export const keepUnfinishedMs = 24 * 3600_000;
 
-export const sweepEveryMs = 3600_000;
-
 type Folder = "ingest" | "staging";
+type Lockable = Folder | "pull";
 
 /**
  * Where unverified data lives, on the same file system as its destination: `ingest` for blobs, by digest, and
@@ -41,7 +40,11 @@ export class WorkArea {
     return join(this.directory, folder, digest.replace(":", "-"));
   }
 
-  lock(folder: Folder, digest: Digest, signal: AbortSignal, whileWaiting?: () => Promise<void>): Promise<FileLock> {
+  tryLock(folder: Lockable, digest: Digest): FileLock | undefined {
+    return tryFileLock(this.#lockPath(folder, digest.replace(":", "-")));
+  }
+
+  lock(folder: Lockable, digest: Digest, signal: AbortSignal, whileWaiting?: () => Promise<void>): Promise<FileLock> {
     return fileLock(this.#lockPath(folder, digest.replace(":", "-")), signal, whileWaiting);
   }
 
@@ -53,7 +56,7 @@ export class WorkArea {
 
   /** Removes a partial blob, unless another pull is at work on it. */
   async dropBlob(digest: Digest): Promise<void> {
-    using lock = tryFileLock(this.#lockPath("ingest", digest.replace(":", "-")));
+    using lock = this.tryLock("ingest", digest);
     if (lock) await PartialBlob.remove(this.path("ingest", digest));
   }
 
@@ -74,7 +77,7 @@ export class WorkArea {
     }
   }
 
-  #lockPath(folder: Folder, name: string): string {
+  #lockPath(folder: Lockable, name: string): string {
     return join(this.directory, "locks", `${folder}-${name}`);
   }
 }

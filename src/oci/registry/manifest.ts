@@ -1,7 +1,7 @@
 // Reads indexes, manifests and configs, in Docker's format and OCI's: image-spec, manifest.md and config.md.
 import { z } from "zod";
 import { isDigest, type Digest } from "../digest.ts";
-import { PullError } from "../pull-error.ts";
+import { NotAnImage, PullError } from "../pull-error.ts";
 import { platformDistance } from "./platform.ts";
 import type { Descriptor, Layer, Platform } from "./repository.ts";
 
@@ -62,13 +62,14 @@ export function parseManifest(bytes: Buffer, name: string): Manifest {
     throw new PullError("InvalidImage", `${name} is both an index and a manifest: build it again`);
   }
   if (manifests) return { kind: "index", mediaType: mediaType ?? ociIndex, entries: manifests };
-  if (!config) throw unsupported("is not a container image: its manifest has no config");
-  if (config.mediaType.includes(".helm.")) throw unsupported("is a Helm chart, not a container image");
+  if (!config) throw new NotAnImage(`${name} is not a container image: its manifest has no config`);
+  if (config.mediaType.includes(".helm.")) throw new NotAnImage(`${name} is a Helm chart, not a container image`);
   if (!configTypes.includes(config.mediaType)) {
-    throw unsupported(`is not a container image: its config has the type ${config.mediaType}`);
+    throw new NotAnImage(`${name} is not a container image: its config has the type ${config.mediaType}`);
   }
   for (const layer of layers ?? []) {
-    if (layer.mediaType.endsWith("+encrypted")) throw unsupported("has encrypted layers: use the cri backend");
+    if (layer.mediaType.endsWith("+encrypted"))
+      throw unsupported("has encrypted layers, which only a runtime can read");
     if (!layerType.test(layer.mediaType)) throw unsupported(`has a layer of the unknown type ${layer.mediaType}`);
   }
   return { kind: "image", mediaType: mediaType ?? ociManifest, config, layers: layers ?? [] };

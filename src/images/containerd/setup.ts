@@ -1,0 +1,69 @@
+// Finds out how this node's containerd keeps images, and whether the fast path understands that.
+import { access, constants } from "node:fs/promises";
+import { basename, join } from "node:path";
+import { z } from "zod";
+import { isPrivileged } from "../../oci/layer/attributes.ts";
+import { parseRuntimeRegistryConfig } from "../../oci/registry/runtime-config.ts";
+import { messageOf } from "../../telemetry/logger.ts";
+import type { CriClient } from "../cri/client.ts";
+import { readImageSettings, type ImageSettings } from "./config-file.ts";
+
+export const snapshotter = "overlayfs";
+
+export interface Setup extends ImageSettings {
+  /** The snapshotter's own folder. */
+  readonly snapshotDir: string;
+  /** Holds `ALGORITHM/HEX` for each blob of the content store. */
+  readonly blobDir: string;
+}
+
+/** Completes "the runtime pulls this image itself, because". */
+export interface NotUnderstood {
+  readonly why: string;
+}
+
+const status = z.object({
+  containerdRootDir: z.string(),
+  containerd: z.object({ discardUnpackedLayers: z.boolean().optional() }),
+  registry: z.unknown().optional(),
+});
+
+/** Rejects if the runtime does not answer. */
+export async function readSetup(
+  cri: CriClient,
+  configFile: string | undefined,
+  signal: AbortSignal,
+): Promise<Setup | NotUnderstood> {
+  const { runtimeName, runtimeVersion } = await cri.version(signal);
+  if (runtimeName !== "containerd") return { why: `it is ${runtimeName}, not containerd` };
+  const [, major, minor] = (/^v?(\d+)\.(\d+)/.exec(runtimeVersion) ?? []).map(Number);
+  if (minor === undefined || !(major === 2 || (major === 1 && minor >= 6))) {
+    return { why: `the fast path knows containerd 1.6 to 2.x, and this is ${runtimeVersion}` };
+  }
+
+  const [{ info }, [imageFs]] = await Promise.all([cri.status(signal), cri.imageFsInfo(signal)]);
+  const snapshotDir = imageFs?.mountPoint ?? "";
+  if (basename(snapshotDir) !== `io.containerd.snapshotter.v1.${snapshotter}`) {
+    return {
+      why: `its snapshots are in ${snapshotDir}, and the fast path knows only the ${snapshotter} snapshotter's own folder`,
+    };
+  }
+  if (!isPrivileged()) return { why: "the fast path needs root" };
+  try {
+    await access(join(snapshotDir, "snapshots"), constants.W_OK);
+  } catch {
+    return { why: `${snapshotDir} is not writable here. Mount containerd's root folder at the same path` };
+  }
+
+  const config = status.safeParse(JSON.parse(info["config"] ?? "null")).data;
+  if (!config) return { why: "it does not report its config" };
+  const root = config.containerdRootDir;
+  const folders = { snapshotDir, blobDir: join(root, "io.containerd.content.v1.content/blobs") };
+  try {
+    if (major === 2) return { ...folders, ...(await readImageSettings(root, minor, configFile)) };
+    const { discardUnpackedLayers = false } = config.containerd;
+    return { ...folders, registry: parseRuntimeRegistryConfig(config.registry), discardUnpackedLayers };
+  } catch (error) {
+    return { why: `its registry settings are unknown: ${messageOf(error)}. Name its config with --containerd-config` };
+  }
+}

@@ -1,0 +1,64 @@
+// The backends against the lab's containerd, and a look at what containerd then holds.
+import { readdirSync, existsSync } from "node:fs";
+import { join } from "node:path";
+import { ContainerdApi } from "../../../src/images/containerd/api/containerd-api.ts";
+import { ContainerdBackend } from "../../../src/images/containerd/containerd-backend.ts";
+import { CriClient } from "../../../src/images/cri/client.ts";
+import { Connection } from "../../../src/images/runtime/connection.ts";
+import { byName, never, testEngine } from "../pulling.ts";
+import { describeTree } from "../tree.ts";
+import { until } from "../wait.ts";
+
+export function openFastPath(scope, containerd, engineOptions = {}) {
+  const backend = new ContainerdBackend(
+    new Connection(containerd.socket),
+    testEngine(scope, engineOptions),
+    containerd.configFile,
+  );
+  scope.defer(() => backend.close());
+  return byName(backend);
+}
+
+export async function lookInto(scope, containerd) {
+  const connection = new Connection(containerd.socket);
+  scope.defer(() => connection.close());
+  const [api, cri] = [new ContainerdApi(connection), new CriClient(connection)];
+  const work = join(containerd.root, "io.containerd.snapshotter.v1.overlayfs/nodeimage");
+  const ready = () => until("CRI to answer", () => cri.listImages(never));
+  await ready();
+  const snapshots = () => api.snapshots("overlayfs").list([], never);
+  return {
+    api,
+    cri,
+    ready,
+    snapshots,
+    /** As the kubelet pulls. */
+    pull: (name) => cri.pullImage({ image: { image: name } }, never),
+    blobs: async () => (await containerd.ctr("content", "ls", "-q")).split("\n").filter(Boolean).sort(),
+    /** Deleting a lease in this way runs the collector to its end. */
+    async collectGarbage() {
+      const { id } = await api.leases.create("", {}, never);
+      await api.leases.delete(id, never, { sync: true });
+    },
+    /** The tree that a container would see. */
+    async tree(name) {
+      const target = scope.tempDir();
+      await containerd.ctr("images", "mount", name, target);
+      try {
+        return describeTree(target);
+      } finally {
+        await containerd.ctr("images", "unmount", "--rm", target);
+        await api.leases.delete(target, never);
+      }
+    },
+    /** All that an unfinished pull of ours could leave. */
+    leftovers: async () => [
+      ...(await api.leases.list(['id~="^nodeimage-"'], never)).map(({ id }) => `lease ${id}`),
+      ...(await api.content.listStatuses([], never)).map(({ ref }) => `ingest ${ref}`),
+      ...(await snapshots()).filter(({ name }) => name.startsWith("nodeimage-")).map(({ name }) => `snapshot ${name}`),
+      ...["ingest", "staging", "locks"].flatMap((folder) =>
+        existsSync(work) ? readdirSync(join(work, folder)).map((name) => `${folder}/${name}`) : [],
+      ),
+    ],
+  };
+}
