@@ -18,6 +18,11 @@ export function logLevelOption(fallback: LogLevel = "info"): Option {
   return new Option("--log-level <level>", "the least severe level to log").choices(logLevels).default(fallback);
 }
 
+/** `-o`, for a command that prints results. The first format is the default. */
+export function outputOption(...formats: [string, ...string[]]): Option {
+  return new Option("-o, --output <format>", "how to print results").choices(formats).default(formats[0]);
+}
+
 /** A parser for a whole number within bounds. */
 export function integer(least: number, most = Number.MAX_SAFE_INTEGER): (text: string) => number {
   return (text) => {

@@ -1,5 +1,5 @@
 import { readdir } from "node:fs/promises";
-import { Option, type Command } from "commander";
+import type { Command } from "commander";
 import PQueue from "p-queue";
 import type { ImageBackend, PulledImage } from "../../images/backend.ts";
 import { NativeBackend } from "../../images/native/native-backend.ts";
@@ -12,7 +12,7 @@ import { formatBytes } from "../../telemetry/format.ts";
 import { createLogger, type LogLevel } from "../../telemetry/logger.ts";
 import { retry } from "../../time/backoff.ts";
 import { addEngineOptions, openEngine, type EngineOptions } from "../engine.ts";
-import { integer, logLevelOption } from "../flags.ts";
+import { integer, logLevelOption, outputOption } from "../flags.ts";
 import { ProgressDisplay } from "../progress-display.ts";
 
 interface Options extends EngineOptions {
@@ -38,7 +38,7 @@ export function define(command: Command): void {
     .option("--rootfs <dir>", "also write the image's files to this new or empty folder (native backend)")
     .option("--platform <os/arch>", "pull for another platform (native backend)", parsePlatform)
     .option("--retries <n>", "tries after the first, for failures that may pass", integer(0), 3)
-    .addOption(new Option("-o, --output <format>", "how to print results").choices(["text", "json"]).default("text"))
+    .addOption(outputOption("text", "json"))
     .addOption(logLevelOption("warn"));
   addEngineOptions(command, { backend: "native", maxDiskPercent: 98 }).action(
     async (names: string[], options: Options) => {
