@@ -4,7 +4,7 @@ SHELL := bash
 
 include scripts/tools.mk
 
-TEST_TOOLS := $(CLUSTER) $(LAB) $(DEBIAN) $(CONTAINERD_1)
+TEST_TOOLS := $(CLUSTER) $(LAB) $(PROCESS) $(DEBIAN) $(CONTAINERD_1)
 NODE_TEST  := node --test --test-reporter=spec --test-timeout=300000
 
 .PHONY: build demo generate lint format test test-unit test-envtest test-e2e test-long bench tools clean

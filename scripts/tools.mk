@@ -6,6 +6,7 @@ TOOLS := $(CURDIR)/.tools
 PACKAGES_node         := nodejs=24.16.0 isa-l=2.32.1
 PACKAGES_cluster      := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 crane=0.21.6
 PACKAGES_lab          := kubernetes-node=1.34.3 kubernetes-helm=4.2.0 skopeo=1.22.0
+PACKAGES_process      := conmon=2.2.1 crun=1.27
 PACKAGES_debian       := bookworm docker-registry runc containernetworking-plugins umoci busybox-static
 PACKAGES_containerd-1 := trixie containerd
 PACKAGES_containerd-2 := testing containerd
@@ -15,6 +16,7 @@ stamp = .tools/$(1)/.installed-$(firstword $(shell echo '$(PACKAGES_$(1))' | cks
 NODE         := $(call stamp,node)
 CLUSTER      := $(call stamp,cluster)
 LAB          := $(call stamp,lab)
+PROCESS      := $(call stamp,process)
 DEBIAN       := $(call stamp,debian)
 CONTAINERD_1 := $(call stamp,containerd-1)
 CONTAINERD_2 := $(call stamp,containerd-2)
@@ -22,7 +24,7 @@ MODULES      := node_modules/.package-lock.json
 
 export PATH := $(TOOLS)/node/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 
-$(NODE) $(CLUSTER) $(LAB):
+$(NODE) $(CLUSTER) $(LAB) $(PROCESS):
 	@scripts/conda-tools.sh "$(CURDIR)/$(@D)" $(PACKAGES_$(notdir $(@D)))
 	@touch $@
 
