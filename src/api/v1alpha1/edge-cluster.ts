@@ -1,0 +1,81 @@
+import * as z from "zod";
+import { commonStatus, readyColumn } from "./conditions.ts";
+import { atomicMap, int32, mayBeEmptied, timestamp } from "./fields.ts";
+import { ageColumn, apiVersion, group, objectHeader, type Column, type KindDescriptor } from "./kind.ts";
+
+/** On what `nodeimage fleet join` makes in a hub, with the cluster's name as its value. */
+export const edgeClusterLabel = `${group}/edge-cluster`;
+
+/** The name of the Lease that a reporter renews in its cluster's namespace, and of its identity there. */
+export const reporterName = "nodeimage-reporter";
+
+export const offlineAfterSecondsLimits = { least: 3, most: 86_400, default: 60 } as const;
+
+const specSchema = z.object({
+  offlineAfterSeconds: int32()
+    .min(offlineAfterSecondsLimits.least)
+    .max(offlineAfterSecondsLimits.most)
+    .meta({ default: offlineAfterSecondsLimits.default })
+    .optional()
+    .describe("A cluster that is silent for this long is Offline. Its reporter calls three times as often."),
+});
+
+const resources = (description: string) =>
+  z
+    .record(z.string(), z.string().max(64))
+    .meta({ ...atomicMap, maxProperties: 256 })
+    .optional()
+    .describe(description);
+
+const statusSchema = z.object({
+  ...commonStatus,
+  state: z
+    .enum(["Pending", "Syncing", "Online", "Degraded", "Offline"])
+    .optional()
+    .describe("Only while it is Online does the hub's data follow the cluster. The Ready condition gives the cause."),
+  lastReportTime: timestamp().optional().describe("When the reporter last called, by its own clock."),
+  nodes: int32().min(0).optional().describe("The cluster's nodes."),
+  readyNodes: int32().min(0).optional().describe("The nodes that are Ready."),
+  capacity: resources("The capacity of the Ready, schedulable nodes, summed."),
+  allocatable: resources("What pods may use of the Ready, schedulable nodes, summed."),
+});
+export type EdgeClusterStatus = z.infer<typeof statusSchema>;
+export type EdgeClusterState = NonNullable<EdgeClusterStatus["state"]>;
+
+export const edgeClusterSchema = z
+  .object({
+    ...objectHeader("EdgeCluster"),
+    spec: specSchema.meta(mayBeEmptied).optional().describe("What the hub expects of the cluster."),
+    status: statusSchema
+      .meta({ default: { observedGeneration: -1, state: "Pending" } })
+      .optional()
+      .describe("What the cluster's reporter last said, and whether it still reports."),
+  })
+  .describe("An EdgeCluster is a hub's record of a cluster that reports to it. It has the name of its namespace.");
+export type EdgeCluster = z.infer<typeof edgeClusterSchema>;
+
+export function offlineAfterSeconds({ spec }: EdgeCluster): number {
+  return spec?.offlineAfterSeconds ?? offlineAfterSecondsLimits.default;
+}
+
+function column(name: string, type: Column["type"], field: string, description: string): Column {
+  return { name, type, jsonPath: `.status.${field}`, description };
+}
+
+export const edgeClusterKind = {
+  apiVersion,
+  kind: "EdgeCluster",
+  plural: "edgeclusters",
+  namespaced: true,
+  columns: [
+    column("State", "string", "state", "Pending, Syncing, Online, Degraded or Offline."),
+    column("Nodes", "integer", "nodes", "The cluster's nodes."),
+    column("Ready-Nodes", "integer", "readyNodes", "The nodes that are Ready."),
+    column("CPU", "string", "capacity.cpu", "The CPUs of the Ready, schedulable nodes."),
+    column("Memory", "string", "capacity.memory", "The memory of the Ready, schedulable nodes."),
+    column("Last-Report", "date", "lastReportTime", "Time since the reporter last called."),
+    ageColumn,
+    { ...readyColumn, wide: true },
+  ],
+  schema: edgeClusterSchema,
+} as const satisfies KindDescriptor<EdgeCluster>;
