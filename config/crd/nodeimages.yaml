@@ -118,7 +118,7 @@ spec:
                             tag:
                               type: string
                               minLength: 1
-                              maxLength: 300
+                              maxLength: 200
                               description: "A tag, a digest or both: v3, sha256:... or v3@sha256:.... With both, the digest decides."
                             createdAt:
                               description: "When the entry was added. For your records: it changes nothing."
@@ -168,6 +168,15 @@ spec:
                               minimum: -2147483648
                               maximum: 2147483647
                               format: int32
+                            pin:
+                              description: Protects the image from the kubelet's image clean-up. Defaults to false.
+                              type: boolean
+                            reclaimPolicy:
+                              description: Delete removes the image when its last entry goes, if the daemon pulled it and nothing uses it. Defaults to Retain.
+                              type: string
+                              enum:
+                                - Retain
+                                - Delete
                             pullPolicy:
                               nullable: true
                               type: object
@@ -195,6 +204,12 @@ spec:
                                   minimum: 0
                                   maximum: 2147483647
                                   format: int32
+                                refreshSeconds:
+                                  description: Asks the registry this often whether the tag has moved, and pulls if it has. Unset, it never asks.
+                                  type: integer
+                                  minimum: 1
+                                  maximum: 2147483647
+                                  format: int32
                               description: Time limits and retries.
                           required:
                             - tag
@@ -213,7 +228,119 @@ spec:
                       message: a node takes at most 1024 tags
                     - rule: self.all(name, size(name) <= 300)
                       message: a repository's name has at most 300 characters
+                requests:
+                  description: What caches and jobs ask of this node. The operator writes it; leave it out of your manifests.
+                  maxItems: 128
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      owner:
+                        type: string
+                        minLength: 1
+                        maxLength: 400
+                        description: Who asks, as Kind/name. It alone edits and removes this request.
+                      uid:
+                        description: The owner's UID. With another one, this is a new owner's request.
+                        type: string
+                        maxLength: 64
+                      images:
+                        maxItems: 1024
+                        type: array
+                        items:
+                          type: string
+                          minLength: 1
+                          maxLength: 400
+                        description: The images, each with its tag or digest.
+                      pullSecrets:
+                        maxItems: 64
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            namespace:
+                              description: The Secret's namespace. Defaults to the operator's.
+                              type: string
+                              maxLength: 63
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                            name:
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              description: The Secret's name.
+                          required:
+                            - name
+                        description: Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.
+                      version:
+                        description: Change it to pull again, asking the registry whatever the policy. Defaults to 0.
+                        type: integer
+                        minimum: 0
+                        format: int64
+                      imagePullPolicy:
+                        description: Always asks the registry even if the node has an image of this name. Defaults to IfNotPresent.
+                        type: string
+                        enum:
+                          - IfNotPresent
+                          - Always
+                      priority:
+                        description: Higher starts first. Defaults to 0.
+                        type: integer
+                        minimum: -2147483648
+                        maximum: 2147483647
+                        format: int32
+                      pin:
+                        description: Protects the image from the kubelet's image clean-up. Defaults to false.
+                        type: boolean
+                      reclaimPolicy:
+                        description: Delete removes the image when its last entry goes, if the daemon pulled it and nothing uses it. Defaults to Retain.
+                        type: string
+                        enum:
+                          - Retain
+                          - Delete
+                      pullPolicy:
+                        nullable: true
+                        type: object
+                        properties:
+                          timeoutSeconds:
+                            description: The limit for one attempt. Time in the queue does not count. Defaults to 600.
+                            type: integer
+                            minimum: 1
+                            maximum: 2147483647
+                            format: int32
+                          backoffLimit:
+                            description: Retries after the first attempt. Defaults to 3.
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            format: int32
+                          activeDeadlineSeconds:
+                            description: The limit for all attempts together, from startTime. Unset, there is none.
+                            type: integer
+                            minimum: 1
+                            format: int64
+                          ttlSecondsAfterFinished:
+                            description: Removes the entry this long after it succeeds or fails; the image stays. Unset, the entry stays.
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            format: int32
+                          refreshSeconds:
+                            description: Asks the registry this often whether the tag has moved, and pulls if it has. Unset, it never asks.
+                            type: integer
+                            minimum: 1
+                            maximum: 2147483647
+                            format: int32
+                        description: Time limits and retries.
+                    required:
+                      - owner
+                      - images
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - owner
               default: {}
+              x-kubernetes-validations:
+                - rule: "!has(self.requests) || self.requests.map(each, size(each.images)).sum() + (has(self.images) ? self.images.map(name, size(self.images[name].tags)).sum() : 0) <= 1024"
+                  message: a node takes at most 1024 entries in images and requests together
             status:
               description: What the node's daemon reports.
               type: object
@@ -303,6 +430,25 @@ spec:
                     - containerd
                     - cri
                     - native
+                requests:
+                  description: The requests that imageStatuses is about.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      owner:
+                        type: string
+                        description: The request's owner.
+                      hash:
+                        type: string
+                        description: Changes with any field of the request.
+                      version:
+                        description: The request's version.
+                        type: integer
+                        format: int64
+                    required:
+                      - owner
+                      - hash
                 imageStatuses:
                   description: The pulls, by repository as the spec spells it.
                   type: object
@@ -353,7 +499,7 @@ spec:
                               maximum: 2147483647
                               format: int32
                             version:
-                              description: The version in the spec that this status is about.
+                              description: The version in spec.images that this status is about.
                               type: integer
                               format: int64
                             digest:
@@ -372,6 +518,9 @@ spec:
                               type: integer
                               minimum: 0
                               format: int64
+                            pinned:
+                              description: Whether the runtime protects the image from clean-up, whoever pinned it.
+                              type: boolean
                             method:
                               description: "stream: the daemon pulled it. runtime: the runtime did. present: it was already there."
                               type: string

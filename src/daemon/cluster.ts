@@ -12,11 +12,10 @@ import type { StatusStore } from "./status-writer.ts";
 export function statusStore(client: KubeClient, name: string): StatusStore {
   return {
     read: (signal) => client.find(nodeImageKind, name, { signal }),
-    async write({ metadata: { resourceVersion } }, status, signal) {
+    async write({ metadata }, status, signal) {
       try {
-        // The status subresource ignores the spec, so none is sent.
-        const object = { metadata: { name, resourceVersion }, status };
-        return await client.replace(nodeImageKind, object, { subresource: "status", signal });
+        // The status subresource ignores the spec, so none is sent. Labels that are left out would lose their owners.
+        return await client.replace(nodeImageKind, { metadata, status }, { subresource: "status", signal });
       } catch (error) {
         if (isConflict(error) || isNotFound(error)) return undefined;
         throw error;
@@ -47,7 +46,7 @@ function secretProblem(error: unknown, source: string): PullError {
     return new PullError("SecretUnavailable", `${source} does not exist; create it, or correct pullSecrets`);
   }
   if (hasStatus(error, 403)) {
-    const message = `the daemon may not read ${source}; give its service account "get" on it with a Role in that namespace`;
+    const message = `the daemon may not read ${source}; list it in the chart value pullSecrets, or give the daemon's service account "get" on it with a Role in that namespace`;
     return new PullError("SecretUnavailable", message);
   }
   // An outage of the API server says nothing about the entry, so it uses no attempt.

@@ -101,7 +101,7 @@ function statusWriter(pullSet: PullSet, { client, nodeName, backend, clock, log,
     truth({ metadata, status }) {
       const { pulls, source } = pullSet;
       if (!source || source.uid !== metadata.uid) return undefined;
-      return statusOf({ pulls, generation: source.generation, backend: backend.name }, status, clock.now());
+      return statusOf({ pulls, ...source, backend: backend.name }, status, clock.now());
     },
     onWrite(size) {
       writes.inc({ result: "succeeded" });

@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import * as fc from "fast-check";
 import { ManualClock } from "../../test/support/clock.ts";
+import { requestResults } from "../api/v1alpha1/index.ts";
 import { digestOf } from "../oci/digest.ts";
 import { PullError } from "../oci/pull-error.ts";
 import { PullSet } from "./pull-set.ts";
@@ -46,7 +47,8 @@ function node({ slots = 2, clock = new ManualClock(), present = new Map() } = {}
   }
   const set = new PullSet({ backend, clock, readSecret, maxParallelPulls: slots, onChange() {}, onNotice() {} });
   let generation = 0;
-  const status = () => statusOf({ pulls: set.pulls, generation, backend: "native" }, undefined, 0);
+  let spec;
+  const status = () => statusOf({ pulls: set.pulls, ...set.source, backend: "native" }, undefined, 0);
   return {
     set,
     calls,
@@ -57,8 +59,9 @@ function node({ slots = 2, clock = new ManualClock(), present = new Map() } = {}
     status,
     open: () => calls.filter(({ open }) => open).map(({ tag }) => tag),
     tag: (name = "a") => status().imageStatuses["r.test/app"].tags.find(({ tag }) => tag === name),
-    apply(tags, { pullSecrets, stored, uid = "1" } = {}) {
-      const spec = { images: { "r.test/app": { tags, pullSecrets } } };
+    result: (owner) => requestResults({ spec, status: status() }, owner).images[0],
+    apply(tags, { pullSecrets, stored, requests, uid = "1" } = {}) {
+      spec = { images: { "r.test/app": { tags, pullSecrets } }, requests };
       set.follow({ metadata: { uid, generation: ++generation }, spec, status: stored });
       return clock.advance(0);
     },
@@ -228,12 +231,12 @@ test("a failure on credentials asks the registry again only when its Secret has 
   assert.deepEqual(n.open(), ["a", "b"]);
 });
 
-async function restarted(old, tags, present = old.present) {
+async function restarted(old, tags, present = old.present, requests?) {
   const stored = JSON.parse(JSON.stringify(old.status()));
   await old.set.stop();
   await old.clock.advance(5000);
   const n = node({ clock: old.clock, present });
-  const applied = n.apply(tags, { stored });
+  const applied = n.apply(tags, { stored, requests });
   const first = n.status();
   await applied;
   return { ...n, stored, first };
@@ -280,6 +283,51 @@ test("a version that changed while the daemon was down, or just before, still re
   const second = await restarted(old, [{ tag: "a", version: 1 }]);
   assert.deepEqual(second.open(), ["a"]);
   assert.deepEqual((await restarted(second, [{ tag: "a", version: 1 }])).open(), ["a"]);
+});
+
+const cache = { owner: "ImageCache/c", images: ["r.test/app:a"] };
+const job = {
+  ...cache,
+  owner: "Job/j",
+  uid: "1",
+  imagePullPolicy: "Always",
+  pullPolicy: { ttlSecondsAfterFinished: 0 },
+};
+
+test("owners share one pull and one line, and none takes it from another by leaving", async () => {
+  const n = await pulling({}, { requests: [cache, job] });
+  has(n.status(), { desired: 1 });
+  await n.apply([], { requests: [cache] });
+  assert.deepEqual([n.open(), n.calls.length], [["a"], 1]);
+  await n.calls[0].succeed();
+  has(n.result(cache.owner), { phase: "Succeeded", bytesTotal: 100 });
+});
+
+test("a new owner with Always gets a check of its own, whose failure leaves with it", async () => {
+  const n = await pulling({}, { requests: [cache, job] });
+  await n.calls[0].succeed();
+  await n.apply([], { requests: [cache, { ...job, uid: "2" }] });
+  has(n.result(job.owner), { phase: "Pulling" });
+  await n.calls[1].fail("NotFound");
+  has(n.result(job.owner), { phase: "Failed", reason: "NotFound" });
+  await n.apply([], { requests: [cache] });
+  has(n.result(cache.owner), { phase: "Succeeded", method: "present" });
+});
+
+test("after a restart, only the requests that ask for something new reach the registry", async () => {
+  const cases = [
+    [[cache, job], []],
+    [[{ ...cache, priority: 1 }, job], []],
+    [[{ ...cache, version: 1 }, job], ["a"]],
+    [[cache, { ...job, uid: "2" }], ["a"]],
+    [[cache, job, { ...job, owner: "Job/k" }], ["a"]],
+  ];
+  for (const [requests, open] of cases) {
+    const old = node();
+    await old.apply([], { requests: [cache, job] });
+    await old.calls[0].succeed();
+    assert.deepEqual((await restarted(old, [], old.present, requests)).open(), open, JSON.stringify(requests));
+  }
 });
 
 test("under any edits and faults, slots are neither exceeded nor lost, and the counts add up", async () => {

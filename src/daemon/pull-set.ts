@@ -1,10 +1,10 @@
 // All of a node's pulls, kept in step with its NodeImage.
 import PQueue from "p-queue";
-import type { NodeImage } from "../api/v1alpha1/index.ts";
+import { requestHash, type NodeImage, type ObservedRequest } from "../api/v1alpha1/index.ts";
 import { keyOf } from "../kube/resource.ts";
 import type { PullSecret, ReadSecret } from "./pull-secrets.ts";
 import { Pull, type PullContext } from "./pull.ts";
-import { initialState, tagStatuses } from "./restore.ts";
+import { initialState, reportsIn } from "./restore.ts";
 import { wantedPulls } from "./wanted.ts";
 
 export interface PullSetOptions extends Omit<PullContext, "inspections" | "slots"> {
@@ -14,7 +14,7 @@ export interface PullSetOptions extends Omit<PullContext, "inspections" | "slots
 export class PullSet {
   readonly #context: PullContext;
   readonly #pulls = new Map<string, Pull>();
-  #source: { uid: string | undefined; generation: number | undefined } | undefined;
+  #source: { uid: string | undefined; generation: number | undefined; requests: ObservedRequest[] } | undefined;
 
   constructor({ maxParallelPulls, ...context }: PullSetOptions) {
     const queues = {
@@ -46,7 +46,12 @@ export class PullSet {
     const { uid, generation } = nodeImage?.metadata ?? {};
     const sameObject = this.#source !== undefined && this.#source.uid === uid;
     if (sameObject && this.#source?.generation === generation) return;
-    this.#source = nodeImage && { uid, generation };
+    const requests = (nodeImage?.spec?.requests ?? []).map((request) => ({
+      owner: request.owner,
+      hash: requestHash(request),
+      version: request.version,
+    }));
+    this.#source = nodeImage && { uid, generation, requests };
 
     const wanted = wantedPulls(nodeImage?.spec);
     const kept = new Set(sameObject ? wanted.map(({ key }) => key) : []);
@@ -57,11 +62,11 @@ export class PullSet {
     }
 
     // Once we follow an object, its stored status is only an older copy of what we know.
-    const stored = tagStatuses(sameObject ? undefined : nodeImage?.status);
+    const reports = reportsIn(sameObject ? undefined : nodeImage);
     for (const each of wanted) {
       const pull = this.#pulls.get(each.key);
       if (pull) pull.update(each);
-      else this.#pulls.set(each.key, new Pull(each, initialState(each, stored, Math.random()), this.#context));
+      else this.#pulls.set(each.key, new Pull(each, initialState(each, reports, Math.random()), this.#context));
     }
   }
 

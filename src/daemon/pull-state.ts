@@ -42,6 +42,8 @@ export type PullEvent =
   | { readonly type: "failed"; readonly error: PullError }
   /** The settings or the credentials are not those that it failed with. */
   | { readonly type: "inputsChanged" }
+  /** The entries that wanted the registry asked are gone, and their failure must not stay with the others. */
+  | { readonly type: "askerLeft" }
   /** Time has passed. Harmless before `alarmAt`. */
   | { readonly type: "tick" };
 
@@ -86,6 +88,8 @@ export function advance(state: PullState, event: PullEvent, settings: Settings, 
     case "inputsChanged":
       if (state.phase !== "Failed") return state.step === "sleep" ? { ...state, step: "inspect" } : state;
       return { ...newPull(state.askRegistry), ...history(state), round: { attemptsBefore: state.attempts } };
+    case "askerLeft":
+      return advance({ ...state, askRegistry: false }, { type: "inputsChanged" }, settings, moment);
     case "tick":
       return tick(state, settings, moment);
   }

@@ -7,7 +7,7 @@ import type { Reference } from "../oci/reference.ts";
 import type { Clock } from "../time/clock.ts";
 import { readAccess, type ReadSecret } from "./pull-secrets.ts";
 import { advance, alarmAt, newPull, type PullEvent, type PullState } from "./pull-state.ts";
-import { asksAgain, type Settings, type WantedPull } from "./wanted.ts";
+import { asksAgain, hasMore, mayNeedRegistry, type Settings, type WantedPull } from "./wanted.ts";
 
 export interface PullContext {
   readonly backend: ImageBackend;
@@ -53,7 +53,9 @@ export class Pull {
     this.#wanted = wanted;
     if (asksAgain(before.entries, wanted.entries)) {
       this.#enter(newPull(true), true);
-    } else if (wanted.entries.length > before.entries.length || !sameInputs(before.settings, wanted.settings)) {
+    } else if (this.#lostItsAsker(before)) {
+      this.#dispatch({ type: "askerLeft" });
+    } else if (hasMore(wanted.entries, before.entries) || !sameInputs(before.settings, wanted.settings)) {
       this.#dispatch({ type: "inputsChanged" });
     }
     if (before.settings.priority !== wanted.settings.priority && this.#state.step === "queue") this.#startStep();
@@ -76,6 +78,12 @@ export class Pull {
   stop(): void {
     this.#work.abort();
     this.#cancelAlarm?.();
+  }
+
+  /** Whether the entries that remain are content with an image that is there. */
+  #lostItsAsker({ entries: before }: WantedPull): boolean {
+    const { entries } = this.#wanted;
+    return this.#state.askRegistry && hasMore(before, entries) && !entries.some(mayNeedRegistry);
   }
 
   #dispatch(event: PullEvent): void {

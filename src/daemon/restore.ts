@@ -1,38 +1,39 @@
-// The stored status is the daemon's only memory: a restart takes up each pull from there.
-import type { NodeImageStatus, TagStatus } from "../api/v1alpha1/index.ts";
+// A restart takes up each pull from the stored status.
+import { isObserved, lineId, statusLines, type NodeImage, type TagStatus } from "../api/v1alpha1/index.ts";
 import { isDigest } from "../oci/digest.ts";
 import { newPull, slowRetryAt, type PullState } from "./pull-state.ts";
-import { asksAgain, entryId, type Entry, type WantedPull } from "./wanted.ts";
+import { asksAgain, mayNeedRegistry, type Entry, type WantedPull } from "./wanted.ts";
 
-export function tagStatuses(status: NodeImageStatus | undefined): Map<string, TagStatus> {
-  return new Map(
-    Object.entries(status?.imageStatuses ?? {}).flatMap(([repository, { tags }]) =>
-      tags.map((each) => [entryId({ repository, tag: each.tag }), each] as const),
-    ),
-  );
+/** What an earlier daemon said of an entry, and the entry as that daemon knew it. */
+export type Reports = (entry: Entry) => { status: TagStatus; entry: Entry } | undefined;
+
+export function reportsIn(nodeImage: NodeImage | undefined): Reports {
+  const { spec, status: stored } = nodeImage ?? {};
+  const lines = statusLines(stored);
+  const versions = new Map(stored?.requests?.map(({ owner, version = 0 }) => [owner, version]));
+  const unchanged = new Set(spec?.requests?.filter((each) => isObserved(each, stored)).map(({ owner }) => owner));
+  return (entry) => {
+    const { owner } = entry;
+    const status = lines.get(lineId(entry));
+    const version = owner === undefined ? status?.version : versions.get(owner);
+    if (!status || version === undefined) return undefined;
+    if (owner === undefined || unchanged.has(owner)) return { status, entry: { ...entry, version } };
+    // An edit may have added this image, whose line then tells of another owner's pull.
+    if (status.phase === "Failed" && version === entry.version) return undefined;
+    return { status, entry: { ...entry, version, always: false } };
+  };
 }
 
-/** Where a pull starts. `stored` holds what an earlier daemon reported, by entry. */
-export function initialState(
-  { entries }: WantedPull,
-  stored: ReadonlyMap<string, TagStatus>,
-  random: number,
-): PullState {
-  const known = entries.flatMap((entry) => {
-    const status = stored.get(entryId(entry));
-    return status ? [{ status, entry: { ...entry, version: status.version ?? 0 } }] : [];
-  });
+/** Where a pull starts. */
+export function initialState({ entries }: WantedPull, reports: Reports, random: number): PullState {
+  const known = entries.flatMap((entry) => reports(entry) ?? []);
   const reported = known.map(({ entry }) => entry);
   if (asksAgain(reported, entries)) return newPull(true);
   const status = known[0]?.status;
+  if (!status) return newPull(false);
   // An entry that is new beside one that failed gets a try of its own.
-  if (!status || (status.phase === "Failed" && known.length < entries.length)) return newPull(false);
+  if (status.phase === "Failed" && known.length < entries.length) return newPull(reported.some(mayNeedRegistry));
   return restore(status, entries.some(mayNeedRegistry), random);
-}
-
-/** The status does not say whether a version was the entry's first, or a request to pull again. */
-function mayNeedRegistry({ always, version }: Entry): boolean {
-  return always || version !== 0;
 }
 
 function restore(status: TagStatus, askRegistry: boolean, random: number): PullState {

@@ -1,5 +1,12 @@
 // From the state of a node's pulls to the status that reports it.
-import { nodeImageLimits, type NodeImageStatus, type PullPhase, type TagStatus } from "../api/v1alpha1/index.ts";
+import {
+  lineId,
+  nodeImageLimits,
+  type NodeImageStatus,
+  type ObservedRequest,
+  type PullPhase,
+  type TagStatus,
+} from "../api/v1alpha1/index.ts";
 import type { BackendName } from "../images/backend.ts";
 import { setOutcome, type Outcome } from "../reconcile/conditions.ts";
 import { timestamp } from "../time/clock.ts";
@@ -9,6 +16,7 @@ import type { Entry, WantedPull } from "./wanted.ts";
 export interface NodeState {
   readonly pulls: readonly { readonly wanted: Pick<WantedPull, "entries">; readonly state: PullState }[];
   readonly generation: number | undefined;
+  readonly requests?: ObservedRequest[];
   readonly backend: BackendName;
 }
 
@@ -22,14 +30,14 @@ interface Line {
  * still to be found in the store: the machine may be a new one under the old name.
  */
 export function statusOf(
-  { pulls, generation, backend }: NodeState,
+  { pulls, generation, requests = [], backend }: NodeState,
   stored: NodeImageStatus | undefined,
   now: number,
 ): NodeImageStatus | undefined {
   if (pulls.some(({ state }) => state.phase === "Succeeded" && state.step === "inspect")) return undefined;
   // A fixed order, so that neither a restart nor a new priority looks like a change.
   const lines = pulls
-    .flatMap(({ wanted, state }) => wanted.entries.map((entry) => ({ entry, state })))
+    .flatMap(({ wanted, state }) => onePerLine(wanted.entries).map((entry) => ({ entry, state })))
     .sort(({ entry: a }, { entry: b }) => compare(a.repository, b.repository) || compare(a.tag, b.tag));
   const messages = messagesWithinLimit(lines);
   const repositories = [...Map.groupBy(lines, ({ entry }) => entry.repository)].map(
@@ -44,8 +52,14 @@ export function statusOf(
     pulling: inPhase(lines, "Waiting", "Pulling").length,
     waiting: inPhase(lines, "Waiting").length,
     backend,
+    requests: requests.length > 0 ? requests : undefined,
     imageStatuses: repositories.length > 0 ? Object.fromEntries(repositories) : undefined,
   };
+}
+
+/** The user's entry comes first, and so gives the line its version. */
+function onePerLine(entries: readonly Entry[]): Entry[] {
+  return [...Map.groupBy(entries, lineId).values()].flatMap((alike) => alike.slice(0, 1));
 }
 
 function tagStatus({ entry, state }: Line, message: string | undefined): TagStatus {
@@ -53,7 +67,7 @@ function tagStatus({ entry, state }: Line, message: string | undefined): TagStat
   return {
     tag: entry.tag,
     phase,
-    version: entry.version,
+    version: entry.owner === undefined ? entry.version : undefined,
     attempts,
     startTime: startTime === undefined ? undefined : timestamp(startTime),
     completionTime: completionTime === undefined ? undefined : timestamp(completionTime),

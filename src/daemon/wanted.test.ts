@@ -50,6 +50,16 @@ test("a shared pull has the most generous of the settings", () => {
   assert.deepEqual(both.pullSecrets, [{ name: "a" }, { name: "b" }]);
 });
 
+test("requests join the user's pull: any pin holds, any Retain keeps, and the shortest refresh counts", () => {
+  const images = { nginx: { tags: [{ tag: "latest", reclaimPolicy: "Delete", pullPolicy: { refreshSeconds: 60 } }] } };
+  const merged = (request) => {
+    const pulls = wantedPulls({ images, requests: [{ owner: "a", images: ["docker.io/library/nginx"], ...request }] });
+    return pulls.flatMap(({ settings }) => [settings.pin, settings.reclaim, settings.refreshSeconds]);
+  };
+  assert.deepEqual(merged({}), [false, false, 60]);
+  assert.deepEqual(merged({ pin: true, reclaimPolicy: "Delete", pullPolicy: { refreshSeconds: 9 } }), [true, true, 9]);
+});
+
 test("a malformed name is a pull of its own that holds the error", () => {
   const pulls = wantedPulls({
     images: { "Bad Name": { tags: [{ tag: "1" }] }, app: { tags: [{ tag: "-" }, { tag: "1" }] } },

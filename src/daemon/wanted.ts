@@ -1,6 +1,9 @@
 // From a spec to the pulls that it asks for: one pull for one image, however many entries spell it.
 import {
+  lineId,
   pullDefaults,
+  splitImage,
+  type ImageName,
   type NodeImageSpec,
   type PullSettings,
   type SandboxConfig,
@@ -10,10 +13,11 @@ import { keyOf } from "../kube/resource.ts";
 import { PullError } from "../oci/pull-error.ts";
 import { canonicalName, referenceOf, type Reference } from "../oci/reference.ts";
 
-/** One tag of one repository, as the spec spells it. Each has a line in the status. */
-export interface Entry {
-  readonly repository: string;
-  readonly tag: string;
+/** One tag of `spec.images`, or one image of a request. */
+export interface Entry extends ImageName {
+  /** Those of its request, if it has one. */
+  readonly owner?: string;
+  readonly uid?: string;
   readonly version: number;
   readonly always: boolean;
 }
@@ -26,6 +30,12 @@ export interface Settings {
   readonly activeDeadlineSeconds: number | undefined;
   /** Some entry has no TTL, so the image is desired state and a failure is never final. */
   readonly permanent: boolean;
+  /** Some entry pins. */
+  readonly pin: boolean;
+  /** Every entry has the reclaim policy Delete. */
+  readonly reclaim: boolean;
+  /** The shortest that an entry sets. */
+  readonly refreshSeconds: number | undefined;
   readonly pullSecrets: readonly SecretReference[];
   /** Some entry names no Secret, so another's broken Secret must not stop the pull. */
   readonly secretsOptional: boolean;
@@ -40,11 +50,9 @@ export interface WantedPull {
   readonly settings: Settings;
 }
 
-interface Wish extends PullSettings {
-  readonly repository: string;
-  readonly tag: string;
-  readonly pullSecrets: readonly SecretReference[] | undefined;
-  readonly sandboxConfig: SandboxConfig | null | undefined;
+interface Wish extends PullSettings, Pick<Entry, "repository" | "tag" | "owner" | "uid"> {
+  readonly pullSecrets?: readonly SecretReference[];
+  readonly sandboxConfig?: SandboxConfig | null;
 }
 
 /** Highest priority first, and otherwise in the order of the spec. */
@@ -65,8 +73,19 @@ export function wantedPulls(spec: NodeImageSpec | undefined): WantedPull[] {
     .sort((a, b) => b.settings.priority - a.settings.priority);
 }
 
-export function entryId({ repository, tag }: Pick<Entry, "repository" | "tag">): string {
-  return JSON.stringify([repository, tag]);
+function entryId(entry: Entry): string {
+  return JSON.stringify([lineId(entry), entry.owner, entry.uid]);
+}
+
+/** Whether `entries` has one that `others` lacks. */
+export function hasMore(entries: readonly Entry[], others: readonly Entry[]): boolean {
+  const known = new Set(others.map(entryId));
+  return entries.some((entry) => !known.has(entryId(entry)));
+}
+
+/** An entry alone does not say whether its version is its first, or a request to pull again. */
+export function mayNeedRegistry({ always, version }: Entry): boolean {
+  return always || version !== 0;
 }
 
 /** Whether an entry now asks for more than an earlier result can give: its version changed, or it is newly Always. */
@@ -79,9 +98,13 @@ export function asksAgain(before: readonly Entry[], now: readonly Entry[]): bool
 }
 
 function wishesOf(spec: NodeImageSpec | undefined): Wish[] {
-  return Object.entries(spec?.images ?? {}).flatMap(([repository, { tags, pullSecrets, sandboxConfig }]) =>
+  const tagged = Object.entries(spec?.images ?? {}).flatMap(([repository, { tags, pullSecrets, sandboxConfig }]) =>
     tags.map((tag) => ({ ...tag, repository, pullSecrets, sandboxConfig })),
   );
+  const requested = (spec?.requests ?? []).flatMap(({ images, ...request }) =>
+    images.map((image) => ({ ...request, ...splitImage(image) })),
+  );
+  return [...tagged, ...requested];
 }
 
 function parse({ repository, tag }: Wish): Reference | PullError {
@@ -92,14 +115,15 @@ function parse({ repository, tag }: Wish): Reference | PullError {
   }
 }
 
-function entryOf({ repository, tag, version, imagePullPolicy }: Wish): Entry {
+function entryOf({ repository, tag, owner, uid, version, imagePullPolicy }: Wish): Entry {
   const always = (imagePullPolicy ?? pullDefaults.imagePullPolicy) === "Always";
-  return { repository, tag, version: version ?? pullDefaults.version, always };
+  return { repository, tag, ...(owner && { owner, uid }), version: version ?? pullDefaults.version, always };
 }
 
 function merge(wishes: readonly Wish[]): Settings {
   const most = (value: (wish: Wish) => number) => Math.max(...wishes.map(value));
   const deadline = most(({ pullPolicy }) => pullPolicy?.activeDeadlineSeconds ?? Infinity);
+  const refresh = Math.min(...wishes.map(({ pullPolicy }) => pullPolicy?.refreshSeconds ?? Infinity));
   const secrets = wishes.flatMap(({ pullSecrets = [] }) => pullSecrets);
   const sandboxMap = (field: keyof SandboxConfig) =>
     Object.fromEntries(wishes.flatMap(({ sandboxConfig }) => Object.entries(sandboxConfig?.[field] ?? {})));
@@ -109,6 +133,9 @@ function merge(wishes: readonly Wish[]): Settings {
     backoffLimit: most(({ pullPolicy }) => pullPolicy?.backoffLimit ?? pullDefaults.backoffLimit),
     activeDeadlineSeconds: deadline === Infinity ? undefined : deadline,
     permanent: wishes.some(({ pullPolicy }) => pullPolicy?.ttlSecondsAfterFinished === undefined),
+    pin: wishes.some(({ pin }) => pin ?? pullDefaults.pin),
+    reclaim: wishes.every(({ reclaimPolicy }) => (reclaimPolicy ?? pullDefaults.reclaimPolicy) === "Delete"),
+    refreshSeconds: refresh === Infinity ? undefined : refresh,
     pullSecrets: [...new Map(secrets.map((secret) => [keyOf(secret), secret])).values()],
     secretsOptional: wishes.some(({ pullSecrets = [] }) => pullSecrets.length === 0),
     sandbox: { labels: sandboxMap("labels"), annotations: sandboxMap("annotations") },

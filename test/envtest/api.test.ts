@@ -1,10 +1,12 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { describe, test } from "node:test";
-import { nodeImageLimits } from "../../src/api/v1alpha1/index.ts";
+import { nodeImageLimits, requestHash } from "../../src/api/v1alpha1/index.ts";
+import { statusStore } from "../../src/daemon/cluster.ts";
 import { newPull } from "../../src/daemon/pull-state.ts";
 import { statusOf } from "../../src/daemon/status.ts";
 import { wantedPulls } from "../../src/daemon/wanted.ts";
+import { connect } from "../../src/kube/client.ts";
 import { startCluster } from "../support/cluster.ts";
 import { applyImages, nodeImage, nodeImagesPath as path } from "../support/daemon.ts";
 import { testScope } from "../support/scope.ts";
@@ -74,6 +76,35 @@ describe("the NodeImage API", { concurrency: true }, () => {
     assert.deepEqual((await cluster.api("GET", `${path}/shared`)).spec.images.app.tags, [{ tag: "a" }, { tag: "b" }]);
   });
 
+  const applyRequests = (name, manager, requests) => {
+    const body = { ...nodeImage(name, {}), spec: { requests } };
+    return cluster.api("PATCH", `${path}/${name}?fieldManager=${manager}`, body, "application/apply-patch+yaml");
+  };
+  const request = (owner, count) => ({ owner, images: tags(count).map(({ tag }) => `app:${tag}`) });
+
+  test("each owner adds and removes its own request, within the node's limit", async () => {
+    await create("requests", app({}));
+    const wanted = { ...request("a", 1000), pin: true, pullPolicy: { refreshSeconds: 60 } };
+    await applyRequests("requests", "a", [wanted]);
+    await assert.rejects(applyRequests("requests", "b", [request("b", 24)]), /at most 1024 entries/);
+    await applyRequests("requests", "b", [request("b", 23)]);
+    const { spec } = await applyRequests("requests", "b", []);
+    assert.deepEqual(spec.requests.map(requestHash), [requestHash(wanted)]);
+    assert.deepEqual((await applyRequests("requests", "a", [])).spec.requests ?? [], []);
+  });
+
+  test("the daemon's write of the status leaves each label with its owner", async (t) => {
+    const client = await connect({ kubeconfig: cluster.kubeconfig });
+    t.after(() => client.close());
+    const label = (labels) => {
+      const body = { ...nodeImage("labelled", {}), metadata: { name: "labelled", labels } };
+      return cluster.api("PATCH", `${path}/labelled?fieldManager=git`, body, "application/apply-patch+yaml");
+    };
+    await statusStore(client, "labelled").write(await label({ a: "1", b: "2" }), { desired: 0 });
+    const { metadata, status } = await label({ a: "1" });
+    assert.deepEqual([metadata.labels, status.desired], [{ a: "1" }, 0]);
+  });
+
   const repository = (fields) => ({ images: { app: { tags: [], ...fields } } });
   const emptied = {
     spec: [repository({}), {}],
@@ -122,12 +153,15 @@ describe("the NodeImage API", { concurrency: true }, () => {
       backoffLimit: 10,
       activeDeadlineSeconds: 86_400,
       ttlSecondsAfterFinished: 3600,
+      refreshSeconds: 3600,
     };
     const settings = {
       createdAt: "2026-01-01T00:00:00Z",
       version: 1000,
       imagePullPolicy: "IfNotPresent",
       priority: 100,
+      pin: true,
+      reclaimPolicy: "Delete",
       pullPolicy,
     };
     const repository = {
@@ -136,15 +170,28 @@ describe("the NodeImage API", { concurrency: true }, () => {
     };
     const names = Object.keys(repositories(count, 0)).map((name) => name.padEnd(repositoryLength, "x"));
     const stored = await applyImages(cluster, "largest", Object.fromEntries(names.map((name) => [name, repository])));
+    await writeLargestStatus(stored);
+  });
+
+  test("the largest requests, with the largest status, fit in etcd", async () => {
+    const { requests: count, imageLength } = nodeImageLimits;
+    const requests = tags(count).map(({ tag: owner }) => ({
+      owner: owner.padEnd(100, "x"),
+      images: tags(nodeImageLimits.tags / count).map(({ tag }) => `${owner}${tag}`.padEnd(imageLength, "x")),
+    }));
+    await writeLargestStatus(await applyRequests("largest-requests", "all", requests));
+  });
+
+  async function writeLargestStatus(stored) {
     // No real state has all of these at once.
     const image = { id: `sha256:${"a".repeat(64)}`, digest: `sha256:${"b".repeat(64)}`, size: 1e11, method: "runtime" };
     const failure = { phase: "Failed", reason: "RegistryUnavailable", message: "x".repeat(1000), attempts: 1000 };
     const state = { ...newPull(false), ...failure, image, startTime: 0, completionTime: 0 };
     const pulls = wantedPulls(stored.spec).map((wanted) => ({ wanted, state }));
     const status = statusOf({ pulls, generation: 1, backend: "containerd" }, undefined, 0);
-    const written = await cluster.api("PUT", `${path}/largest/status`, { ...stored, status });
+    const written = await cluster.api("PUT", `${path}/${stored.metadata.name}/status`, { ...stored, status });
     assert.equal(written.status.failed, nodeImageLimits.tags);
-  });
+  }
 
   test("config/default is accepted as a whole", async () => {
     const output = await cluster.kubectl("apply", "--server-side", "-k", join(projectRoot, "config/default"));

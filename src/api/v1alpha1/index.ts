@@ -10,6 +10,7 @@ export * from "./kind.ts";
 export * from "./node-image.ts";
 export * from "./pull-settings.ts";
 export * from "./reported-object.ts";
+export * from "./requests.ts";
 
 /** `make generate` writes a CRD and a section of the API reference for each of these. */
 export const kinds: readonly KindDescriptor[] = [nodeImageKind, edgeClusterKind, reportedObjectKind];

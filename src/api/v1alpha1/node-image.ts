@@ -7,9 +7,13 @@ import { pullSecretsSchema, pullSettingsSchema } from "./pull-settings.ts";
 /** Together these keep a NodeImage within etcd's limit for one object. */
 export const nodeImageLimits = {
   repositories: 256,
+  /** The tags of `images` and the images of `requests`, together. */
   tags: 1024,
+  requests: 128,
+  imageLength: 400,
   repositoryLength: 300,
-  tagLength: 300,
+  /** The longest tag, with a SHA-256 digest. */
+  tagLength: 200,
   messageBytes: 512,
   allMessageBytes: 64 * 1024,
 } as const;
@@ -58,6 +62,28 @@ const imageSpecSchema = z.object({
 });
 export type ImageSpec = z.infer<typeof imageSpecSchema>;
 
+const requestSchema = z.object({
+  owner: z.string().min(1).max(400).describe("Who asks, as Kind/name. It alone edits and removes this request."),
+  uid: z.string().max(64).optional().describe("The owner's UID. With another one, this is a new owner's request."),
+  images: z
+    .array(z.string().min(1).max(nodeImageLimits.imageLength))
+    .max(nodeImageLimits.tags)
+    .describe("The images, each with its tag or digest."),
+  pullSecrets: pullSecretsSchema.optional(),
+  ...pullSettingsSchema.shape,
+});
+/**
+ * Write it by server-side apply, under a field manager for each owner. A TTL makes it one-off, so that a failure is
+ * final and a removed image is not pulled again, but only the owner ever removes it.
+ */
+export type ImageRequest = z.infer<typeof requestSchema>;
+
+const tagCount = "(has(self.images) ? self.images.map(name, size(self.images[name].tags)).sum() : 0)";
+const entryLimit = rules({
+  rule: `!has(self.requests) || self.requests.map(each, size(each.images)).sum() + ${tagCount} <= ${nodeImageLimits.tags}`,
+  message: `a node takes at most ${nodeImageLimits.tags} entries in images and requests together`,
+});
+
 const specSchema = z.object({
   images: z
     .record(z.string(), imageSpecSchema.meta({ default: { tags: [] } }))
@@ -77,6 +103,12 @@ const specSchema = z.object({
     })
     .optional()
     .describe("What to pull, by repository, such as registry.example.com/team/model or nginx."),
+  requests: z
+    .array(requestSchema)
+    .max(nodeImageLimits.requests)
+    .meta(listMap("owner"))
+    .optional()
+    .describe("What caches and jobs ask of this node. The operator writes it; leave it out of your manifests."),
 });
 export type NodeImageSpec = z.infer<typeof specSchema>;
 
@@ -89,11 +121,12 @@ const tagStatusSchema = z.object({
   reason: text("Why the entry waits or has failed, in one CamelCase word."),
   message: z.string().max(nodeImageLimits.messageBytes).optional().describe("What happened, and what to do."),
   attempts: count("Attempts so far, with the one that is running."),
-  version: int64().optional().describe("The version in the spec that this status is about."),
+  version: int64().optional().describe("The version in spec.images that this status is about."),
   digest: text("The image's digest in the registry."),
   imageID: text("The digest of the image's config, by which runtimes know it."),
   bytesDone: int64().min(0).optional().describe("Compressed bytes that are on the node."),
   bytesTotal: int64().min(0).optional().describe("The image's compressed size."),
+  pinned: z.boolean().optional().describe("Whether the runtime protects the image from clean-up, whoever pinned it."),
   method: z
     .enum(["stream", "runtime", "present"])
     .optional()
@@ -101,6 +134,13 @@ const tagStatusSchema = z.object({
 });
 export type TagStatus = z.infer<typeof tagStatusSchema>;
 export type PullPhase = TagStatus["phase"];
+
+const observedRequestSchema = z.object({
+  owner: z.string().describe("The request's owner."),
+  hash: z.string().describe("Changes with any field of the request."),
+  version: int64().optional().describe("The request's version."),
+});
+export type ObservedRequest = z.infer<typeof observedRequestSchema>;
 
 const statusSchema = z.object({
   ...commonStatus,
@@ -110,6 +150,7 @@ const statusSchema = z.object({
   pulling: count("Tags that have not finished, with those that wait."),
   waiting: count("Tags in the phase Waiting."),
   backend: z.enum(["containerd", "cri", "native"]).optional().describe("Where the daemon keeps images."),
+  requests: z.array(observedRequestSchema).optional().describe("The requests that imageStatuses is about."),
   imageStatuses: z
     .record(z.string(), z.object({ tags: z.array(tagStatusSchema).describe("One status for each tag.") }))
     .meta(atomicMap)
@@ -121,7 +162,10 @@ export type NodeImageStatus = z.infer<typeof statusSchema>;
 export const nodeImageSchema = z
   .object({
     ...objectHeader("NodeImage"),
-    spec: specSchema.meta(mayBeEmptied).optional().describe("The images that the node should have."),
+    spec: specSchema
+      .meta({ ...mayBeEmptied, ...entryLimit })
+      .optional()
+      .describe("The images that the node should have."),
     status: statusSchema.meta(unobservedStatus).optional().describe("What the node's daemon reports."),
   })
   .describe("A NodeImage says what images a node should have, and reports each pull. It has its node's name.");

@@ -10,6 +10,8 @@ export const pullDefaults = {
   version: 0,
   imagePullPolicy: "IfNotPresent",
   priority: 0,
+  pin: false,
+  reclaimPolicy: "Retain",
   timeoutSeconds: 600,
   backoffLimit: 3,
 } as const;
@@ -54,6 +56,10 @@ export const pullPolicySchema = z
       .min(0)
       .optional()
       .describe("Removes the entry this long after it succeeds or fails; the image stays. Unset, the entry stays."),
+    refreshSeconds: int32()
+      .min(1)
+      .optional()
+      .describe("Asks the registry this often whether the tag has moved, and pulls if it has. Unset, it never asks."),
   })
   .describe("Time limits and retries.");
 export type PullPolicy = z.infer<typeof pullPolicySchema>;
@@ -70,6 +76,16 @@ export const pullSettingsSchema = z.object({
       `Always asks the registry even if the node has an image of this name. Defaults to ${pullDefaults.imagePullPolicy}.`,
     ),
   priority: int32().optional().describe(`Higher starts first. Defaults to ${pullDefaults.priority}.`),
+  pin: z
+    .boolean()
+    .optional()
+    .describe(`Protects the image from the kubelet's image clean-up. Defaults to ${pullDefaults.pin}.`),
+  reclaimPolicy: z
+    .enum(["Retain", "Delete"])
+    .optional()
+    .describe(
+      `Delete removes the image when its last entry goes, if the daemon pulled it and nothing uses it. Defaults to ${pullDefaults.reclaimPolicy}.`,
+    ),
   pullPolicy: pullPolicySchema.nullish(),
 });
 export type PullSettings = z.infer<typeof pullSettingsSchema>;

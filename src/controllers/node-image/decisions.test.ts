@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { requestHash } from "../../api/v1alpha1/index.ts";
 import { planExpiry } from "./expiry.ts";
 import { judge } from "./liveness.ts";
 import { statusWithoutDaemon } from "./status.ts";
@@ -36,6 +37,20 @@ test("without a daemon, a new version counts as waiting, and a removed entry los
   const bumped = statusWithoutDaemon(nodeImage({ version: 1 }, {}), "NodeNotResponding", 0);
   assert.deepEqual([bumped.succeeded, bumped.waiting, bumped.imageStatuses.app.tags.length], [0, 1, 1]);
   assert.equal(statusWithoutDaemon(nodeImage({ tag: "v2" }, {}), "NodeNotResponding", 0).imageStatuses, undefined);
+});
+
+test("without a daemon, requests count, and only those that it saw keep their results", () => {
+  const seen = { owner: "a", images: ["app:v1"] };
+  const { metadata, status } = nodeImage({}, {});
+  const observed = [{ owner: "a", hash: requestHash(seen) }];
+  const counts = (...requests) => {
+    const object = { metadata, spec: { requests }, status: { ...status, requests: observed } };
+    const next = statusWithoutDaemon(object, "NodeNotResponding", 0);
+    return [next.desired, next.succeeded, next.waiting, next.requests];
+  };
+  assert.deepEqual(counts(seen, { owner: "b", images: ["app:v2"] }), [2, 1, 1, observed]);
+  assert.deepEqual(counts({ ...seen, version: 1 }), [1, 0, 1, observed]);
+  assert.deepEqual(counts({ ...seen, owner: "b" }), [1, 0, 1, undefined]);
 });
 
 const evidence = { nodeSeenAt: 0, listeningSince: 0, hasLease: true, leaseMs: 60, graceMs: 120 };

@@ -1,7 +1,7 @@
 // A NodeImage's status is its daemon's. The controller speaks only while there is no daemon to do so.
-import { nodeNotResponding, type NodeImage, type NodeImageStatus } from "../../api/v1alpha1/index.ts";
+import { findRequest, nodeNotResponding, type NodeImage, type NodeImageStatus } from "../../api/v1alpha1/index.ts";
 import { findCondition, setOutcome, type Outcome } from "../../reconcile/conditions.ts";
-import { entriesOf } from "./entries.ts";
+import { linesOf } from "./entries.ts";
 import type { Verdict } from "./liveness.ts";
 
 const outcomes = {
@@ -39,8 +39,10 @@ export function chooseReason(
 
 /** Counts follow the spec. The lines of entries that remain are left as they are: a daemon resumes from them. */
 export function statusWithoutDaemon(nodeImage: NodeImage, reason: ControllerReason, now: number): NodeImageStatus {
-  const { metadata, status: { imageStatuses: _, ...status } = {} } = nodeImage;
-  const entries = entriesOf(nodeImage);
+  const { metadata, status: { imageStatuses: _, requests: observed = [], ...status } = {} } = nodeImage;
+  const entries = linesOf(nodeImage);
+  // A request that comes back must not find the results of its earlier stay.
+  const requests = observed.filter(({ owner }) => findRequest(nodeImage, owner));
   const count = (phase: string) => entries.filter((entry) => (entry.status?.phase ?? "Waiting") === phase).length;
   const reported = Map.groupBy(
     entries.filter((entry) => entry.reported),
@@ -52,6 +54,7 @@ export function statusWithoutDaemon(nodeImage: NodeImage, reason: ControllerReas
   return {
     ...status,
     ...(lines.length > 0 && { imageStatuses: Object.fromEntries(lines) }),
+    ...(requests.length > 0 && { requests }),
     observedGeneration: metadata.generation,
     conditions: setOutcome(nodeImage.status?.conditions, { reason, ...outcomes[reason] }, metadata.generation, now),
     desired: entries.length,
