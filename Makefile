@@ -7,10 +7,14 @@ include scripts/tools.mk
 TEST_TOOLS := $(CLUSTER) $(LAB) $(PROCESS) $(DEBIAN) $(CONTAINERD_1)
 NODE_TEST  := node --test --test-reporter=spec --test-timeout=300000
 
-.PHONY: build demo generate lint format test test-unit test-envtest test-e2e test-long bench tools clean
+.PHONY: build image demo generate lint format test test-unit test-envtest test-e2e test-long bench tools clean
 
-build: $(MODULES)
+build: $(MODULES) $(CRANE)
 	@node scripts/build.ts
+
+# `make image IMAGE=host/repository:tag [VERSION=1.2.0]` builds and pushes, with no Docker engine.
+image: $(MODULES) $(CRANE)
+	@node scripts/image/main.ts --push='$(IMAGE)' --version='$(VERSION)'
 
 demo: build $(CLUSTER)
 	@exec node demo/main.ts

@@ -4,6 +4,7 @@
 TOOLS := $(CURDIR)/.tools
 
 PACKAGES_node         := nodejs=24.16.0 isa-l=2.32.1
+PACKAGES_image        := crane=0.21.6
 PACKAGES_cluster      := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 crane=0.21.6
 PACKAGES_lab          := kubernetes-node=1.34.3 kubernetes-helm=4.2.0 skopeo=1.22.0
 PACKAGES_process      := conmon=2.2.1 crun=1.27
@@ -14,6 +15,7 @@ PACKAGES_containerd-2 := testing containerd
 stamp = .tools/$(1)/.installed-$(firstword $(shell echo '$(PACKAGES_$(1))' | cksum))
 
 NODE         := $(call stamp,node)
+CRANE        := $(call stamp,image)
 CLUSTER      := $(call stamp,cluster)
 LAB          := $(call stamp,lab)
 PROCESS      := $(call stamp,process)
@@ -24,7 +26,7 @@ MODULES      := node_modules/.package-lock.json
 
 export PATH := $(TOOLS)/node/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 
-$(NODE) $(CLUSTER) $(LAB) $(PROCESS):
+$(NODE) $(CRANE) $(CLUSTER) $(LAB) $(PROCESS):
 	@scripts/conda-tools.sh "$(CURDIR)/$(@D)" $(PACKAGES_$(notdir $(@D)))
 	@touch $@
 

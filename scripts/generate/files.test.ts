@@ -4,7 +4,8 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { z } from "zod";
 import { nodeImageKind } from "../../src/api/v1alpha1/index.ts";
-import { crdFolder, generatedFiles, projectRoot } from "./files.ts";
+import { projectRoot } from "../project.ts";
+import { crdFolder, generatedFiles } from "./files.ts";
 import { openApiSchema } from "./openapi.ts";
 import { apiReference } from "./reference.ts";
 

@@ -1,10 +1,7 @@
-import { join } from "node:path";
 import { stringify } from "yaml";
 import { kinds } from "../../src/api/v1alpha1/index.ts";
 import { customResourceDefinition } from "./crd.ts";
 import { apiReference } from "./reference.ts";
-
-export const projectRoot = join(import.meta.dirname, "../..");
 
 /** It holds nothing but generated files. */
 export const crdFolder = "config/crd";

@@ -1,6 +1,7 @@
 import { mkdir, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { crdFolder, generatedFiles, projectRoot } from "./files.ts";
+import { projectRoot } from "../project.ts";
+import { crdFolder, generatedFiles } from "./files.ts";
 
 const files = generatedFiles();
 await rm(join(projectRoot, crdFolder), { recursive: true, force: true });

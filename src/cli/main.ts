@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from "commander";
-import manifest from "../../package.json" with { type: "json" };
+import { version } from "./version.ts";
 
 interface CommandModule {
   define(command: Command): void;
@@ -14,7 +14,7 @@ const commands: Record<string, { summary: string; load: () => Promise<CommandMod
 
 const program = new Command("nodeimage")
   .description("Puts container images on Kubernetes nodes before pods need them, and keeps them there.")
-  .version(manifest.version)
+  .version(version)
   .exitOverride();
 
 // Only the command that was asked for is loaded: a daemon pays no memory for the others.

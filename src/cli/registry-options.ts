@@ -1,13 +1,13 @@
 // The flags of every command that pulls.
 import { stat } from "node:fs/promises";
 import { InvalidArgumentError, type Command } from "commander";
-import manifest from "../../package.json" with { type: "json" };
 import { readProviderConfig } from "../oci/credentials/provider-config.ts";
 import { providerPlugins } from "../oci/credentials/provider-plugins.ts";
 import { createRegistries, defaultRegistrySettings, type NodeRegistries } from "../oci/registry/registries.ts";
 import { loadTls } from "../oci/registry/tls.ts";
 import type { Logger } from "../telemetry/logger.ts";
 import { integer, repeated } from "./flags.ts";
+import { version } from "./version.ts";
 
 export interface RegistryOptions {
   readonly insecureRegistry?: string[];
@@ -42,7 +42,7 @@ export function addRegistryOptions(command: Command): Command {
       defaultRegistrySettings.connections,
     )
     .option("--max-bandwidth <bytes>", "bytes a second for all downloads, such as 50M or 1Gi (0: no limit)", bytes)
-    .option("--user-agent <text>", "the User-Agent sent to registries", headerValue, `nodeimage/${manifest.version}`);
+    .option("--user-agent <text>", "the User-Agent sent to registries", headerValue, `nodeimage/${version}`);
 }
 
 /** Checks the files that the flags name, so that a mistake shows at the start and not at the first pull. */

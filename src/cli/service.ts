@@ -1,6 +1,5 @@
 // What every long-running command shares: its flags, its connection, its telemetry, and a clean stop.
 import { Option, type Command } from "commander";
-import manifest from "../../package.json" with { type: "json" };
 import { connect, type KubeClient } from "../kube/client.ts";
 import { EventRecorder } from "../kube/events.ts";
 import { createLogger, messageOf, type Logger, type LogLevel } from "../telemetry/logger.ts";
@@ -8,6 +7,7 @@ import { Metrics } from "../telemetry/metrics.ts";
 import { Readiness, serveTelemetry, type ListenAddress } from "../telemetry/server.ts";
 import { systemClock, type Clock } from "../time/clock.ts";
 import { addClusterFlags, listenAddress, logLevelOption, type ClusterFlags } from "./flags.ts";
+import { version } from "./version.ts";
 
 export interface ServiceFlags extends ClusterFlags {
   logLevel: LogLevel;
@@ -56,7 +56,7 @@ export async function runService(
   const log = createLogger(flags.logLevel);
   const signal = stopSignal(log);
   const { kubeconfig, context, metricsAddress } = flags;
-  const client = await connect({ kubeconfig, context, userAgent: `${component}/${manifest.version}` });
+  const client = await connect({ kubeconfig, context, userAgent: `${component}/${version}` });
   const namespace = process.env.POD_NAMESPACE || client.access.namespace;
   const events = new EventRecorder({ client, component, host, log });
   const metrics = new Metrics();
@@ -69,7 +69,7 @@ export async function runService(
           throw new Error(`cannot serve on --metrics-address: ${messageOf(error)}`);
         });
 
-  log.info({ component, version: manifest.version, namespace, metricsPort: server?.port }, "starting");
+  log.info({ component, version, namespace, metricsPort: server?.port }, "starting");
   try {
     await main({ client, namespace, events, log, metrics, readiness, clock: systemClock, signal });
   } catch (error) {

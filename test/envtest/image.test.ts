@@ -1,0 +1,67 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { attempt, run } from "../support/process.ts";
+import { startRegistry } from "../support/registry.ts";
+import { pushRelease } from "../support/release.ts";
+import { testScope } from "../support/scope.ts";
+import { nodeimage, projectRoot } from "../support/tools.ts";
+
+const scope = testScope();
+const registry = await startRegistry(scope);
+const image = `${registry.host}/nodeimage:v7`;
+const makeImage = (...variables) => attempt("make", ["--silent", "-C", projectRoot, "image", ...variables]);
+const built = await makeImage(`IMAGE=${image}`, "VERSION=7.1.0-rc.1");
+assert.equal(built.code, 0, built.stderr);
+const crane = async (...args) => JSON.parse(await run("crane", args));
+
+test("the image is small, runs as non-root, and is labelled with its version", async () => {
+  const [{ layers }, { config }] = await Promise.all([crane("manifest", image), crane("config", image)]);
+  assert.ok(layers.reduce((sum, { size }) => sum + size, 0) < 60e6);
+  assert.equal(config.User, "65532:65532");
+  assert.equal(config.Labels["org.opencontainers.image.version"], "7.1.0-rc.1");
+});
+
+test("a copy of the agent's folder runs by itself, with its version, ISA-L and the system's certificates", async () => {
+  const dir = scope.tempDir();
+  const root = join(dir, "a cöpy");
+  const pull = ["pull", image, "--backend", "native", "--max-disk-percent", "100", "--data-dir"];
+  await run(process.execPath, [nodeimage, ...pull, join(dir, "first"), "--rootfs", root]);
+  const folder = join(root, "opt/nodeimage");
+  const node = (...args) => run(join(folder, "bin/node"), args, { cwd: folder });
+
+  assert.deepEqual(JSON.parse(readFileSync(join(folder, "release.json"))), { format: 1, version: "7.1.0-rc.1" });
+  assert.equal(await node("dist/nodeimage.js", "--version"), "7.1.0-rc.1\n");
+  await node("dist/nodeimage.js", ...pull, join(dir, "second"));
+  const maps = await node(
+    "--input-type=module",
+    "-e",
+    `
+    (await import("koffi")).load("${folder}/lib/libisal.so.2");
+    console.log(fs.readFileSync("/proc/self/maps", "utf8"));`,
+  );
+  assert.doesNotMatch(maps, /\.tools\//);
+  assert.ok(readFileSync(join(folder, "lib/libcrypto.so.3")).includes('OPENSSLDIR: "/etc/ssl"'));
+  assert.match(readFileSync(join(root, "etc/ssl/certs/ca-certificates.crt"), "utf8"), /BEGIN CERTIFICATE/);
+});
+
+test("a second build gives the same digest, and another version shares the large layer", async () => {
+  const again = await pushRelease(`${registry.host}/nodeimage:again`, { version: "7.1.0-rc.1" });
+  const next = await pushRelease(`${registry.host}/nodeimage:v8`, { version: "8.0.0" });
+  const [first, second, third] = await Promise.all([image, again, next].map((name) => crane("manifest", name)));
+  assert.deepEqual(second, first);
+  assert.deepEqual(third.layers[0], first.layers[0]);
+  assert.notEqual(third.layers[1].digest, first.layers[1].digest);
+});
+
+test("a missing name or a bad version is refused in one line", async () => {
+  for (const [variables, message] of [
+    [["IMAGE="], /^cannot build the image: name the image in full/],
+    [[`IMAGE=${image}`, "VERSION=1 2"], /^cannot build the image: VERSION "1 2" must be/],
+  ]) {
+    const { code, stderr } = await makeImage(...variables);
+    assert.notEqual(code, 0);
+    assert.match(stderr, message);
+  }
+});
