@@ -5,7 +5,7 @@ import koffi from "koffi";
 const libc = koffi.load(null);
 
 /** Binds a C function on its first call, so that one which this libc lacks costs only its callers. */
-function bind<Arguments extends unknown[]>(prototype: string): (...args: Arguments) => number {
+export function bind<Arguments extends unknown[]>(prototype: string): (...args: Arguments) => number {
   let bound: ((...args: Arguments) => number) | undefined;
   return (...args) => (bound ??= libc.func(prototype) as typeof bound & {})(...args);
 }
@@ -126,7 +126,7 @@ function cString(text: ByteString): Buffer {
   return Buffer.from(`${text}\0`, "latin1");
 }
 
-function systemError(syscall: string): Error {
+export function systemError(syscall: string): Error {
   const errno = -koffi.errno();
   const code = getSystemErrorName(errno);
   return Object.assign(new Error(`${code}: ${getSystemErrorMessage(errno)}, ${syscall}`), { code, errno, syscall });
