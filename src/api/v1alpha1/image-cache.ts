@@ -60,7 +60,9 @@ const specSchema = z
       .min(1)
       .max(128)
       .optional()
-      .describe("A cron line of five fields, or a name such as @daily. Each run asks the registry for every image again."),
+      .describe(
+        "A cron line of five fields, or a name such as @daily. Each run asks the registry for every image again.",
+      ),
     timeZone: z
       .string()
       .min(1)

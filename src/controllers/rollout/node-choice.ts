@@ -7,7 +7,8 @@ export function matchesLabels(selector: LabelSelector, labels: Record<string, st
     Object.entries(matchLabels).every(([key, value]) => labels[key] === value) &&
     matchExpressions.every(({ key, operator, values = [] }) => {
       const value = Object.hasOwn(labels, key) ? labels[key] : undefined;
-      if (operator === "Exists" || operator === "DoesNotExist") return (value !== undefined) === (operator === "Exists");
+      if (operator === "Exists" || operator === "DoesNotExist")
+        return (value !== undefined) === (operator === "Exists");
       return (value !== undefined && values.includes(value)) === (operator === "In");
     })
   );

@@ -9,13 +9,26 @@ const fleet = (...states) => states.map((state, index) => ({ name: `n${index}`, 
 const many = (count, state) => Array.from({ length: count }, () => state);
 
 test("a percentage is rounded down, to at least one slot", () => {
-  const cases = [["25%", 1000, 250], ["25%", 7, 1], ["25%", 3, 1], ["29%", 100, 29], ["100%", 9, 9], [4, 2, 4], [0, 5, 1]];
+  const cases = [
+    ["25%", 1000, 250],
+    ["25%", 7, 1],
+    ["25%", 3, 1],
+    ["29%", 100, 29],
+    ["100%", 9, 9],
+    [4, 2, 4],
+    [0, 5, 1],
+  ];
   for (const [concurrency, nodes, slots] of cases) assert.equal(slotCount(concurrency, nodes), slots);
 });
 
 test("only running and starting nodes hold slots", () => {
   const nodes = fleet("unavailable", "failed", "succeeded", "running", "pending", "pending", "starting");
   assert.deepEqual(planRollout(nodes, { concurrency: 3 }, 0).start, ["n6", "n4"]);
+});
+
+test("nodes start by priority, then by name", () => {
+  const nodes = [...fleet("pending", "pending"), { name: "z", state: "pending", priority: 1 }];
+  assert.deepEqual(planRollout(nodes, { concurrency: 2 }, 0).start, ["z", "n0"]);
 });
 
 test("a slow node gives up its slot, and the plan says when", () => {
@@ -26,7 +39,14 @@ test("a slow node gives up its slot, and the plan says when", () => {
 });
 
 test("a rollout halts only past its failure tolerance", () => {
-  const cases = [[0, 0, false], [0, 1, true], [0.29, 29, false], [0.29, 30, true], [1, 99, false], [undefined, 99, false]];
+  const cases = [
+    [0, 0, false],
+    [0, 1, true],
+    [0.29, 29, false],
+    [0.29, 30, true],
+    [1, 99, false],
+    [undefined, 99, false],
+  ];
   for (const [failureTolerance, failed, halted] of cases) {
     const nodes = fleet(...many(failed, "failed"), ...many(100 - failed, "pending"));
     const plan = planRollout(nodes, { concurrency: 1, failureTolerance }, 0);
@@ -37,7 +57,10 @@ test("a rollout halts only past its failure tolerance", () => {
 
 test("a plan fills every free slot, whatever the order of the nodes", () => {
   const state = fc.constantFrom("pending", "running", "succeeded", "failed", "unavailable");
-  const concurrency = fc.oneof(fc.integer({ min: 1, max: 9 }), fc.integer({ min: 1, max: 100 }).map((n) => `${n}%`));
+  const concurrency = fc.oneof(
+    fc.integer({ min: 1, max: 9 }),
+    fc.integer({ min: 1, max: 100 }).map((n) => `${n}%`),
+  );
   const property = fc.property(fc.array(state, { maxLength: 40, size: "max" }), concurrency, (states, limit) => {
     const nodes = fleet(...states);
     const plan = planRollout(nodes, { concurrency: limit }, 0);

@@ -15,6 +15,8 @@ export interface RolloutNode {
   readonly state: NodeState;
   /** When a `running` node is too slow to keep others waiting, on the clock of `now`. Unset, it keeps its slot. */
   readonly slotUntil?: number;
+  /** Of the `pending` nodes, the higher starts first. Defaults to 0. */
+  readonly priority?: number;
 }
 
 export interface RolloutPolicy {
@@ -42,14 +44,14 @@ export function slotCount(concurrency: Concurrency, nodes: number): number {
 export function planRollout(nodes: Iterable<RolloutNode>, policy: RolloutPolicy, now: number): RolloutPlan {
   const counts = { pending: 0, starting: 0, running: 0, succeeded: 0, failed: 0, unavailable: 0 };
   const starting: string[] = [];
-  const pending: string[] = [];
+  const pending: { name: string; priority: number }[] = [];
   let total = 0;
   let held = 0;
   let firstRelease = Infinity;
-  for (const { name, state, slotUntil = Infinity } of nodes) {
+  for (const { name, state, slotUntil = Infinity, priority = 0 } of nodes) {
     total++;
     counts[state]++;
-    if (state === "pending") pending.push(name);
+    if (state === "pending") pending.push({ name, priority });
     if (state === "starting") starting.push(name);
     if (state === "running" && slotUntil > now) {
       held++;
@@ -61,8 +63,9 @@ export function planRollout(nodes: Iterable<RolloutNode>, policy: RolloutPolicy,
   if (halted) return { start: [], counts, halted, recheckInMs: Infinity };
 
   const free = Math.max(0, slotCount(policy.concurrency, total) - held - starting.length);
-  // By name, so that a leader who has not seen the last one's final writes asks the same nodes, not others too.
-  const next = free > 0 ? pending.sort().slice(0, free) : [];
+  // A fixed order, so that a leader who has not seen the last one's final writes asks the same nodes, not others too.
+  pending.sort((a, b) => b.priority - a.priority || (a.name < b.name ? -1 : 1));
+  const next = pending.slice(0, free).map(({ name }) => name);
   const recheckInMs = pending.length > next.length ? firstRelease - now : Infinity;
   return { start: [...starting.sort(), ...next], counts, halted, recheckInMs };
 }
