@@ -53,6 +53,26 @@ const inPieces = (compress) => (bytes) =>
   );
 
 describe("the native store", { concurrency: 3 }, () => {
+  test("keeps a pod's image through a moved tag and a restart, and frees it when the last pod lets go", async (t) => {
+    const { scope, store, push } = await setUp(t);
+    const name = await push(image([[{ name: "which", content: "old" }]]), "held:v1");
+    const [first, second] = ["uid-1", "uid-2"].map((pod) => ({ pod, container: "main" }));
+    assert.equal(await store.backend.hold(first, parseReference(name), never), undefined);
+    await store.pull(name);
+    const held = await store.backend.hold(first, parseReference(name), never);
+    await store.backend.hold(second, parseReference(name), never);
+    await push(image([[{ name: "which", content: "new" }]]), "held:v1");
+    await store.pull(name);
+
+    const { backend } = await openStore(scope, { dataDir: store.dataDir, engine });
+    await backend.release(second.pod, never);
+    assert.deepEqual([await backend.held(first), await backend.holdingPods()], [held, [first.pod]]);
+    assert.equal(readFileSync(join(held.layers[0].directory, "which"), "utf8"), "old");
+    await backend.release(first.pod, never);
+    assert.equal(await backend.held(first), undefined);
+    assert.equal(storeFiles(store.dataDir, "layers/sha256").length, 1);
+  });
+
   test("takes gzip, zstd and plain layers, in many members and frames, whatever their media type says", async (t) => {
     const { store, push, tree } = await setUp(t);
     const content = noise(100_000, "formats");

@@ -32,6 +32,13 @@ export interface StoredImage extends LocalImage {
   readonly layers: readonly StoredLayer[];
 }
 
+/** One container of one pod. */
+export interface Holder {
+  /** The pod's UID. */
+  readonly pod: string;
+  readonly container: string;
+}
+
 /** Keeps images in a directory: an OCI layout, with each layer unpacked beside it. Processes can share one. */
 export class NativeBackend implements ImageBackend {
   readonly name = "native";
@@ -55,7 +62,7 @@ export class NativeBackend implements ImageBackend {
     this.#pipeline = { work, workers: engine.workers, disk };
     this.#sweeper = new Sweeper(async (signal) => {
       await work.sweep(Date.now());
-      await collectGarbage(layout, engine.workers, Date.now(), signal);
+      await this.#collect(signal);
     }, engine.log);
   }
 
@@ -87,7 +94,7 @@ export class NativeBackend implements ImageBackend {
       } catch (error) {
         if (signal.aborted || isWorthResuming(error)) throw error;
         await records.removeHold(layout, owner);
-        await collectGarbage(layout, workers, Date.now(), signal);
+        await this.#collect(signal);
         throw error;
       }
     });
@@ -98,6 +105,45 @@ export class NativeBackend implements ImageBackend {
     const found = await this.#find(reference);
     if (!found) return undefined;
     return { ...found.image, config: found.parts.config, layers: await readLayers(this.#layout, found.parts.layers) };
+  }
+
+  /**
+   * Opens the image that has this name now, and keeps it whole until `release`: through restarts, a tag that moves
+   * and any reclaim policy. It replaces the container's earlier hold. Undefined, with no change, if there is no image.
+   */
+  hold(holder: Holder, reference: Reference, signal: AbortSignal): Promise<StoredImage | undefined> {
+    return asPullErrors(signal, async () => {
+      using _lock = await this.#layout.lock(signal);
+      const found = await this.#find(reference);
+      if (!found) return undefined;
+      const { id, blobs, layers, size } = found.parts;
+      const use = { pod: holder.pod, digest: found.image.digest, size };
+      await records.writeHold(this.#layout, { owner: ownerOf(holder), id, blobs, layers, use });
+      return await this.held(holder);
+    });
+  }
+
+  /** The image that a container holds, whatever its name means now. Undefined if there is none, or it is damaged. */
+  async held(holder: Holder): Promise<StoredImage | undefined> {
+    const hold = await records.readHold(this.#layout, ownerOf(holder));
+    const config = hold && (await records.readDocument(this.#layout, hold.id));
+    if (!hold?.use || !config || !(await this.#isWhole(hold))) return undefined;
+    const { digest, size } = hold.use;
+    return { id: hold.id, digest, size, config, layers: await readLayers(this.#layout, hold.layers) };
+  }
+
+  /** The UIDs of the pods that hold an image. After a restart, release those that are gone. */
+  async holdingPods(): Promise<string[]> {
+    return [...new Set((await records.readHolds(this.#layout)).flatMap(({ use }) => use?.pod ?? []))];
+  }
+
+  /** Ends the holds of all of a pod's containers, if it has any, and frees what only they kept. */
+  release(pod: string, signal: AbortSignal): Promise<void> {
+    return asPullErrors(signal, async () => {
+      const holds = (await records.readHolds(this.#layout)).filter(({ use }) => use?.pod === pod);
+      for (const { owner } of holds) await records.removeHold(this.#layout, owner);
+      if (holds.length > 0) await this.#collect(signal);
+    });
   }
 
   /** Copies an image's tree into a directory that is empty or new. A failure leaves it empty. */
@@ -115,6 +161,10 @@ export class NativeBackend implements ImageBackend {
 
   close(): Promise<void> {
     return this.#sweeper.close();
+  }
+
+  #collect(signal: AbortSignal): Promise<void> {
+    return collectGarbage(this.#layout, this.#engine.workers, Date.now(), signal);
   }
 
   async #find(reference: Reference): Promise<{ image: LocalImage; parts: records.ImageParts } | undefined> {
@@ -176,6 +226,10 @@ export class NativeBackend implements ImageBackend {
     ]);
     return true;
   }
+}
+
+function ownerOf({ pod, container }: Holder): string {
+  return `pod/${pod}/${container}`;
 }
 
 function partsOf({ indexes, manifest, config, layers }: ResolvedImage) {

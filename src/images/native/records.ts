@@ -79,6 +79,8 @@ const hold = z.object({
   id: digest,
   blobs: z.array(digest).readonly(),
   layers: z.array(digest).readonly(),
+  /** Only a container's hold has this. It lets the image be opened when it has lost its name. */
+  use: z.object({ pod: z.string(), digest: digest.optional(), size: z.int() }).optional(),
   /** In milliseconds since the epoch. Only a pull's hold has one. */
   expires: z.number().optional(),
 });
@@ -91,6 +93,10 @@ export function writeHold(layout: Layout, content: Hold): Promise<void> {
 
 export function removeHold(layout: Layout, owner: string): Promise<void> {
   return rm(holdPath(layout, owner), { force: true });
+}
+
+export function readHold(layout: Layout, owner: string): Promise<Hold | undefined> {
+  return layout.readJson(holdPath(layout, owner), hold);
 }
 
 export async function readHolds(layout: Layout): Promise<Hold[]> {
