@@ -1,4 +1,4 @@
-#!/usr/bin/env node
+import { basename } from "node:path";
 import { Command, CommanderError } from "commander";
 import { version } from "./version.ts";
 
@@ -10,9 +10,12 @@ const commands: Record<string, { summary: string; load: () => Promise<CommandMod
   controller: { summary: "run the cluster side", load: () => import("./commands/controller.ts") },
   daemon: { summary: "run the node side", load: () => import("./commands/daemon.ts") },
   pull: { summary: "pull images, with no cluster", load: () => import("./commands/pull.ts") },
+  status: { summary: "show nodes by images", load: () => import("./commands/status.ts") },
 };
 
-const program = new Command("nodeimage")
+const isKubectlPlugin = basename(process.argv[1] ?? "") === "kubectl-nodeimage";
+
+const program = new Command(isKubectlPlugin ? "kubectl nodeimage" : "nodeimage")
   .description("Puts container images on Kubernetes nodes before pods need them, and keeps them there.")
   .version(version)
   .exitOverride();

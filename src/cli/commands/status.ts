@@ -1,0 +1,103 @@
+import { InvalidArgumentError, type Command } from "commander";
+import { isNotFound } from "../../kube/api-error.ts";
+import { connect, type KubeClient } from "../../kube/client.ts";
+import { createLogger, messageOf, type LogLevel } from "../../telemetry/logger.ts";
+import { exitWhenOutputCloses } from "../closed-output.ts";
+import { addClusterFlags, integer, logLevelOption, outputOption, repeated, type ClusterFlags } from "../flags.ts";
+import { reportFleet } from "../status/fleet-report.ts";
+import { followNodes, readNodes, type Query, type Snapshot } from "../status/follow.ts";
+import { imageMatcher, nodeStates, type ImageMatcher, type NodeState } from "../status/node-report.ts";
+import { render, type Layout } from "../status/render.ts";
+import { jsonOutput, logOutput, screenOutput } from "../status/watch-output.ts";
+import { version } from "../version.ts";
+
+interface Flags extends ClusterFlags {
+  watch?: boolean;
+  selector?: string;
+  image?: ImageMatcher[];
+  owner?: string[];
+  state?: NodeState[];
+  limit?: number;
+  output: "text" | "wide" | "json";
+  logLevel: LogLevel;
+}
+
+const rowsOnTerminal = 20;
+const redrawMs = 500;
+
+export function define(command: Command): void {
+  command
+    .description("Shows which images are on which nodes, with failures first.")
+    .argument("[node...]", "only these nodes")
+    .option("-w, --watch", "keep showing changes until interrupted")
+    .option("-l, --selector <labels>", "only nodes with these labels, such as pool=gpu")
+    .option("--image <name>", "only this image, or with no tag this repository; may be repeated", addImage)
+    .option("--owner <kind/name>", "only the images of this cache or job, such as imagecache/models", repeated)
+    .option("--state <states>", `only nodes in these states: ${nodeStates.join(",").toLowerCase()}`, addStates)
+    .option("--limit <rows>", `rows in a table; 0 for all (default: ${rowsOnTerminal}, and all on a pipe)`, integer(0))
+    .addOption(outputOption("text", "wide", "json"));
+  addClusterFlags(command)
+    .addOption(logLevelOption("warn"))
+    .action(async (nodes: string[], flags: Flags) => {
+      exitWhenOutputCloses();
+      const { kubeconfig, context, selector, image = [], owner = [], state = [] } = flags;
+      const query = { nodes, labelSelector: selector, images: image, owners: owner, states: state };
+      const client = await connect({ kubeconfig, context, userAgent: `nodeimage-status/${version}` });
+      createLogger(flags.logLevel).debug({ server: new URL(client.access.cluster.server).host }, "reading NodeImages");
+      try {
+        await (flags.watch ? watch : print)(client, query, flags);
+      } catch (error) {
+        throw isNotFound(error) ? new Error("this cluster has no NodeImage kind: install nodeimage first") : error;
+      } finally {
+        await client.close();
+      }
+    });
+}
+
+async function print(client: KubeClient, query: Query, flags: Flags): Promise<void> {
+  const report = reportFleet(await readNodes(client, query));
+  console.log(
+    flags.output === "json" ? JSON.stringify(report, undefined, 2) : render(report, layoutOf(flags)).join("\n"),
+  );
+}
+
+async function watch(client: KubeClient, query: Query, flags: Flags): Promise<void> {
+  const stop = new AbortController();
+  process.once("SIGINT", () => stop.abort()).once("SIGTERM", () => stop.abort());
+  const canRedraw = process.stdout.isTTY && process.env.TERM !== "dumb";
+  const show = flags.output === "json" ? jsonOutput() : (canRedraw ? screenOutput : logOutput)(() => layoutOf(flags));
+
+  let latest: Snapshot | undefined;
+  using _redraws = setInterval(() => latest && show(latest), redrawMs);
+  for await (const snapshot of followNodes(client, query, stop.signal)) {
+    if (!latest) show(snapshot);
+    latest = snapshot;
+  }
+}
+
+function layoutOf({ limit, output }: Flags): Layout {
+  const { isTTY, columns } = process.stdout;
+  return {
+    width: isTTY ? columns || 80 : Infinity,
+    limit: (limit ?? (isTTY ? rowsOnTerminal : 0)) || Infinity,
+    wide: output === "wide",
+    now: Date.now(),
+  };
+}
+
+function addImage(name: string, earlier: ImageMatcher[] = []): ImageMatcher[] {
+  try {
+    return [...earlier, imageMatcher(name)];
+  } catch (error) {
+    throw new InvalidArgumentError(messageOf(error));
+  }
+}
+
+function addStates(list: string, earlier: NodeState[] = []): NodeState[] {
+  const states = list.split(",").map((word) => {
+    const state = nodeStates.find((known) => known.toLowerCase() === word.trim().toLowerCase());
+    if (!state) throw new InvalidArgumentError(`Expected any of ${nodeStates.join(", ").toLowerCase()}.`);
+    return state;
+  });
+  return [...earlier, ...states];
+}

@@ -1,0 +1,133 @@
+// Draws a fleet's report as lines of text.
+import { formatBytes } from "../../telemetry/format.ts";
+import { progressBar } from "../progress-display.ts";
+import { formatAge } from "../table.ts";
+import { clip, fitTable, wrap, type Column } from "./fit.ts";
+import { meanProgress, type Failure, type FleetReport, type ImageReport } from "./fleet-report.ts";
+import type { NodeReport, PullReport } from "./node-report.ts";
+
+export interface Layout {
+  /** Infinity on a pipe. */
+  width: number;
+  /** The most rows in a table. */
+  limit: number;
+  /** A row for each image on each node, however many there are. */
+  wide: boolean;
+  now: number;
+}
+
+/** Up to this many pulls, or for one node, each pull has a row of its own. */
+const fewPulls = 20;
+
+export function render(report: FleetReport, layout: Layout): string[] {
+  const { width, limit, wide, now } = layout;
+  const table = <Row>(columns: Column<Row>[], rows: Row[], noun: string) =>
+    rows.length === 0 ? [] : [...fitTable(columns, rows.slice(0, limit), width), ...more(rows, limit, noun, width)];
+  const pulls = report.nodes.flatMap((node) => node.images.map((pull) => ({ node: node.name, pull })));
+  const oneNode = report.nodes.length === 1;
+  const failureLimit = Math.ceil(limit / 4);
+
+  const sections = [
+    wrap(headline(report), width, "  "),
+    [
+      ...report.failures.slice(0, failureLimit).flatMap((failure) => failureLines(failure, width)),
+      ...more(report.failures, failureLimit, "failure", width),
+    ],
+    oneNode ? [] : table(imageColumns, report.images, "image"),
+    pulls.length > 0 && (wide || oneNode || pulls.length <= fewPulls)
+      ? table(pullColumns(now), pulls, "pull")
+      : table(nodeColumns, report.nodes, "node"),
+  ];
+  return sections.filter((lines) => lines.length > 0).flatMap((lines, index) => (index > 0 ? ["", ...lines] : lines));
+}
+
+/** The fullest report that fits on a screen of `height` lines. */
+export function renderScreen(report: FleetReport, layout: Layout, height: number): string[] {
+  for (let limit = Math.min(layout.limit, height); ; limit--) {
+    const lines = render(report, { ...layout, limit });
+    if (lines.length <= height || limit <= 1) return lines.slice(0, height);
+  }
+}
+
+/** One line, for a log of changes. */
+export function nodeLine(node: NodeReport): string {
+  return [node.name, node.state, readyCount(node), nodeDetail(node)].join("  ").trimEnd();
+}
+
+function headline({ summary: { nodes, ...states }, images }: FleetReport): string {
+  if (nodes === 0) return "No nodes found.";
+  const counts = Object.entries(states).flatMap(([state, count]) => (count > 0 ? [`${count} ${state}`] : []));
+  return `${plural(images.length, "image")} on ${plural(nodes, "node")}: ${counts.join(", ")}`;
+}
+
+function failureLines({ reason, message, waiting, images, nodes }: Failure, width: number): string[] {
+  const sample = (names: string[]) => {
+    const shown = names.slice(0, 3).filter((_, at) => at === 0 || names.slice(0, at + 1).join(", ").length < width / 2);
+    return shown.join(", ") + (names.length > shown.length ? ` and ${names.length - shown.length} more` : "");
+  };
+  const what = images.length > 0 ? `${sample(images.map(shortName))} ${waiting ? "waiting" : "failed"} on ` : "";
+  return [
+    ...wrap(`${reason}: ${what}${sample(nodes)}`, width, "    "),
+    ...(message ? wrap(`  ${message}`, width, "  ") : []),
+  ];
+}
+
+const imageColumns: Column<ImageReport>[] = [
+  { header: "IMAGE", cell: ({ image }) => shortName(image), kind: "name" },
+  { header: "NODES", cell: ({ succeeded, desired }) => `${succeeded}/${desired}` },
+  { header: "FAILED", cell: ({ failed }) => String(failed) },
+  { header: "PROGRESS", cell: ({ progress }) => bar(progress), kind: "extra" },
+  { header: "PULLING", cell: ({ pulling }) => String(pulling), kind: "extra" },
+  { header: "WAITING", cell: ({ waiting }) => String(waiting), kind: "extra" },
+  { header: "SIZE", cell: ({ bytesTotal }) => (bytesTotal ? formatBytes(bytesTotal) : ""), kind: "extra" },
+];
+
+const nodeColumns: Column<NodeReport>[] = [
+  { header: "NODE", cell: ({ name }) => name, kind: "name" },
+  { header: "STATE", cell: ({ state }) => state },
+  { header: "IMAGES", cell: readyCount },
+  { header: "PROGRESS", cell: ({ images }) => (images.length > 0 ? bar(meanProgress(images)) : ""), kind: "extra" },
+  { header: "DETAIL", cell: nodeDetail, kind: "note" },
+];
+
+function pullColumns(now: number): Column<{ node: string; pull: PullReport }>[] {
+  return [
+    { header: "NODE", cell: ({ node }) => node, kind: "name" },
+    { header: "IMAGE", cell: ({ pull }) => shortName(pull.image), kind: "name" },
+    { header: "PHASE", cell: ({ pull }) => pull.phase },
+    { header: "PROGRESS", cell: ({ pull }) => (pull.progress === undefined ? "" : bar(pull.progress)), kind: "extra" },
+    { header: "DETAIL", cell: ({ pull }) => pullDetail(pull, now), kind: "note" },
+  ];
+}
+
+function readyCount({ images }: NodeReport): string {
+  return `${images.filter(({ phase }) => phase === "Succeeded").length}/${images.length}`;
+}
+
+function nodeDetail({ reason, images: [worst] }: NodeReport): string {
+  if (reason || !worst || worst.phase === "Succeeded") return reason ?? "";
+  return `${worst.reason ?? worst.phase}: ${shortName(worst.image)}`;
+}
+
+function pullDetail({ phase, reason, bytesDone = 0, bytesTotal, startTime }: PullReport, now: number): string {
+  if (phase === "Succeeded") return bytesTotal ? formatBytes(bytesTotal) : "";
+  if (reason || phase !== "Pulling") return reason ?? "";
+  return bytesTotal ? `${formatBytes(bytesDone)} / ${formatBytes(bytesTotal)}` : `for ${formatAge(startTime, now)}`;
+}
+
+function bar(percent: number): string {
+  return `${progressBar(percent / 100, 10)} ${String(percent).padStart(3)}%`;
+}
+
+/** As people write a Docker Hub name, and with a digest cut to 12 digits. */
+function shortName(image: string): string {
+  return image.replace(/^docker\.io\/(library\/(?=[^/]+$))?/, "").replace(/(@\w+:\w{12})\w+$/, "$1");
+}
+
+function more(all: readonly unknown[], shown: number, noun: string, width: number): string[] {
+  return all.length > shown ? [clip(`… and ${plural(all.length - shown, `more ${noun}`)}`, width)] : [];
+}
+
+function plural(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}

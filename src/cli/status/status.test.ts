@@ -1,0 +1,116 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { requestHash } from "../../api/v1alpha1/index.ts";
+import { reportFleet } from "./fleet-report.ts";
+import { imageMatcher, reportNode } from "./node-report.ts";
+import { render, renderScreen } from "./render.ts";
+
+const everything = { nodes: [], images: [], owners: [], states: [] };
+const pipe = { width: Infinity, limit: Infinity, wide: false, now: Date.parse("2026-01-01T00:01:30Z") };
+const done = { phase: "Succeeded", progress: 100, bytesDone: 2e9, bytesTotal: 2e9 };
+const notFound = { phase: "Failed", reason: "NotFound", message: "the registry has no such tag" };
+
+/** `lines` gives each `repository:tag` its line of the status, or null for none. */
+function node(name, lines, status = {}) {
+  const entries = Object.entries(lines).map(([image, line]) => [...image.split(/:(?=[^:]*$)/), line]);
+  const byRepository = (tagOf) =>
+    Object.fromEntries(entries.map(([repository, tag, line]) => [repository, { tags: tagOf(tag, line) }]));
+  return {
+    metadata: { name },
+    spec: { images: byRepository((tag) => [{ tag }]) },
+    status: { imageStatuses: byRepository((tag, line) => (line ? [{ tag, ...line }] : [])), ...status },
+  };
+}
+
+const fleet = (nodeImages, filter = {}) =>
+  reportFleet(nodeImages.flatMap((each) => reportNode(each, { ...everything, ...filter }) ?? []));
+
+const silent = { conditions: [{ type: "Ready", status: "False", reason: "NodeNotResponding", message: "No daemon." }] };
+
+const small = [
+  node("node-10", { "nginx:1": done, "docker.io/library/nginx:1": done }),
+  node("node-9", { "index.docker.io/nginx:1": { phase: "Pulling", progress: 50, bytesDone: 1e9, bytesTotal: 2e9 } }),
+  node("node-8", { "nginx:1": { phase: "Pulling", startTime: "2026-01-01T00:00:00Z" } }),
+  node("node-7", { "nginx:1": done }, silent),
+  node("node-11", { "nginx:1": done, "example.com/app:v2": notFound }),
+  node("spare", {}),
+];
+
+test("a small fleet shows each pull, failures first, and one image however it is spelt", () => {
+  assert.deepEqual(render(fleet(small), pipe), [
+    "2 images on 6 nodes: 1 failed, 1 unavailable, 2 pulling, 1 ready, 1 idle",
+    "",
+    "NodeNotResponding: node-7",
+    "  No daemon.",
+    "NotFound: example.com/app:v2 failed on node-11",
+    "  the registry has no such tag",
+    "",
+    "IMAGE                NODES   FAILED   PROGRESS          PULLING   WAITING   SIZE",
+    "example.com/app:v2   0/1     1        ░░░░░░░░░░   0%   0         0",
+    "nginx:1              2/5     0        █████░░░░░  50%   2         0         2.0 GB",
+    "",
+    "NODE      IMAGE                PHASE       PROGRESS          DETAIL",
+    "node-11   example.com/app:v2   Failed                        NotFound",
+    "node-11   nginx:1              Succeeded   ██████████ 100%   2.0 GB",
+    "node-7    nginx:1              Unknown",
+    "node-8    nginx:1              Pulling                       for 90s",
+    "node-9    nginx:1              Pulling     █████░░░░░  50%   1.0 GB / 2.0 GB",
+    "node-10   nginx:1              Succeeded   ██████████ 100%   2.0 GB",
+  ]);
+});
+
+test("a result about an earlier version, or an earlier form of a request, does not count", () => {
+  const state = (nodeImage, filter = {}) => fleet([nodeImage], filter).nodes[0]?.state;
+  const again = node("a", { "nginx:1": done });
+  again.spec.images.nginx.tags[0].version = 1;
+  assert.equal(state(again), "Pulling");
+
+  const request = { owner: "ImageCache/web", images: ["nginx:1"] };
+  const { status } = node("a", { "nginx:1": done }, { requests: [{ ...request, hash: requestHash(request) }] });
+  const asking = (changes) => ({ metadata: { name: "a" }, spec: { requests: [{ ...request, ...changes }] }, status });
+  assert.equal(state(asking({})), "Ready");
+  assert.equal(state(asking({ imagePullPolicy: "Always" })), "Pulling");
+  assert.equal(state(asking({}), { owners: ["imagecache/web"] }), "Ready");
+  assert.equal(state(asking({}), { owners: ["imagecache/other"] }), undefined);
+});
+
+test("a filter by image takes any spelling, and judges each node by that image alone", () => {
+  const states = (name) => fleet(small, { images: [imageMatcher(name)] }).nodes.map(({ state }) => state);
+  assert.deepEqual(states("docker.io/nginx"), ["Unavailable", "Pulling", "Pulling", "Ready", "Ready"]);
+  assert.deepEqual(states("example.com/app:v2"), ["Failed"]);
+  assert.deepEqual(states("nginx:2"), []);
+});
+
+test("1,000 nodes with 50 images fit any screen, with their failures on top", () => {
+  const full = { phase: "Waiting", reason: "DiskPressure", message: `\x1b[2J${"the disk is full ".repeat(8)}` };
+  const nodeImages = Array.from({ length: 1000 }, (_, index) => {
+    const line = (image) => (index === 700 ? full : image === 49 && index >= 990 ? notFound : done);
+    const lines = Array.from({ length: 50 }, (_, image) => [
+      `registry.example.com/machine-learning/serving/model-${image}:2026-01-01`,
+      line(image),
+    ]);
+    return node(`ip-10-0-0-${index}.eu-central-1.compute.internal`, Object.fromEntries(lines));
+  });
+  const report = fleet(nodeImages);
+  assert.deepEqual(report.summary, { nodes: 1000, failed: 10, unavailable: 0, pulling: 1, ready: 989, idle: 0 });
+  assert.deepEqual(
+    report.failures.map(({ reason, images, nodes }) => [reason, images.length, nodes.length]),
+    [
+      ["NotFound", 1, 10],
+      ["DiskPressure", 50, 1],
+    ],
+  );
+  assert.equal(report.images[1].progress, 99);
+
+  for (const width of [20, 40, 60, 80, 200]) {
+    const lines = renderScreen(report, { ...pipe, width, limit: 20 }, 40);
+    assert.ok(lines.length <= 40);
+    assert.deepEqual(
+      lines.filter((line) => line.length > width || line.includes("\x1b")),
+      [],
+    );
+    if (width >= 40)
+      assert.match(lines.join("\n"), /^NotFound:.*^NODE [^\n]*\n\S+-990\S+ +Failed +49\/50.* more nodes$/ms);
+  }
+  assert.equal(render(report, pipe).filter((line) => line.startsWith("ip-10-")).length, 1000);
+});
