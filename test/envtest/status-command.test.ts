@@ -31,7 +31,7 @@ await cluster.apply(
   {
     ...rbac,
     kind: "ClusterRoleBinding",
-    roleRef: { kind: "ClusterRole", name: "viewer" },
+    roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "viewer" },
     subjects: [{ kind: "ServiceAccount", namespace: "default", name: "viewer" }],
   },
 );
