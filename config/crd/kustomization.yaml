@@ -4,5 +4,8 @@ kind: Kustomization
 resources:
   - nodeimages.yaml
   - imagecaches.yaml
+  - imageprepulljobs.yaml
+  - nodeupgradejobs.yaml
+  - nodetasks.yaml
   - edgeclusters.yaml
   - reportedobjects.yaml

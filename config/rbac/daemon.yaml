@@ -13,8 +13,11 @@ rules:
     resources: [nodeimages]
     verbs: [get, list, watch]
   - apiGroups: [nodeimage.dev]
-    resources: [nodeimages/status]
+    resources: [nodeimages/status, nodetasks/status]
     verbs: [update]
+  - apiGroups: [nodeimage.dev]
+    resources: [nodetasks]
+    verbs: [list, watch]
   # The Node owns the daemon's Lease.
   - apiGroups: [""]
     resources: [nodes]

@@ -15,6 +15,9 @@ import { pullReporter } from "./pull-reporter.ts";
 import { PullSet } from "./pull-set.ts";
 import { StatusWriter } from "./status-writer.ts";
 import { statusOf } from "./status.ts";
+import { measureHost } from "./tasks/checks.ts";
+import { runTasks } from "./tasks/runner.ts";
+import type { UpgradeHandler } from "./tasks/upgrade-handler.ts";
 
 export interface DaemonOptions {
   readonly nodeName: string;
@@ -23,6 +26,10 @@ export interface DaemonOptions {
   readonly maxParallelPulls: number;
   /** The caller opens and closes it. */
   readonly backend: ImageBackend;
+  /** The version of the running code, which NodeTasks report and upgrades compare. */
+  readonly version: string;
+  /** Without one, an upgrade fails its check. */
+  readonly upgradeHandler?: UpgradeHandler;
   readonly client: KubeClient;
   readonly events: EventRecorder;
   readonly log: Logger;
@@ -78,7 +85,15 @@ export async function runDaemon(options: DaemonOptions, signal: AbortSignal): Pr
   }
 
   try {
-    await runTogether([cache, { run: (stop) => runHeartbeat(options, stop) }, { run: recheckSecrets }], signal);
+    await runTogether(
+      [
+        cache,
+        { run: (stop) => runHeartbeat(options, stop) },
+        { run: (stop) => runTasks({ ...options, measure: measureHost(backend, clock) }, stop) },
+        { run: recheckSecrets },
+      ],
+      signal,
+    );
   } finally {
     unsubscribe();
     await Promise.all([pullSet.stop(), writer.stop(AbortSignal.timeout(lastWriteMs))]);

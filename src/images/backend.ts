@@ -1,4 +1,5 @@
 import type { Digest } from "../oci/digest.ts";
+import type { DiskLimit } from "../oci/linux/disk-limit.ts";
 import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { NodeRegistries } from "../oci/registry/registries.ts";
@@ -49,6 +50,8 @@ export interface ImageBackend {
   inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined>;
   /** One attempt. It always asks the registry, and fetches only what is missing, also after a cancelled attempt. */
   pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage>;
+  /** The file system that images fill. Undefined if this process cannot see it. */
+  diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined>;
   close(): Promise<void>;
 }
 

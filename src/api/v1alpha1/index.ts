@@ -1,7 +1,10 @@
 import { edgeClusterKind } from "./edge-cluster.ts";
 import { imageCacheKind } from "./image-cache.ts";
+import { imagePrePullJobKind } from "./image-pre-pull-job.ts";
 import type { KindDescriptor } from "./kind.ts";
 import { nodeImageKind } from "./node-image.ts";
+import { nodeTaskKind } from "./node-task.ts";
+import { nodeUpgradeJobKind } from "./node-upgrade-job.ts";
 import { reportedObjectKind } from "./reported-object.ts";
 
 export * from "./conditions.ts";
@@ -10,10 +13,24 @@ export * from "./heartbeat.ts";
 export * from "./image-cache.ts";
 export * from "./kind.ts";
 export * from "./node-choice.ts";
+export * from "./image-pre-pull-job.ts";
+export * from "./job-fields.ts";
+export * from "./names.ts";
 export * from "./node-image.ts";
+export * from "./node-task.ts";
+export * from "./node-upgrade-job.ts";
 export * from "./pull-settings.ts";
 export * from "./reported-object.ts";
 export * from "./requests.ts";
+export * from "./task-states.ts";
 
 /** `make generate` writes a CRD and a section of the API reference for each of these. */
-export const kinds: readonly KindDescriptor[] = [nodeImageKind, imageCacheKind, edgeClusterKind, reportedObjectKind];
+export const kinds: readonly KindDescriptor[] = [
+  nodeImageKind,
+  imageCacheKind,
+  imagePrePullJobKind,
+  nodeUpgradeJobKind,
+  nodeTaskKind,
+  edgeClusterKind,
+  reportedObjectKind,
+];

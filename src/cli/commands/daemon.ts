@@ -3,6 +3,7 @@ import { runDaemon } from "../../daemon/daemon.ts";
 import { addEngineOptions, openEngine, type EngineOptions } from "../engine.ts";
 import { integer } from "../flags.ts";
 import { addServiceFlags, runService, type ServiceFlags } from "../service.ts";
+import { version } from "../version.ts";
 
 export interface DaemonFlags extends ServiceFlags, EngineOptions {
   nodeName: string;
@@ -29,7 +30,7 @@ export function define(command: Command): void {
       const { nodeName, maxParallelPulls } = flags;
       return runService({ component: "nodeimage-daemon", host: nodeName }, flags, async ({ signal, ...service }) => {
         await using engine = await openEngine(flags, service.log, signal);
-        await runDaemon({ ...service, backend: engine.backend, nodeName, maxParallelPulls }, signal);
+        await runDaemon({ ...service, version, backend: engine.backend, nodeName, maxParallelPulls }, signal);
       });
     });
 }

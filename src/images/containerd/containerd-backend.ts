@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { digestOf, isDigest, type Digest } from "../../oci/digest.ts";
+import type { DiskLimit } from "../../oci/linux/disk-limit.ts";
 import { NotAnImage, PullError } from "../../oci/pull-error.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
 import type { Repository, ResolvedImage } from "../../oci/registry/repository.ts";
@@ -81,6 +82,10 @@ export class ContainerdBackend implements ImageBackend {
         });
       }
     });
+  }
+
+  diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined> {
+    return this.#cri.diskLimit(signal);
   }
 
   async close(): Promise<void> {

@@ -1,4 +1,5 @@
 import { isDigest } from "../../oci/digest.ts";
+import type { DiskLimit } from "../../oci/linux/disk-limit.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { canonicalName, repositoryName, type Reference } from "../../oci/reference.ts";
 import { formatPlatform, hostPlatform, platformDistance } from "../../oci/registry/platform.ts";
@@ -52,6 +53,12 @@ export class CriBackend implements ImageBackend {
     const image = await this.#client.imageStatus(imageRef, signal);
     if (!image) throw new PullError("PullFailed", "the runtime pulled the image, but it was removed at once");
     return localImage(image, request.reference);
+  }
+
+  async diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined> {
+    const [imageFs] = await this.#client.imageFsInfo(signal);
+    await this.#disk.follow(imageFs?.mountPoint);
+    return this.#disk.limit;
   }
 
   async close(): Promise<void> {

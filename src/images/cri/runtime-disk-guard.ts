@@ -1,4 +1,4 @@
-import { diskPressure, diskRoom } from "../../oci/linux/disk-limit.ts";
+import { diskPressure, diskRoom, type DiskLimit } from "../../oci/linux/disk-limit.ts";
 import { exists } from "../../oci/linux/missing.ts";
 import { DiskGuard } from "../pipeline/disk-guard.ts";
 
@@ -11,6 +11,10 @@ export class RuntimeDiskGuard {
 
   constructor(maxPercent: number) {
     this.#maxPercent = maxPercent;
+  }
+
+  get limit(): DiskLimit | undefined {
+    return this.#guard?.limit;
   }
 
   /** False if this process cannot see the runtime's image file system. */

@@ -2,6 +2,7 @@ import { mkdir, readdir } from "node:fs/promises";
 import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { chainIds } from "../../oci/digest.ts";
+import type { DiskLimit } from "../../oci/linux/disk-limit.ts";
 import { describeSkipped, type Skipped } from "../../oci/layer/attributes.ts";
 import { exists } from "../../oci/linux/missing.ts";
 import { PullError } from "../../oci/pull-error.ts";
@@ -157,6 +158,10 @@ export class NativeBackend implements ImageBackend {
       await workers.run("empty", { path: destination });
       throw error;
     }
+  }
+
+  async diskLimit(): Promise<DiskLimit> {
+    return this.#pipeline.disk.limit;
   }
 
   close(): Promise<void> {

@@ -1,0 +1,63 @@
+// How a NodeTask's status moves, for both the controller and the daemon.
+import {
+  maxReasonLength,
+  nextTaskState,
+  nodeTaskKind,
+  type NodeTask,
+  type NodeTaskStatus,
+  type TaskAction,
+  type TaskEvent,
+  type TaskState,
+} from "../api/v1alpha1/index.ts";
+import type { KubeClient } from "../kube/client.ts";
+import { timestamp } from "../time/clock.ts";
+import { setOutcome, type Outcome } from "./conditions.ts";
+
+/** The end of a step. Its other fields join the status. */
+export interface StepResult extends Pick<NodeTaskStatus, "reason" | "imageStatus" | "fromVersion"> {
+  readonly event: TaskEvent;
+  readonly action: TaskAction;
+}
+
+export function stateOf(task: NodeTask): TaskState {
+  return task.status?.state ?? "Init";
+}
+
+export function shortReason(reason: string, length = maxReasonLength): string {
+  return reason.length <= length ? reason : `${reason.slice(0, length - 3).toWellFormed()}...`;
+}
+
+export function outcomeOf(state: TaskState, message: string): Outcome {
+  const kstatus = state === "Successful" ? "Ready" : state === "Failed" ? "Stalled" : "Reconciling";
+  return { state: kstatus, reason: state, message };
+}
+
+export function statusAfter(task: NodeTask, { reason, ...result }: StepResult, now: number): NodeTaskStatus {
+  const { spec, metadata, status: { reason: earlier, ...status } = {} } = task;
+  const state = nextTaskState(spec.type, stateOf(task), result.event, result.action);
+  // How a rollback ended must not push out why it was needed.
+  const cause = stateOf(task) === "RollingBack" && earlier ? `${shortReason(earlier, maxReasonLength / 2)}; ` : "";
+  const text = shortReason(cause + (reason ?? ""));
+  return {
+    ...status,
+    ...result,
+    ...(spec.type === "upgrade" && { toVersion: spec.item.version, historyID: metadata.uid }),
+    ...(text && { reason: text }),
+    state,
+    time: timestamp(now),
+    observedGeneration: metadata.generation,
+    conditions: setOutcome(status.conditions, outcomeOf(state, text), metadata.generation, now),
+  };
+}
+
+/** Fails with a conflict if the task has changed, so of a timeout and a node's report exactly one counts. */
+export function recordStep(
+  client: KubeClient,
+  task: NodeTask,
+  result: StepResult,
+  now: number,
+  signal: AbortSignal,
+): Promise<NodeTask> {
+  const status = statusAfter(task, result, now);
+  return client.replace(nodeTaskKind, { ...task, status }, { subresource: "status", signal });
+}
