@@ -97,6 +97,7 @@ export class LayerPull {
     try {
       const notes = this.isNeeded ? await this.#fetch(signal) : undefined;
       await parentCommitted;
+      signal.throwIfAborted();
       if (notes) {
         const { unlisted } = notes;
         const inheritFrom = async (lower: readonly string[]) => {

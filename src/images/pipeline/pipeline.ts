@@ -6,6 +6,7 @@ import type { Repository, ResolvedImage } from "../../oci/registry/repository.ts
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
 import type { Progress } from "../backend.ts";
 import type { DiskGuard } from "./disk-guard.ts";
+import { flushAhead } from "./flush-ahead.ts";
 import { LayerPull } from "./layer-pull.ts";
 import type { LayerTarget } from "./layer-target.ts";
 import { together } from "./together.ts";
@@ -71,13 +72,12 @@ export async function pullLayers(
   using _reporting = setInterval(report, progressEveryMs);
   try {
     let below: Promise<void> | undefined;
-    await together(
-      signal,
-      pulls.map((pull) => (stop: AbortSignal) => {
-        setMaxListeners(0, stop);
-        return (below = pull.run(below, stop));
-      }),
-    );
+    const layers = pulls.map((pull) => (stop: AbortSignal) => {
+      setMaxListeners(0, stop);
+      return (below = pull.run(below, stop));
+    });
+    const unpacked = () => sum((pull) => pull.bytesUnpacked);
+    await together(signal, [...layers, () => flushAhead(work.flush, unpacked, below)]);
   } catch (error) {
     if (signal.aborted || isWorthResuming(error)) throw error;
     if (PullError.from(error).reason === "DiskPressure") claim.outgrew(sum((pull) => pull.bytesOnDisk));
