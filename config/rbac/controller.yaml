@@ -1,3 +1,4 @@
+# To add a rule, write it here and run "make generate", which copies it to the chart and config/default.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,21 +1,24 @@
 import assert from "node:assert/strict";
-import { readdirSync, readFileSync } from "node:fs";
+import { globSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { z } from "zod";
 import { nodeImageKind } from "../../src/api/v1alpha1/index.ts";
 import { projectRoot } from "../project.ts";
-import { crdFolder, generatedFiles } from "./files.ts";
+import { generatedFiles, generatedFolders } from "./files.ts";
 import { openApiSchema } from "./openapi.ts";
 import { apiReference } from "./reference.ts";
 
 test("the generated files are up to date", () => {
-  const files = generatedFiles();
+  const files = new Map(generatedFiles());
   for (const [path, content] of files) {
     assert.ok(readFileSync(join(projectRoot, path), "utf8") === content, `${path} is stale: run "make generate"`);
   }
-  for (const name of readdirSync(join(projectRoot, crdFolder))) {
-    assert.ok(files.has(`${crdFolder}/${name}`), `${name} is left over: run "make generate"`);
+  for (const path of globSync(
+    generatedFolders.map((folder) => `${folder}/**/*.*`),
+    { cwd: projectRoot },
+  )) {
+    assert.ok(files.has(path), `${path} is left over: run "make generate"`);
   }
 });
 

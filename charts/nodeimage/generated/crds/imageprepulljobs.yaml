@@ -1,0 +1,410 @@
+# Generated from src/api by "make generate". Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: imageprepulljobs.nodeimage.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: nodeimage.dev
+  names:
+    kind: ImagePrePullJob
+    listKind: ImagePrePullJobList
+    plural: imageprepulljobs
+    singular: imageprepulljob
+  scope: Cluster
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: State
+          type: string
+          jsonPath: .status.state
+          description: Where the work stands.
+        - name: Nodes
+          type: integer
+          jsonPath: .status.desired
+          description: "The nodes chosen: succeeded + failed + active + waiting + unavailable + skipped."
+        - name: Active
+          type: integer
+          jsonPath: .status.active
+          description: Nodes at work.
+        - name: Succeeded
+          type: integer
+          jsonPath: .status.succeeded
+          description: Nodes that are done.
+        - name: Failed
+          type: integer
+          jsonPath: .status.failed
+          description: Nodes that have failed, with the names that no Node has.
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+          description: Time since the object was created.
+        - name: Unavailable
+          type: integer
+          jsonPath: .status.unavailable
+          description: Nodes that are not Ready or have no daemon. They get their turn when they return.
+          priority: 1
+        - name: Reason
+          type: string
+          jsonPath: .status.reason
+          description: Why the work waits or has failed.
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              type: object
+              properties:
+                imagePrePullTemplate:
+                  type: object
+                  properties:
+                    images:
+                      minItems: 1
+                      maxItems: 256
+                      type: array
+                      items:
+                        type: string
+                        minLength: 1
+                        maxLength: 400
+                      description: The images, such as nginx:1.27.
+                    nodeNames:
+                      description: Chooses nodes by name. An empty list chooses none. With no choice of nodes, all are chosen.
+                      maxItems: 5000
+                      type: array
+                      items:
+                        type: string
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    labelSelector:
+                      description: Chooses nodes by their labels.
+                      type: object
+                      properties:
+                        matchLabels:
+                          description: Labels that must all be present, with these values.
+                          type: object
+                          additionalProperties:
+                            type: string
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?)?$
+                          maxProperties: 64
+                        matchExpressions:
+                          description: Requirements that must all hold.
+                          maxItems: 64
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              key:
+                                type: string
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?\/)?[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
+                                description: The label's key.
+                              operator:
+                                type: string
+                                enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                description: How the label relates to the values.
+                              values:
+                                description: The values, for In and NotIn.
+                                maxItems: 1024
+                                type: array
+                                items:
+                                  type: string
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?)?$
+                            required:
+                              - key
+                              - operator
+                            x-kubernetes-validations:
+                              - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                                message: In and NotIn need values, and Exists and DoesNotExist take none
+                      x-kubernetes-map-type: atomic
+                    checkItems:
+                      description: What each node checks first. cpu and mem fail above 80% use, and disk above the daemon's --max-disk-percent. Unset, it is disk; an empty list checks nothing.
+                      maxItems: 16
+                      type: array
+                      items:
+                        type: string
+                        enum:
+                          - cpu
+                          - mem
+                          - disk
+                    concurrency:
+                      description: How many nodes work at once. Unset or 0, it is 1.
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                      format: int32
+                    timeoutSeconds:
+                      description: The limit for each stage on one node. Time in the queue does not count. Unset or 0, it is 300.
+                      type: integer
+                      minimum: 0
+                      maximum: 4294967295
+                      format: int64
+                    failureTolerate:
+                      description: The share of the nodes that may fail, from "0" to "1". One more stops the job. Defaults to "0.1".
+                      type: string
+                      maxLength: 16
+                      pattern: ^(0|0?\.[0-9]+|1|1\.0+)?$
+                    retryTimes:
+                      description: Retries for each image after the first attempt. Defaults to 0.
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                      format: int32
+                    imageSecrets:
+                      description: One pull Secret, as namespace/name.
+                      type: string
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\/[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?)?$
+                  required:
+                    - images
+                  x-kubernetes-validations:
+                    - rule: "!(has(self.nodeNames) && size(self.nodeNames) > 0 && has(self.labelSelector))"
+                      message: choose nodes by nodeNames or by labelSelector, not both
+                    - rule: self == oldSelf
+                      message: "it cannot be changed: create another job"
+                  description: What to pull, where, and how fast.
+                ttlSecondsAfterFinished:
+                  description: Deletes the job and its NodeTasks this long after it succeeds or fails. Unset, they stay.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+              required:
+                - imagePrePullTemplate
+              description: The job.
+            status:
+              description: How far the job has come.
+              type: object
+              properties:
+                observedGeneration:
+                  description: The generation that this status is about; -1 before the first.
+                  type: integer
+                  format: int64
+                conditions:
+                  description: Ready, Reconciling and Stalled, as kstatus reads them.
+                  maxItems: 16
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        maxLength: 316
+                        description: Ready, Reconciling or Stalled.
+                      status:
+                        type: string
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        description: Whether the condition holds.
+                      reason:
+                        type: string
+                        maxLength: 1024
+                        description: The cause, in one CamelCase word.
+                      message:
+                        type: string
+                        maxLength: 32768
+                        description: The cause, for people.
+                      lastTransitionTime:
+                        type: string
+                        format: date-time
+                        description: When status last changed.
+                      observedGeneration:
+                        description: The generation that the condition is about.
+                        type: integer
+                        minimum: 0
+                        format: int64
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                state:
+                  description: Where the work stands. Successful and Failed are final.
+                  type: string
+                  enum:
+                    - Init
+                    - Checking
+                    - Pulling
+                    - BackingUp
+                    - Upgrading
+                    - RollingBack
+                    - Successful
+                    - Failed
+                event:
+                  description: The last step that ended.
+                  type: string
+                  enum:
+                    - Init
+                    - Check
+                    - Pull
+                    - Backup
+                    - Upgrade
+                    - Rollback
+                    - TimeOut
+                action:
+                  description: How that step ended.
+                  type: string
+                  enum:
+                    - Success
+                    - Failure
+                reason:
+                  description: Why the work waits, has failed or was skipped.
+                  type: string
+                  maxLength: 512
+                time:
+                  description: When that step ended.
+                  type: string
+                  format: date-time
+                desired:
+                  description: "The nodes chosen: succeeded + failed + active + waiting + unavailable + skipped."
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                succeeded:
+                  description: Nodes that are done.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                failed:
+                  description: Nodes that have failed, with the names that no Node has.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                active:
+                  description: Nodes at work.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                waiting:
+                  description: Nodes that wait for their turn.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                unavailable:
+                  description: Nodes that are not Ready or have no daemon. They get their turn when they return.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                skipped:
+                  description: Nodes that the job stopped before.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                omitted:
+                  description: Nodes left out of the list to keep the object small. Their NodeTasks have the details.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                status:
+                  description: The chosen nodes, by name.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      nodeStatus:
+                        type: object
+                        properties:
+                          nodeName:
+                            type: string
+                            description: The node.
+                          state:
+                            description: Where the work stands. Successful and Failed are final.
+                            type: string
+                            enum:
+                              - Init
+                              - Checking
+                              - Pulling
+                              - BackingUp
+                              - Upgrading
+                              - RollingBack
+                              - Successful
+                              - Failed
+                          event:
+                            description: The last step that ended.
+                            type: string
+                            enum:
+                              - Init
+                              - Check
+                              - Pull
+                              - Backup
+                              - Upgrade
+                              - Rollback
+                              - TimeOut
+                          action:
+                            description: How that step ended.
+                            type: string
+                            enum:
+                              - Success
+                              - Failure
+                          reason:
+                            description: Why the work waits, has failed or was skipped.
+                            type: string
+                            maxLength: 512
+                          time:
+                            description: When that step ended.
+                            type: string
+                            format: date-time
+                        required:
+                          - nodeName
+                        description: Where the node stands.
+                      imageStatus:
+                        description: Each image's result, once the node has finished.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            image:
+                              type: string
+                              description: The image, as the job spells it.
+                            state:
+                              type: string
+                              enum:
+                                - Successful
+                                - Failed
+                              description: Whether the image is on the node.
+                            reason:
+                              description: Why the pull failed.
+                              type: string
+                              maxLength: 512
+                          required:
+                            - image
+                            - state
+                    required:
+                      - nodeStatus
+              default:
+                observedGeneration: -1
+          required:
+            - spec
+          description: An ImagePrePullJob checks a set of nodes and pulls images on them, once.

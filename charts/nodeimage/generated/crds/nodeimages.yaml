@@ -1,0 +1,543 @@
+# Generated from src/api by "make generate". Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeimages.nodeimage.dev
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: nodeimage.dev
+  names:
+    kind: NodeImage
+    listKind: NodeImageList
+    plural: nodeimages
+    singular: nodeimage
+  scope: Cluster
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Desired
+          type: integer
+          jsonPath: .status.desired
+          description: "Tags asked for: succeeded + failed + pulling."
+        - name: Pulling
+          type: integer
+          jsonPath: .status.pulling
+          description: Tags that have not finished, with those that wait.
+        - name: Succeed
+          type: integer
+          jsonPath: .status.succeeded
+          description: Tags that are on the node.
+        - name: Failed
+          type: integer
+          jsonPath: .status.failed
+          description: Tags that have failed.
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+          description: Time since the object was created.
+        - name: Waiting
+          type: integer
+          jsonPath: .status.waiting
+          description: Tags in the phase Waiting.
+          priority: 1
+        - name: Ready
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].status
+          description: The Ready condition.
+          priority: 1
+        - name: Backend
+          type: string
+          jsonPath: .status.backend
+          description: The image backend.
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            apiVersion:
+              type: string
+            kind:
+              type: string
+            metadata:
+              type: object
+            spec:
+              description: The images that the node should have.
+              type: object
+              properties:
+                images:
+                  description: What to pull, by repository, such as registry.example.com/team/model or nginx.
+                  type: object
+                  additionalProperties:
+                    type: object
+                    properties:
+                      pullSecrets:
+                        maxItems: 64
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            namespace:
+                              description: The Secret's namespace. Defaults to the operator's.
+                              type: string
+                              maxLength: 63
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                            name:
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              description: The Secret's name.
+                          required:
+                            - name
+                        description: Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.
+                      sandboxConfig:
+                        nullable: true
+                        type: object
+                        properties:
+                          labels:
+                            description: Labels of the pod sandbox config.
+                            nullable: true
+                            type: object
+                            additionalProperties:
+                              type: string
+                          annotations:
+                            description: Annotations of the pod sandbox config.
+                            nullable: true
+                            type: object
+                            additionalProperties:
+                              type: string
+                        description: Passed to the runtime with a CRI pull.
+                      tags:
+                        maxItems: 1024
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            tag:
+                              type: string
+                              minLength: 1
+                              maxLength: 200
+                              description: "A tag, a digest or both: v3, sha256:... or v3@sha256:.... With both, the digest decides."
+                            createdAt:
+                              description: "When the entry was added. For your records: it changes nothing."
+                              type: string
+                              format: date-time
+                            ownerReferences:
+                              description: "Who asked for this tag. For your records: it changes nothing."
+                              type: array
+                              items:
+                                type: object
+                                properties:
+                                  apiVersion:
+                                    description: The owner's API version.
+                                    type: string
+                                  kind:
+                                    description: The owner's kind.
+                                    type: string
+                                  namespace:
+                                    description: The owner's namespace.
+                                    type: string
+                                  name:
+                                    description: The owner's name.
+                                    type: string
+                                  uid:
+                                    description: The owner's UID.
+                                    type: string
+                                  resourceVersion:
+                                    description: The owner's resource version.
+                                    type: string
+                                  fieldPath:
+                                    description: The part of the owner that is meant.
+                                    type: string
+                            version:
+                              description: Change it to pull again, asking the registry whatever the policy. Defaults to 0.
+                              type: integer
+                              minimum: 0
+                              format: int64
+                            imagePullPolicy:
+                              description: Always asks the registry even if the node has an image of this name. Defaults to IfNotPresent.
+                              type: string
+                              enum:
+                                - IfNotPresent
+                                - Always
+                            priority:
+                              description: Higher starts first. Defaults to 0.
+                              type: integer
+                              minimum: -2147483648
+                              maximum: 2147483647
+                              format: int32
+                            pin:
+                              description: Protects the image from the kubelet's image clean-up. Defaults to false.
+                              type: boolean
+                            reclaimPolicy:
+                              description: Delete removes the image when its last entry goes, if the daemon pulled it and nothing uses it. Defaults to Retain.
+                              type: string
+                              enum:
+                                - Retain
+                                - Delete
+                            pullPolicy:
+                              nullable: true
+                              type: object
+                              properties:
+                                timeoutSeconds:
+                                  description: The limit for one attempt. Time in the queue does not count. Defaults to 600.
+                                  type: integer
+                                  minimum: 1
+                                  maximum: 2147483647
+                                  format: int32
+                                backoffLimit:
+                                  description: Retries after the first attempt. Defaults to 3.
+                                  type: integer
+                                  minimum: 0
+                                  maximum: 2147483647
+                                  format: int32
+                                activeDeadlineSeconds:
+                                  description: The limit for all attempts together, from startTime. Unset, there is none.
+                                  type: integer
+                                  minimum: 1
+                                  format: int64
+                                ttlSecondsAfterFinished:
+                                  description: Removes the entry this long after it succeeds or fails; the image stays. Unset, the entry stays.
+                                  type: integer
+                                  minimum: 0
+                                  maximum: 2147483647
+                                  format: int32
+                                refreshSeconds:
+                                  description: Asks the registry this often whether the tag has moved, and pulls if it has. Unset, it never asks.
+                                  type: integer
+                                  minimum: 1
+                                  maximum: 2147483647
+                                  format: int32
+                              description: Time limits and retries.
+                          required:
+                            - tag
+                        x-kubernetes-list-type: map
+                        x-kubernetes-list-map-keys:
+                          - tag
+                        description: The tags to pull.
+                    required:
+                      - tags
+                    default:
+                      tags: []
+                  default: {}
+                  maxProperties: 256
+                  x-kubernetes-validations:
+                    - rule: self.map(name, size(self[name].tags)).sum() <= 1024
+                      message: a node takes at most 1024 tags
+                    - rule: self.all(name, size(name) <= 300)
+                      message: a repository's name has at most 300 characters
+                requests:
+                  description: What caches and jobs ask of this node. The operator writes it; leave it out of your manifests.
+                  maxItems: 128
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      owner:
+                        type: string
+                        minLength: 1
+                        maxLength: 400
+                        description: Who asks, as Kind/name. It alone edits and removes this request.
+                      uid:
+                        description: The owner's UID. With another one, this is a new owner's request.
+                        type: string
+                        maxLength: 64
+                      images:
+                        maxItems: 1024
+                        type: array
+                        items:
+                          type: string
+                          minLength: 1
+                          maxLength: 400
+                        description: The images, each with its tag or digest.
+                      pullSecrets:
+                        maxItems: 64
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            namespace:
+                              description: The Secret's namespace. Defaults to the operator's.
+                              type: string
+                              maxLength: 63
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                            name:
+                              type: string
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              description: The Secret's name.
+                          required:
+                            - name
+                        description: Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.
+                      version:
+                        description: Change it to pull again, asking the registry whatever the policy. Defaults to 0.
+                        type: integer
+                        minimum: 0
+                        format: int64
+                      imagePullPolicy:
+                        description: Always asks the registry even if the node has an image of this name. Defaults to IfNotPresent.
+                        type: string
+                        enum:
+                          - IfNotPresent
+                          - Always
+                      priority:
+                        description: Higher starts first. Defaults to 0.
+                        type: integer
+                        minimum: -2147483648
+                        maximum: 2147483647
+                        format: int32
+                      pin:
+                        description: Protects the image from the kubelet's image clean-up. Defaults to false.
+                        type: boolean
+                      reclaimPolicy:
+                        description: Delete removes the image when its last entry goes, if the daemon pulled it and nothing uses it. Defaults to Retain.
+                        type: string
+                        enum:
+                          - Retain
+                          - Delete
+                      pullPolicy:
+                        nullable: true
+                        type: object
+                        properties:
+                          timeoutSeconds:
+                            description: The limit for one attempt. Time in the queue does not count. Defaults to 600.
+                            type: integer
+                            minimum: 1
+                            maximum: 2147483647
+                            format: int32
+                          backoffLimit:
+                            description: Retries after the first attempt. Defaults to 3.
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            format: int32
+                          activeDeadlineSeconds:
+                            description: The limit for all attempts together, from startTime. Unset, there is none.
+                            type: integer
+                            minimum: 1
+                            format: int64
+                          ttlSecondsAfterFinished:
+                            description: Removes the entry this long after it succeeds or fails; the image stays. Unset, the entry stays.
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            format: int32
+                          refreshSeconds:
+                            description: Asks the registry this often whether the tag has moved, and pulls if it has. Unset, it never asks.
+                            type: integer
+                            minimum: 1
+                            maximum: 2147483647
+                            format: int32
+                        description: Time limits and retries.
+                    required:
+                      - owner
+                      - images
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - owner
+              default: {}
+              x-kubernetes-validations:
+                - rule: "!has(self.requests) || self.requests.map(each, size(each.images)).sum() + (has(self.images) ? self.images.map(name, size(self.images[name].tags)).sum() : 0) <= 1024"
+                  message: a node takes at most 1024 entries in images and requests together
+            status:
+              description: What the node's daemon reports.
+              type: object
+              properties:
+                observedGeneration:
+                  description: The generation that this status is about; -1 before the first.
+                  type: integer
+                  format: int64
+                conditions:
+                  description: Ready, Reconciling and Stalled, as kstatus reads them.
+                  maxItems: 16
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        maxLength: 316
+                        description: Ready, Reconciling or Stalled.
+                      status:
+                        type: string
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        description: Whether the condition holds.
+                      reason:
+                        type: string
+                        maxLength: 1024
+                        description: The cause, in one CamelCase word.
+                      message:
+                        type: string
+                        maxLength: 32768
+                        description: The cause, for people.
+                      lastTransitionTime:
+                        type: string
+                        format: date-time
+                        description: When status last changed.
+                      observedGeneration:
+                        description: The generation that the condition is about.
+                        type: integer
+                        minimum: 0
+                        format: int64
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                desired:
+                  description: "Tags asked for: succeeded + failed + pulling."
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                succeeded:
+                  description: Tags that are on the node.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                failed:
+                  description: Tags that have failed.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                pulling:
+                  description: Tags that have not finished, with those that wait.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                waiting:
+                  description: Tags in the phase Waiting.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                backend:
+                  description: Where the daemon keeps images.
+                  type: string
+                  enum:
+                    - containerd
+                    - cri
+                    - native
+                requests:
+                  description: The requests that imageStatuses is about.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      owner:
+                        type: string
+                        description: The request's owner.
+                      hash:
+                        type: string
+                        description: Changes with any field of the request.
+                      version:
+                        description: The request's version.
+                        type: integer
+                        format: int64
+                    required:
+                      - owner
+                      - hash
+                imageStatuses:
+                  description: The pulls, by repository as the spec spells it.
+                  type: object
+                  additionalProperties:
+                    type: object
+                    properties:
+                      tags:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            tag:
+                              type: string
+                              description: The tag as the spec spells it.
+                            phase:
+                              type: string
+                              enum:
+                                - Waiting
+                                - Pulling
+                                - Succeeded
+                                - Failed
+                              description: Where the pull stands.
+                            progress:
+                              description: Percent done. Absent while the backend cannot count bytes.
+                              type: integer
+                              minimum: 0
+                              maximum: 100
+                              format: int32
+                            startTime:
+                              description: When the first attempt began.
+                              type: string
+                              format: date-time
+                            completionTime:
+                              description: When the entry succeeded or last failed.
+                              type: string
+                              format: date-time
+                            reason:
+                              description: Why the entry waits or has failed, in one CamelCase word.
+                              type: string
+                            message:
+                              description: What happened, and what to do.
+                              type: string
+                              maxLength: 512
+                            attempts:
+                              description: Attempts so far, with the one that is running.
+                              type: integer
+                              minimum: 0
+                              maximum: 2147483647
+                              format: int32
+                            version:
+                              description: The version in spec.images that this status is about.
+                              type: integer
+                              format: int64
+                            digest:
+                              description: The image's digest in the registry.
+                              type: string
+                            imageID:
+                              description: The digest of the image's config, by which runtimes know it.
+                              type: string
+                            bytesDone:
+                              description: Compressed bytes that are on the node.
+                              type: integer
+                              minimum: 0
+                              format: int64
+                            bytesTotal:
+                              description: The image's compressed size.
+                              type: integer
+                              minimum: 0
+                              format: int64
+                            pinned:
+                              description: Whether the runtime protects the image from clean-up, whoever pinned it.
+                              type: boolean
+                            method:
+                              description: "stream: the daemon pulled it. runtime: the runtime did. present: it was already there."
+                              type: string
+                              enum:
+                                - stream
+                                - runtime
+                                - present
+                          required:
+                            - tag
+                            - phase
+                        description: One status for each tag.
+                    required:
+                      - tags
+                  x-kubernetes-map-type: atomic
+              default:
+                observedGeneration: -1
+          description: A NodeImage says what images a node should have, and reports each pull. It has its node's name.

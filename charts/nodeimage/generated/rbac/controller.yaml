@@ -1,0 +1,90 @@
+# Generated from config/rbac/controller.yaml by "make generate". Do not edit.
+- apiVersion: v1
+  kind: ServiceAccount
+  metadata:
+    name: nodeimage-controller
+    namespace: nodeimage-system
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: nodeimage-controller
+  rules:
+    - apiGroups:
+        - ""
+      resources:
+        - nodes
+      verbs:
+        - list
+        - watch
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - nodeimages
+      verbs:
+        - list
+        - watch
+        - create
+        - patch
+        - delete
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - nodeimages/status
+      verbs:
+        - update
+    - apiGroups:
+        - ""
+      resources:
+        - events
+      verbs:
+        - create
+        - patch
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRoleBinding
+  metadata:
+    name: nodeimage-controller
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: ClusterRole
+    name: nodeimage-controller
+  subjects:
+    - kind: ServiceAccount
+      name: nodeimage-controller
+      namespace: nodeimage-system
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: Role
+  metadata:
+    name: nodeimage-controller
+    namespace: nodeimage-system
+  rules:
+    - apiGroups:
+        - coordination.k8s.io
+      resources:
+        - leases
+      verbs:
+        - get
+        - list
+        - watch
+        - create
+    - apiGroups:
+        - coordination.k8s.io
+      resources:
+        - leases
+      resourceNames:
+        - nodeimage-controller
+      verbs:
+        - update
+        - patch
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: RoleBinding
+  metadata:
+    name: nodeimage-controller
+    namespace: nodeimage-system
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: Role
+    name: nodeimage-controller
+  subjects:
+    - kind: ServiceAccount
+      name: nodeimage-controller
+      namespace: nodeimage-system

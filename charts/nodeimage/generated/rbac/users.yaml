@@ -1,0 +1,86 @@
+# Generated from scripts/generate/user-roles.ts by "make generate". Do not edit.
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: nodeimage-viewer
+  rules:
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - nodeimages
+        - imagecaches
+        - imageprepulljobs
+        - nodeupgradejobs
+        - nodetasks
+        - edgeclusters
+        - reportedobjects
+      verbs:
+        - get
+        - list
+        - watch
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: nodeimage-editor
+  rules:
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - nodeimages
+        - imagecaches
+        - imageprepulljobs
+        - nodeupgradejobs
+        - nodetasks
+        - edgeclusters
+        - reportedobjects
+      verbs:
+        - get
+        - list
+        - watch
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - nodeimages
+        - imagecaches
+        - imageprepulljobs
+      verbs:
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: nodeimage-upgrader
+  rules:
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - nodeimages
+        - imagecaches
+        - imageprepulljobs
+        - nodeupgradejobs
+        - nodetasks
+        - edgeclusters
+        - reportedobjects
+      verbs:
+        - get
+        - list
+        - watch
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - nodeupgradejobs
+      verbs:
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - nodetasks
+      verbs:
+        - patch

@@ -1,0 +1,31 @@
+{{/* The daemon's values, with the preset's in place of those that are unset. */}}
+{{- define "nodeimage.daemonValues" -}}
+{{- $daemon := deepCopy .Values.daemon -}}
+{{- range $key, $value := get (.Files.Get "files/presets.yaml" | fromYaml) .Values.preset }}
+{{- $_ := set $daemon $key (get $daemon $key | default $value) }}
+{{- end }}
+{{- /* /var/run is a link to /run on a node, but in a pod it holds the service account's token. */ -}}
+{{- $_ := set $daemon "runtimeEndpoint" (regexReplaceAll "^/var/run/" (trimPrefix "unix://" $daemon.runtimeEndpoint) "/run/") }}
+{{- toYaml $daemon }}
+{{- end }}
+
+{{/*
+The node's paths that the daemon mounts, by path; docs/security.md gives the reason for each. A folder that is missing
+is made, so that a wrong path shows as a message in the NodeImage and not as a pod that never starts.
+The socket's folder is mounted because the runtime makes a new socket when it restarts.
+*/}}
+{{- define "nodeimage.hostPaths" -}}
+{{- $paths := dict -}}
+{{- range append .runtimeConfigDirs (dir .runtimeEndpoint) }}
+{{- $_ := set $paths (clean .) (dict "readOnly" true "type" "DirectoryOrCreate") }}
+{{- end }}
+{{- range compact (values .credentialProvider) }}
+{{- $_ := set $paths (clean .) (dict "readOnly" true) }}
+{{- end }}
+{{- $_ := set $paths (clean .runtimeRoot) (dict "readOnly" (eq .backend "cri") "type" "DirectoryOrCreate") }}
+{{- $_ := set $paths (clean .dataDir) (dict "readOnly" false "type" "DirectoryOrCreate") }}
+{{- range .extraHostPaths }}
+{{- $_ := set $paths (clean .path) (dict "readOnly" (dig "readOnly" true .)) }}
+{{- end }}
+{{- toYaml $paths }}
+{{- end }}

@@ -1,0 +1,103 @@
+{{/*
+A cluster takes one release, so objects have fixed names. Helpers that take a list want the root context first:
+include "nodeimage.labels" (list . "daemon")
+*/}}
+
+{{- define "nodeimage.selector" -}}
+app.kubernetes.io/name: nodeimage
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end }}
+
+{{- define "nodeimage.labels" -}}
+{{- $root := first . -}}
+{{- $own := include "nodeimage.selector" . | fromYaml -}}
+{{- merge $own (dict "app.kubernetes.io/instance" $root.Release.Name) $root.Values.commonLabels | toYaml -}}
+{{- end }}
+
+{{/* The metadata of a namespaced object: (list . NAME COMPONENT), and optionally more labels. */}}
+{{- define "nodeimage.metadata" -}}
+{{- $root := first . -}}
+{{- $labels := include "nodeimage.labels" (list $root (index . 2)) | fromYaml -}}
+name: {{ index . 1 }}
+namespace: {{ quote $root.Release.Namespace }}
+labels: {{- merge $labels (gt (len .) 3 | ternary (last .) dict) | toYaml | nindent 2 }}
+{{- end }}
+
+{{- define "nodeimage.image" -}}
+{{- $image := .Values.image -}}
+{{- if kindIs "float64" $image.tag }}{{ fail "image.tag was read as a number, which turns 1.10 into 1.1: put it in quotes" }}{{ end -}}
+{{- required "set image.repository to where \"make image\" pushed the image" $image.repository -}}
+:{{ toString $image.tag | default .Chart.AppVersion }}{{ with $image.digest }}@{{ . }}{{ end -}}
+{{- end }}
+
+{{/* The objects of config/rbac/NAME.yaml, in the release's namespace: (list . NAME). */}}
+{{- define "nodeimage.rbac" -}}
+{{- $root := first . -}}
+{{- $file := printf "generated/rbac/%s.yaml" (index . 1) -}}
+{{- $text := $root.Files.Get $file | required (printf "%s is missing: run \"make generate\"" $file) -}}
+{{- $labels := include "nodeimage.labels" . | fromYaml -}}
+{{- range $text | replace "namespace: nodeimage-system" (printf "namespace: %q" $root.Release.Namespace) | fromYamlArray }}
+---
+{{ merge . (dict "metadata" (dict "labels" $labels)) | toYaml }}
+{{- end }}
+{{- end }}
+
+{{/* A pod's metadata: (list . COMPONENT VALUES). */}}
+{{- define "nodeimage.podMetadata" -}}
+{{- $values := index . 2 -}}
+labels: {{- merge (include "nodeimage.labels" . | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 2 }}
+{{- with $values.podAnnotations }}
+annotations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* The fields of a pod's spec that every component takes from its values: (list . VALUES). */}}
+{{- define "nodeimage.placement" -}}
+{{- $values := index . 1 -}}
+enableServiceLinks: false
+nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toYaml | nindent 2 }}
+{{- with $values.tolerations }}
+tolerations: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- with (first .).Values.imagePullSecrets }}
+imagePullSecrets: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* A container's image, resources and probes, with its --metrics-address on PORT: (list . VALUES PORT). */}}
+{{- define "nodeimage.container" -}}
+{{- $root := first . -}}
+image: {{ include "nodeimage.image" $root | quote }}
+imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- with (index . 1).resources }}
+resources: {{- toYaml . | nindent 2 }}
+{{- end }}
+ports:
+  - {name: metrics, containerPort: {{ index . 2 | int }}, protocol: TCP}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 1
+  timeoutSeconds: 5
+  failureThreshold: 120
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 20
+  timeoutSeconds: 10
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 5
+{{- end }}
+
+{{/* A container's securityContext that meets the "restricted" Pod Security Standard. */}}
+{{- define "nodeimage.restricted" -}}
+runAsNonRoot: true
+readOnlyRootFilesystem: true
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+seccompProfile: {type: RuntimeDefault}
+{{- end }}

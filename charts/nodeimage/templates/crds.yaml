@@ -1,0 +1,7 @@
+{{- /* These are templates, since Helm never upgrades what is in a chart's crds folder. */ -}}
+{{- if .Values.crds.install }}
+{{- range $path, $_ := .Files.Glob "generated/crds/*.yaml" }}
+---
+{{ $.Files.Get $path }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,124 @@
+{{- $daemon := include "nodeimage.daemonValues" . | fromYaml }}
+{{- $hostPaths := include "nodeimage.hostPaths" $daemon | fromYaml }}
+{{- $ca := .Values.extraCA }}
+{{- if and $ca.pem $ca.configMap }}{{ fail "set extraCA.pem or extraCA.configMap, not both" }}{{ end }}
+{{- if ne (empty $daemon.credentialProvider.config) (empty $daemon.credentialProvider.binDir) }}
+{{- fail "daemon.credentialProvider needs both config and binDir" }}
+{{- end }}
+{{- if $ca.pem }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "nodeimage.metadata" (list . "nodeimage-extra-ca" "daemon") | nindent 2 }}
+data: {{- dict $ca.key $ca.pem | toYaml | nindent 2 }}
+---
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "nodeimage.metadata" (list . "nodeimage-daemon" "daemon") | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "nodeimage.selector" (list . "daemon") | nindent 6 }}
+  updateStrategy:
+    {{- if eq ($daemon.updateStrategy.type | default "") "OnDelete" }}
+    type: OnDelete
+    {{- else }}
+    {{- toYaml $daemon.updateStrategy | nindent 4 }}
+    {{- end }}
+  template:
+    metadata: {{- include "nodeimage.podMetadata" (list . "daemon" $daemon) | nindent 6 }}
+    spec:
+      serviceAccountName: nodeimage-daemon
+      # The same routes, names and loopback mirrors as the runtime has, and no need for the CNI.
+      hostNetwork: true
+      dnsPolicy: Default
+      {{- include "nodeimage.placement" (list . $daemon) | nindent 6 }}
+      affinity:
+        {{- with $daemon.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
+                  - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+                  - {key: nodeimage.dev/daemon, operator: NotIn, values: ["false"]}
+        {{- end }}
+      containers:
+        - name: daemon
+          args:
+            - daemon
+            - --backend={{ $daemon.backend }}
+            - {{ print "--runtime-endpoint=" $daemon.runtimeEndpoint | quote }}
+            - {{ print "--data-dir=" $daemon.dataDir | quote }}
+            - --max-parallel-pulls={{ int $daemon.maxParallelPulls }}
+            - --max-disk-percent={{ int $daemon.maxDiskPercent }}
+            - --metrics-address=[$(POD_IP)]:{{ int $daemon.metricsPort }}
+            - --log-level={{ .Values.logLevel }}
+            {{- with $daemon.containerdConfig }}
+            - {{ print "--containerd-config=" . | quote }}
+            {{- end }}
+            {{- if $daemon.credentialProvider.config }}
+            - {{ print "--image-credential-provider-config=" $daemon.credentialProvider.config | quote }}
+            - {{ print "--image-credential-provider-bin-dir=" $daemon.credentialProvider.binDir | quote }}
+            {{- end }}
+            {{- if or $ca.pem $ca.configMap }}
+            - --registry-ca=/etc/nodeimage/ca/{{ $ca.key }}
+            {{- end }}
+            {{- range $daemon.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}
+            {{- with .Values.proxy }}
+            {{- with .http }}
+            - {name: HTTP_PROXY, value: {{ quote . }}}
+            {{- end }}
+            {{- with .https }}
+            - {name: HTTPS_PROXY, value: {{ quote . }}}
+            {{- end }}
+            {{- with .noProxy }}
+            - {name: NO_PROXY, value: {{ quote . }}}
+            {{- end }}
+            {{- end }}
+            {{- with $daemon.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- include "nodeimage.container" (list . $daemon $daemon.metricsPort) | nindent 10 }}
+          securityContext:
+            runAsUser: 0
+            runAsGroup: 0
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            seccompProfile: {type: RuntimeDefault}
+            # SELinux keeps every other type of container from the runtime's socket.
+            seLinuxOptions: {type: spc_t}
+            capabilities:
+              drop: [ALL]
+              {{- if ne $daemon.backend "cri" }}
+              add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID, MKNOD, SETFCAP, SYS_ADMIN]
+              {{- end }}
+          volumeMounts:
+            {{- range $path, $mount := $hostPaths }}
+            - name: host-{{ sha256sum $path | trunc 8 }}
+              mountPath: {{ quote $path }}
+              mountPropagation: {{ $daemon.mountPropagation }}
+              {{- if $mount.readOnly }}
+              readOnly: true
+              {{- end }}
+            {{- end }}
+            {{- if or $ca.pem $ca.configMap }}
+            - {name: extra-ca, mountPath: /etc/nodeimage/ca, readOnly: true}
+            {{- end }}
+      volumes:
+        {{- range $path, $mount := $hostPaths }}
+        - name: host-{{ sha256sum $path | trunc 8 }}
+          hostPath: {path: {{ quote $path }}, type: {{ $mount.type | default "" | quote }}}
+        {{- end }}
+        {{- if or $ca.pem $ca.configMap }}
+        - name: extra-ca
+          configMap: {name: {{ $ca.configMap | default "nodeimage-extra-ca" | quote }}}
+        {{- end }}

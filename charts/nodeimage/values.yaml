@@ -1,0 +1,122 @@
+# To add a value: give it a default and a comment here, and a type in values.schema.json. Then run "make generate",
+# which renders config/default from this chart. Roles are not written here: see config/rbac.
+
+image:
+  # Required: where "make image" pushed it, such as registry.example.com/nodeimage.
+  repository: ""
+  # Unset, it is the chart's appVersion.
+  tag: ""
+  # sha256:..., which decides if it is set.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# For pulling the image above: [{name: my-registry}].
+imagePullSecrets: []
+
+# Where the nodes' runtime keeps its socket and files: containerd, k3s, rke2, k0s, microk8s or crio.
+preset: containerd
+
+# Pull Secrets outside the release's namespace that the daemons may read. Without names, it is all in that namespace.
+#   - {namespace: team-a, names: [registry]}
+pullSecrets: []
+
+# The daemons' proxy for registries. Give them the same as the runtime has.
+proxy:
+  http: ""
+  https: ""
+  # Separated by commas. The API server is never reached through the proxy.
+  noProxy: ""
+
+# More certificate authorities for registries: PEM text, or a key of a ConfigMap in the release's namespace.
+extraCA:
+  pem: ""
+  configMap: ""
+  key: ca.crt
+
+# debug, info, warn, error or silent.
+logLevel: info
+
+# Added to every object and pod of the release, but not to the CRDs.
+commonLabels: {}
+
+crds:
+  # They are upgraded with the release, and kept when it is uninstalled.
+  install: true
+
+admissionPolicies:
+  # Without them, any node can write any other's status, and an author can use any Secret that the daemons can read.
+  enabled: true
+
+controller:
+  # One leads, and the others stand by.
+  replicas: 2
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+  # Unset, replicas prefer different nodes.
+  affinity: {}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  # Flags of "nodeimage controller".
+  extraArgs: []
+
+daemon:
+  # These four replace the preset's. Each is a path on the node, and is mounted at the same path.
+  # The runtime's socket, such as /run/containerd/containerd.sock.
+  runtimeEndpoint: ""
+  # The runtime's data, such as /var/lib/containerd.
+  runtimeRoot: ""
+  # The folders of its config, its hosts.toml files and the certificates that they name.
+  runtimeConfigDirs: []
+  # containerd 2's config.toml, within one of those folders.
+  containerdConfig: ""
+  # auto, containerd, or cri, which leaves each pull to the runtime and needs no capability. Unset, it is the preset's.
+  backend: ""
+  # The daemon's own records on the node.
+  dataDir: /var/lib/nodeimage
+  # More of the node's files: [{path: /etc/pki, readOnly: true}]. They must exist.
+  extraHostPaths: []
+  # None is for nodes whose root is not a shared mount.
+  mountPropagation: HostToContainer
+  # The kubelet's credential provider plugins: its --image-credential-provider-config and -bin-dir.
+  credentialProvider:
+    config: ""
+    binDir: ""
+  maxParallelPulls: 3
+  maxDiskPercent: 80
+  # On the node's own address, since the daemon uses the host's network.
+  metricsPort: 9712
+  # A CPU limit slows pulls, and also lowers the number of threads that unpack.
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  # Replaces the rule that keeps the daemon off virtual nodes and those labelled nodeimage.dev/daemon=false.
+  affinity: {}
+  # system-node-critical gets the daemon onto full nodes.
+  priorityClassName: ""
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  # Flags of "nodeimage daemon", such as --max-bandwidth=200M.
+  extraArgs: []
+
+monitoring:
+  # These two need the Prometheus operator's CRDs. Their labels are for its selectors.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

@@ -1,0 +1,93 @@
+// The chart's Grafana dashboard.
+
+const onNodes = 'node=~"$node"';
+const rate = (series: string) => `rate(${series}[$__rate_interval])`;
+const quantile = (share: number, by: string, buckets: string) =>
+  `histogram_quantile(${share}, sum by (${by}) (${rate(buckets)}))`;
+
+/** A title, Grafana's unit, and a query for each legend. */
+const panels: [string, string, Record<string, string>][] = [
+  ["Images by phase", "short", { "{{phase}}": `sum by (phase) (nodeimage_images{${onNodes}})` }],
+  [
+    "Nodes with the most failed images",
+    "short",
+    { "{{node}}": `topk(10, nodeimage_images{phase="Failed", ${onNodes}} > 0)` },
+  ],
+  [
+    "Pulls by result",
+    "ops",
+    { "{{result}}: {{reason}}": `sum by (result, reason) (${rate(`nodeimage_pulls_total{${onNodes}}`)})` },
+  ],
+  [
+    "Time to pull",
+    "s",
+    {
+      median: quantile(0.5, "le", `nodeimage_pull_duration_seconds_bucket{result="succeeded", ${onNodes}}`),
+      "95th percentile": quantile(0.95, "le", `nodeimage_pull_duration_seconds_bucket{result="succeeded", ${onNodes}}`),
+    },
+  ],
+  ["Size of the images pulled", "Bps", { compressed: `sum(${rate(`nodeimage_pulled_bytes_total{${onNodes}}`)})` }],
+  [
+    "Pulls under way",
+    "short",
+    {
+      running: `sum(nodeimage_pulls_in_flight{${onNodes}})`,
+      queued: `sum(nodeimage_pull_queue_depth{${onNodes}})`,
+    },
+  ],
+  ["Status writes", "wps", { "{{result}}": `sum by (result) (${rate(`nodeimage_status_writes_total{${onNodes}}`)})` }],
+  ["Status written to etcd", "Bps", { all: `sum(${rate(`nodeimage_status_written_bytes_total{${onNodes}}`)})` }],
+  [
+    "Reconciles",
+    "ops",
+    { "{{controller}}: {{result}}": `sum by (controller, result) (${rate("nodeimage_reconciles_total")})` },
+  ],
+  [
+    "Time to reconcile, 95th percentile",
+    "s",
+    { "{{controller}}": quantile(0.95, "controller, le", "nodeimage_reconcile_duration_seconds_bucket") },
+  ],
+  ["Reconciles that wait", "short", { "{{controller}}": "sum by (controller) (nodeimage_reconcile_queue_depth)" }],
+  ["Leaders", "short", { controllers: "sum(nodeimage_controller_leader)" }],
+  ["Highest memory use", "bytes", { "{{job}}": 'max by (job) (process_resident_memory_bytes{job=~"nodeimage-.+"})' }],
+  ["CPU cores", "short", { "{{job}}": `sum by (job) (${rate('process_cpu_seconds_total{job=~"nodeimage-.+"}')})` }],
+];
+
+export function dashboard() {
+  const datasource = { type: "prometheus", uid: "$datasource" };
+  return {
+    uid: "nodeimage",
+    title: "nodeimage",
+    schemaVersion: 39,
+    time: { from: "now-6h", to: "now" },
+    refresh: "1m",
+    templating: {
+      list: [
+        { name: "datasource", type: "datasource", query: "prometheus" },
+        {
+          name: "node",
+          type: "query",
+          datasource,
+          query: "label_values(nodeimage_images, node)",
+          refresh: 2,
+          multi: true,
+          includeAll: true,
+          allValue: ".*",
+        },
+      ],
+    },
+    panels: panels.map(([title, unit, queries], at) => ({
+      id: at + 1,
+      type: "timeseries",
+      title,
+      datasource,
+      gridPos: { x: (at % 2) * 12, y: Math.floor(at / 2) * 8, w: 12, h: 8 },
+      fieldConfig: { defaults: { unit, min: 0 }, overrides: [] },
+      targets: Object.entries(queries).map(([legendFormat, expr], index) => ({
+        refId: String.fromCharCode(65 + index),
+        expr,
+        legendFormat,
+      })),
+    })),
+  };
+}

@@ -1,0 +1,27 @@
+// The roles for people. Every kind is the viewer's, and the editor's unless it is named here.
+import { group, type KindDescriptor } from "../../src/api/v1alpha1/index.ts";
+
+/** Components write these, and people read them. */
+const records = ["nodetasks", "edgeclusters", "reportedobjects"];
+/** An upgrade replaces a program that runs as root, so it has a role of its own. */
+const upgrades = "nodeupgradejobs";
+
+const read = ["get", "list", "watch"];
+const write = ["create", "update", "patch", "delete", "deletecollection"];
+
+export function userRoles(kinds: readonly KindDescriptor[]) {
+  const all = kinds.map(({ plural }) => plural);
+  const authored = all.filter((plural) => plural !== upgrades && !records.includes(plural));
+  const role = (name: string, ...rules: { resources: string[]; verbs: string[] }[]) => ({
+    apiVersion: "rbac.authorization.k8s.io/v1",
+    kind: "ClusterRole",
+    metadata: { name: `nodeimage-${name}` },
+    rules: [{ resources: all, verbs: read }, ...rules].map((rule) => ({ apiGroups: [group], ...rule })),
+  });
+  return [
+    role("viewer"),
+    role("editor", { resources: authored, verbs: write }),
+    // An annotation on a NodeTask confirms one node's upgrade.
+    role("upgrader", { resources: [upgrades], verbs: write }, { resources: ["nodetasks"], verbs: ["patch"] }),
+  ];
+}
