@@ -8,6 +8,7 @@ interface CommandModule {
 
 const commands: Record<string, { summary: string; load: () => Promise<CommandModule> }> = {
   controller: { summary: "run the cluster side", load: () => import("./commands/controller.ts") },
+  convert: { summary: "convert other projects' manifests", load: () => import("./commands/convert.ts") },
   daemon: { summary: "run the node side", load: () => import("./commands/daemon.ts") },
   pull: { summary: "pull images, with no cluster", load: () => import("./commands/pull.ts") },
   status: { summary: "show nodes by images", load: () => import("./commands/status.ts") },

@@ -1,0 +1,56 @@
+import { createReadStream } from "node:fs";
+import { getSystemErrorMessage } from "node:util";
+import type { Command } from "commander";
+import { stringify } from "yaml";
+import type { LogLevel } from "../../telemetry/logger.ts";
+import { exitWhenOutputCloses } from "../closed-output.ts";
+import { convert } from "../convert/convert.ts";
+import { parseManifests, readText, type Manifest } from "../convert/manifests.ts";
+import { logLevelOption, outputOption } from "../flags.ts";
+import { printable } from "../table.ts";
+
+interface Flags {
+  namespace?: string;
+  output: "yaml" | "json";
+  logLevel: LogLevel;
+}
+
+export function define(command: Command): void {
+  command
+    .description(
+      "Prints OpenKruise's, kube-fledged's and KubeEdge's image manifests as nodeimage's. " +
+        "Each field that cannot be carried over is named on standard error. It needs no cluster.",
+    )
+    .argument("<file...>", "YAML or JSON manifests; - for standard input")
+    .option("-n, --namespace <name>", 'the namespace of objects that name none (default: "default")')
+    .addOption(outputOption("yaml", "json"))
+    .addOption(logLevelOption("warn"))
+    .action(async (files: string[], { namespace, output, logLevel }: Flags) => {
+      exitWhenOutputCloses();
+      const manifests: Manifest[][] = [];
+      for (const file of files) manifests.push(await read(file));
+      const { objects, notes, errors } = convert(manifests.flat(), namespace);
+
+      for (const error of errors) console.error(`nodeimage: ${printable(error)}`);
+      if (errors.length > 0) throw new Error("nothing was converted");
+      if (logLevel !== "error" && logLevel !== "silent") for (const note of notes) console.error(printable(note));
+      if (objects.length === 0) throw new Error("found no image manifest of OpenKruise, kube-fledged or KubeEdge");
+      process.stdout.write(
+        output === "json"
+          ? `${JSON.stringify({ apiVersion: "v1", kind: "List", items: objects }, undefined, 2)}\n`
+          : objects.map((object) => stringify(object, yamlOptions)).join("---\n"),
+      );
+    });
+}
+
+/** A string such as `yes` or `0o7` is quoted if either version of YAML would take it for something else. */
+const yamlOptions = { compat: "yaml-1.1", aliasDuplicateObjects: false, lineWidth: 0 };
+
+async function read(file: string): Promise<Manifest[]> {
+  const name = file === "-" ? "standard input" : file;
+  const text = await readText(name, file === "-" ? process.stdin : createReadStream(file)).catch((error: unknown) => {
+    const { errno } = error as NodeJS.ErrnoException;
+    throw errno ? new Error(`cannot read ${name}: ${getSystemErrorMessage(errno)}`) : error;
+  });
+  return parseManifests(name, text);
+}
