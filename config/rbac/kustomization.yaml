@@ -4,3 +4,4 @@ resources:
   - namespace.yaml
   - controller.yaml
   - daemon.yaml
+  - virtual-node.yaml

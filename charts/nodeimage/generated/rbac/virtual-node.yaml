@@ -1,0 +1,39 @@
+# Generated from config/rbac/virtual-node.yaml by "make generate". Do not edit.
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRoleBinding
+  metadata:
+    name: nodeimage-node
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: ClusterRole
+    name: nodeimage-daemon
+  subjects:
+    - apiGroup: rbac.authorization.k8s.io
+      kind: Group
+      name: nodeimage:nodes
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: RoleBinding
+  metadata:
+    name: nodeimage-node
+    namespace: nodeimage-system
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: Role
+    name: nodeimage-daemon
+  subjects:
+    - apiGroup: rbac.authorization.k8s.io
+      kind: Group
+      name: nodeimage:nodes
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: RoleBinding
+  metadata:
+    name: nodeimage-node
+    namespace: kube-system
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: Role
+    name: extension-apiserver-authentication-reader
+  subjects:
+    - apiGroup: rbac.authorization.k8s.io
+      kind: Group
+      name: nodeimage:nodes

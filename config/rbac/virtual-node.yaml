@@ -1,0 +1,28 @@
+# A virtual node signs in as system:node:NAME, in the groups system:nodes and nodeimage:nodes. The Node authorizer gives
+# it what a kubelet has. These bindings add the rest, and give kubelets nothing.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeimage-node
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeimage-daemon}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodeimage:nodes"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodeimage-node
+  namespace: nodeimage-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeimage-daemon}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodeimage:nodes"}
+---
+# The CA of the certificate with which the API server calls the node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodeimage-node
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodeimage:nodes"}

@@ -1,0 +1,16 @@
+import { Option, type Command } from "commander";
+import { addNodeFlags, type NodeFlags } from "../virtual-node.ts";
+
+/** Each module's `run` starts the service, and calls `runVirtualNode` in it. Only the one asked for is loaded. */
+const providers: Record<string, () => Promise<{ run(flags: NodeFlags): Promise<void> }>> = {};
+
+export function define(command: Command): void {
+  command.addOption(
+    new Option("--provider <name>", "what runs the pods: this machine's processes, or a remote cluster")
+      .choices(Object.keys(providers))
+      .makeOptionMandatory(),
+  );
+  addNodeFlags(command)
+    .description("Joins a cluster as a Node that has no kubelet, and runs the pods that are bound to it.")
+    .action(async (flags: NodeFlags & { provider: string }) => (await providers[flags.provider]?.())?.run(flags));
+}

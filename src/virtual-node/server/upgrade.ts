@@ -1,0 +1,45 @@
+// Answers a request to switch protocols. Each function throws a RequestError, at once, if it has sent nothing.
+import type { IncomingMessage } from "node:http";
+import type { Duplex } from "node:stream";
+import { WebSocketServer, type WebSocket } from "ws";
+import { RequestError } from "../provider.ts";
+import { SpdySession } from "../streams/spdy.ts";
+
+export interface Upgrade {
+  request: IncomingMessage;
+  socket: Duplex;
+  /** Aborts when the socket closes. */
+  signal: AbortSignal;
+}
+
+const largestMessage = 16 << 20;
+
+export function isWebSocket({ request }: Upgrade): boolean {
+  return request.headers.upgrade?.toLowerCase() === "websocket";
+}
+
+export function acceptSpdy({ request, socket }: Upgrade, protocol: string): SpdySession {
+  if (request.headers.upgrade?.toUpperCase() !== "SPDY/3.1")
+    throw new RequestError(400, "upgrade to SPDY/3.1 or WebSocket");
+  chooseProtocol(request, "x-stream-protocol-version", [protocol]);
+  const headers = `Connection: Upgrade\r\nUpgrade: SPDY/3.1\r\nX-Stream-Protocol-Version: ${protocol}`;
+  socket.write(`HTTP/1.1 101 Switching Protocols\r\n${headers}\r\n\r\n`);
+  return new SpdySession(socket);
+}
+
+/** `protocols` has the best first. */
+export function acceptWebSocket({ request, socket, signal }: Upgrade, protocols: string[]): Promise<WebSocket> {
+  const protocol = chooseProtocol(request, "sec-websocket-protocol", protocols);
+  const server = new WebSocketServer({ noServer: true, maxPayload: largestMessage, handleProtocols: () => protocol });
+  return new Promise((resolve, reject) => {
+    signal.addEventListener("abort", () => reject(new Error("the WebSocket handshake failed")));
+    server.handleUpgrade(request, socket, Buffer.alloc(0), resolve);
+  });
+}
+
+function chooseProtocol(request: IncomingMessage, header: string, served: string[]): string {
+  const offered = String(request.headers[header]).split(/\s*,\s*/);
+  const protocol = served.find((candidate) => offered.includes(candidate));
+  if (!protocol) throw new RequestError(400, `offer the protocol ${served.join(" or ")}`);
+  return protocol;
+}
