@@ -10,9 +10,9 @@ export function yamlFile(source: string, ...documents: unknown[]): string {
 
 export function yamlDocuments(text: string): unknown[] {
   return parseAllDocuments(text)
-    .map((document): unknown => {
+    .map((document) => {
       if (document.errors[0]) throw document.errors[0];
-      return document.toJS();
+      return document.toJS() as unknown;
     })
     .filter((value) => value !== null);
 }
