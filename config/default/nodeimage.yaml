@@ -76,6 +76,29 @@ rules:
     verbs:
       - update
   - apiGroups:
+      - nodeimage.dev
+    resources:
+      - edgeclusters
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - nodeimage.dev
+    resources:
+      - edgeclusters/status
+    verbs:
+      - update
+  - apiGroups:
+      - coordination.k8s.io
+    resourceNames:
+      - nodeimage-reporter
+    resources:
+      - leases
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
       - ""
     resources:
       - events

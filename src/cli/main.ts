@@ -12,6 +12,8 @@ const commands: Record<string, { summary: string; load: () => Promise<CommandMod
   daemon: { summary: "run the node side", load: () => import("./commands/daemon.ts") },
   node: { summary: "join a cluster as a Node that has no kubelet", load: () => import("./commands/node.ts") },
   pull: { summary: "pull images, with no cluster", load: () => import("./commands/pull.ts") },
+  reporter: { summary: "report this cluster to a hub", load: () => import("./commands/reporter.ts") },
+  fleet: { summary: "admit clusters to a hub, and read their reports", load: () => import("./commands/fleet.ts") },
   status: { summary: "show nodes by images", load: () => import("./commands/status.ts") },
 };
 

@@ -5,7 +5,7 @@ import { parse, TomlError } from "smol-toml";
 import * as z from "zod";
 import { parseGoDuration } from "../oci/go-duration.ts";
 import { messageOf } from "../telemetry/logger.ts";
-import { parseQuantity } from "./quantity.ts";
+import { parseQuantity } from "../kube/quantity.ts";
 
 const largestFile = 64 * 1024;
 const deepestNesting = 16;

@@ -5,7 +5,7 @@ import { hostPlatform } from "../oci/registry/platform.ts";
 import { findCondition } from "../reconcile/conditions.ts";
 import { timestamp } from "../time/clock.ts";
 import type { NodeFacts, NodeStatus, Provider } from "./provider.ts";
-import { parseQuantity } from "./quantity.ts";
+import { parseQuantity } from "../kube/quantity.ts";
 import { sameStored } from "./same-stored.ts";
 
 export interface NodeIdentity {

@@ -33,6 +33,29 @@
       verbs:
         - update
     - apiGroups:
+        - nodeimage.dev
+      resources:
+        - edgeclusters
+      verbs:
+        - list
+        - watch
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - edgeclusters/status
+      verbs:
+        - update
+    - apiGroups:
+        - coordination.k8s.io
+      resources:
+        - leases
+      resourceNames:
+        - nodeimage-reporter
+      verbs:
+        - get
+        - list
+        - watch
+    - apiGroups:
         - ""
       resources:
         - events
