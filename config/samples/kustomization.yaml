@@ -4,3 +4,4 @@ resources:
   - nodeimage.yaml
   - imageprepulljob.yaml
   - nodeupgradejob.yaml
+  - imagecache.yaml

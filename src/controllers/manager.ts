@@ -5,10 +5,11 @@ import { Election } from "../kube/election.ts";
 import { runTogether } from "../reconcile/run-together.ts";
 import type { Readiness } from "../telemetry/server.ts";
 import type { Context, Dependencies, KindSetup } from "./context.ts";
+import { setUpImageCaches } from "./image-cache/controller.ts";
 import { setUpEdgeClusters } from "./edge-cluster/controller.ts";
 import { setUpNodeImages } from "./node-image/controller.ts";
 
-const kinds: KindSetup[] = [setUpNodeImages, setUpEdgeClusters];
+const kinds: KindSetup[] = [setUpNodeImages, setUpImageCaches, setUpEdgeClusters];
 
 const leaderLeaseName = "nodeimage-controller";
 

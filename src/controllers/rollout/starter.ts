@@ -24,6 +24,11 @@ export class Starter {
     return this.#unconfirmed.has(node) ? "starting" : "pending";
   }
 
+  /** For a rollout that asks a node more than once: call it when the caches show the start, or the node leaves. */
+  forget(node: string): void {
+    this.#unconfirmed.delete(node);
+  }
+
   /** `write` must be safe to repeat, and must put its result into the cache (`Cache.remember`) before it resolves. */
   start(nodes: Iterable<string>, write: (node: string) => Promise<unknown>): Promise<void> {
     return writeEach(nodes, async (node) => {

@@ -35,6 +35,49 @@
     - apiGroups:
         - nodeimage.dev
       resources:
+        - imagecaches
+      verbs:
+        - list
+        - watch
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - imagecaches/status
+      verbs:
+        - update
+    - apiGroups:
+        - apps
+      resources:
+        - deployments
+        - statefulsets
+        - daemonsets
+      verbs:
+        - list
+        - watch
+    - apiGroups:
+        - batch
+      resources:
+        - jobs
+        - cronjobs
+      verbs:
+        - list
+        - watch
+    - apiGroups:
+        - ""
+      resources:
+        - pods
+      verbs:
+        - list
+        - watch
+    - apiGroups:
+        - ""
+      resources:
+        - nodes
+      verbs:
+        - patch
+    - apiGroups:
+        - nodeimage.dev
+      resources:
         - edgeclusters
       verbs:
         - list

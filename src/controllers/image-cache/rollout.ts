@@ -1,0 +1,160 @@
+// One cache's rollout, as one leader remembers it. It keeps a view of each chosen node, so that a node's report costs
+// one node's work. Losing it loses nothing but time: slots start their time limits again.
+import { isDeepStrictEqual } from "node:util";
+import {
+  findRequest,
+  imageCacheDefaults,
+  nodeImageLimits,
+  pullDefaults,
+  requestHash,
+  requestResults,
+  type ImageRequest,
+  type NodeImage,
+} from "../../api/v1alpha1/index.ts";
+import type { Context } from "../context.ts";
+import { chooseNodes } from "../rollout/node-choice.ts";
+import { planRollout, type RolloutNode } from "../rollout/planner.ts";
+import { applyRequest, isRefusal } from "../rollout/requests.ts";
+import { Starter } from "../rollout/starter.ts";
+import { viewNode, type NodeView } from "./node-view.ts";
+import type { Fleet } from "./status.ts";
+import { requestFor, type Target } from "./target.ts";
+
+export interface Plan extends Fleet {
+  /** The nodes to send the request to now. */
+  readonly ask: readonly string[];
+  readonly recheckInMs: number;
+}
+
+interface Tracked {
+  readonly view: NodeView;
+  /** Changes when the node is asked, and with each image that arrives. */
+  readonly milestone: string;
+  readonly milestoneAt: number;
+}
+
+interface Refusal {
+  readonly message: string;
+  readonly specVersion: string;
+  readonly retryAt: number;
+}
+
+const refusalRetryMs = 5 * 60_000;
+
+export class Rollout {
+  readonly #context: Context;
+  readonly #starter = new Starter();
+  readonly #nodes = new Map<string, Tracked>();
+  readonly #refusals = new Map<string, Refusal>();
+  #target: Target;
+
+  constructor(context: Context, target: Target) {
+    this.#context = context;
+    this.#target = target;
+  }
+
+  /** Whether the last plan chose this node. */
+  has(name: string): boolean {
+    return this.#nodes.has(name);
+  }
+
+  /** Takes in a change to one Node or NodeImage. Returns whether it calls for a new plan. */
+  observe(name: string): boolean {
+    const before = this.#nodes.get(name);
+    return before !== undefined && !isDeepStrictEqual(before.view, this.#look(name));
+  }
+
+  plan(target: Target): Plan {
+    const now = this.#context.clock.monotonic();
+    const unknownNames = this.#follow(target, now);
+    const slotMs = slotLimitMs(target.request);
+    const nodes = Array.from(this.#nodes, ([name, { view, milestoneAt }]): RolloutNode => {
+      const state = view.state === "pending" ? this.#starter.stateOf(name) : view.state;
+      return { name, state, priority: view.priority, slotUntil: milestoneAt + slotMs };
+    });
+    const { concurrency = imageCacheDefaults.concurrency, suspend } = target.cache.spec;
+    const { start, recheckInMs } = planRollout(nodes, { concurrency }, now);
+    const views = new Map(Array.from(this.#nodes, ([name, { view }]) => [name, view]));
+    if (suspend) return { views, unknownNames, ask: [], recheckInMs: Infinity };
+
+    const outdated = [...views].flatMap(([name, view]) => (view.outdated ? [name] : []));
+    for (const name of start) views.set(name, { state: "running", failures: [] });
+    const [firstRefusal] = this.#refusals.values();
+    const retryInMs = (firstRefusal?.retryAt ?? Infinity) - now;
+    return { views, unknownNames, ask: [...outdated, ...start], recheckInMs: Math.min(recheckInMs, retryInMs) };
+  }
+
+  /** Sends the request. `onRefusal` is called for a node that the API server will not let have it. */
+  ask(names: readonly string[], onRefusal: () => void, signal: AbortSignal): Promise<void> {
+    const { nodes, nodeImages, clock } = this.#context;
+    return this.#starter.start(names, async (name) => {
+      const [node, nodeImage] = [nodes.get(name), nodeImages.get(name)];
+      if (!node || !nodeImage) return;
+      try {
+        await applyRequest(this.#context, nodeImage, requestFor(this.#target, node), signal);
+      } catch (error) {
+        if (!isRefusal(error)) throw error;
+        const message = error.message.slice(0, nodeImageLimits.messageBytes).toWellFormed();
+        const retryAt = clock.monotonic() + refusalRetryMs;
+        this.#refusals.set(name, { message, specVersion: specVersion(nodeImage), retryAt });
+        if (this.observe(name)) onRefusal();
+      }
+    });
+  }
+
+  /** Brings the views up to date with `target`, and returns the node names in it that no Node has. */
+  #follow(target: Target, now: number): string[] {
+    const edited = fingerprint(target) !== fingerprint(this.#target);
+    this.#target = target;
+    const { chosen, unknownNames } = chooseNodes(target.nodes, this.#context.nodes.list());
+    const names = new Set(chosen.map(({ metadata }) => metadata.name));
+    for (const name of this.#nodes.keys()) {
+      if (names.has(name)) continue;
+      this.#nodes.delete(name);
+      this.#starter.forget(name);
+    }
+    for (const name of names) {
+      const retry = (this.#refusals.get(name)?.retryAt ?? Infinity) <= now;
+      if (edited || retry) this.#refusals.delete(name);
+      if (edited || retry || !this.#nodes.has(name)) this.#look(name);
+    }
+    for (const name of this.#refusals.keys()) if (!names.has(name)) this.#refusals.delete(name);
+    return unknownNames;
+  }
+
+  #look(name: string): NodeView | undefined {
+    const { nodes, nodeImages, clock } = this.#context;
+    const [node, nodeImage] = [nodes.get(name), nodeImages.get(name)];
+    if (!node) return undefined;
+    if (this.#refusals.get(name)?.specVersion !== specVersion(nodeImage)) this.#refusals.delete(name);
+    const view = viewNode(node, nodeImage, requestFor(this.#target, node), this.#refusals.get(name)?.message);
+    if (view.state !== "pending") this.#starter.forget(name);
+
+    const before = this.#nodes.get(name);
+    const milestone = view.state === "running" ? milestoneOf(nodeImage, this.#target.request.owner) : "";
+    const milestoneAt = before?.milestone === milestone ? before.milestoneAt : clock.monotonic();
+    this.#nodes.set(name, { view, milestone, milestoneAt });
+    return view;
+  }
+}
+
+/** A node keeps its slot for as long as one image may take with all its retries. */
+function slotLimitMs({ pullPolicy }: ImageRequest): number {
+  const attempts = 1 + (pullPolicy?.backoffLimit ?? pullDefaults.backoffLimit);
+  const seconds = attempts * (pullPolicy?.timeoutSeconds ?? pullDefaults.timeoutSeconds);
+  return Math.min(seconds, pullPolicy?.activeDeadlineSeconds ?? Infinity) * 1000;
+}
+
+function milestoneOf(nodeImage: NodeImage | undefined, owner: string): string {
+  const request = findRequest(nodeImage, owner);
+  const arrived = requestResults(nodeImage, owner)?.images.filter(({ phase }) => phase === "Succeeded");
+  return `${request && requestHash(request)} ${arrived?.length}`;
+}
+
+function fingerprint({ cache: { metadata }, request }: Target): string {
+  return `${metadata.generation} ${requestHash(request)}`;
+}
+
+function specVersion(nodeImage: NodeImage | undefined): string {
+  return `${nodeImage?.metadata.uid} ${nodeImage?.metadata.generation}`;
+}
