@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { readdirSync, symlinkSync } from "node:fs";
-import { basename, join } from "node:path";
+import { join } from "node:path";
 import { describe, test } from "node:test";
 import manifest from "../../package.json" with { type: "json" };
 import { kinds } from "../../src/api/v1alpha1/index.ts";
@@ -11,21 +11,12 @@ import { projectRoot } from "../support/tools.ts";
 
 const scope = testScope();
 const sources = copySources(scope);
-const modules = join(projectRoot, "node_modules");
-symlinkSync(modules, join(sources, "node_modules"));
+symlinkSync(join(projectRoot, "node_modules"), join(sources, "node_modules"));
 const env = { ...offline, npm_config_cache: scope.tempDir() };
 await run("npm", ["pack"], { cwd: sources, env });
 
-// The checkout's copies stand in for the registry. npm installs one only if the package asks for it.
-const runtime = ["koffi", "zod"];
-const overrides = {};
-for (const name of [...runtime, `@koromix/koffi-linux-${process.arch}`]) {
-  const archive = join(sources, `${basename(name)}.tar`);
-  await run("tar", ["-cf", archive, "-C", join(modules, name, ".."), basename(name)]);
-  overrides[name] = `file:${archive}`;
-}
 const tarball = join(sources, `${manifest.name}-${manifest.version}.tgz`);
-const dir = await installPackage(scope, tarball, { overrides, env });
+const dir = await installPackage(scope, tarball, env);
 
 const evaluate = (code) => attempt(process.execPath, ["--input-type=module", "-e", code], { cwd: dir });
 
@@ -43,7 +34,11 @@ describe("the package from npm pack", { concurrency: 2 }, () => {
   });
 
   test("brings its licence, and no library that the bundle already holds", () => {
-    assert.deepEqual(Object.keys(manifest.dependencies), runtime, "a bundled library belongs in devDependencies");
+    assert.deepEqual(
+      Object.keys(manifest.dependencies),
+      ["koffi", "zod"],
+      "a bundled library belongs in devDependencies",
+    );
     assert.deepEqual(readdirSync(join(dir, "node_modules", manifest.name)), ["LICENSE", "dist", "package.json"]);
   });
 

@@ -1,7 +1,7 @@
 // The npm package, as somebody who installed it has it.
 import assert from "node:assert/strict";
 import { cpSync, existsSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { sampleImage } from "./image.ts";
 import { attempt, run } from "./process.ts";
 import { startRegistry } from "./registry.ts";
@@ -24,9 +24,16 @@ export function copySources(scope) {
   return dir;
 }
 
-/** Installs `source` in a new project. `overrides` are those of its package.json. */
-export async function installPackage(scope, source, { overrides = {}, env = {} } = {}) {
+/** Installs `source` in a new project. */
+export async function installPackage(scope, source, env = {}) {
   const dir = scope.tempDir();
+  // The checkout's copies stand in for the registry. npm installs one only if the package asks for it.
+  const overrides = {};
+  for (const name of ["koffi", `@koromix/koffi-linux-${process.arch}`, "zod"]) {
+    const archive = join(dir, `${basename(name)}.tar`);
+    await run("tar", ["-cf", archive, "-C", join(projectRoot, "node_modules", name, ".."), basename(name)]);
+    overrides[name] = `file:${archive}`;
+  }
   writeFileSync(join(dir, "package.json"), JSON.stringify({ name: "user", type: "module", overrides }));
   await run("npm", ["install", source], { cwd: dir, env: { ...offline, ...env } });
   return dir;

@@ -118,6 +118,7 @@ test("a file gives the same objects however it was saved", async () => {
   const forms = {
     bom: `\uFEFF${text}`,
     crlf: text.replaceAll("\n", "\r\n"),
+    cr: text.replaceAll("\n", "\r"),
     utf16: Buffer.from(`\uFEFF${text}`, "utf16le"),
     comments: text.replaceAll("\n", " # é\n# more\n"),
     "empty documents": `---\n---\n# nothing\n---\n${text}---\n...\n`,
@@ -165,6 +166,7 @@ test("a mistake is named with its line, its field and its cause", () => {
     [job("parallelism: 10%"), /spec\.parallelism: expected a whole number/],
     [job("selector: {names: [a], matchLabels: {a: b}}"), /by names or by labels, not both/],
     [job("").replace("v1beta1", "v2"), /^f:1: ImagePullJob is known in v1alpha1 and v1beta1, not in "v2"$/],
+    [job("").replace("ImagePullJob", "imagepulljob"), /^f:2: "imagepulljob" is spelt ImagePullJob$/],
     ["just text", /^f:1: this is no Kubernetes object/],
   ]) {
     assert.match(run(text).errors.join("\n"), message);

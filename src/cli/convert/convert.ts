@@ -26,6 +26,9 @@ const projects: { group: string; versions: string[]; converters: Record<string, 
   },
 ];
 
+/** A kind that is only misspelt is a mistake, and not some other kind to leave out. */
+const looseOrder = new Intl.Collator("en", { sensitivity: "base", ignorePunctuation: true });
+
 const headerSchema = z.object({ apiVersion: z.string(), kind: z.string() });
 
 export interface Converted {
@@ -96,12 +99,15 @@ export function convert(manifests: readonly Manifest[], namespace?: string): Con
 
 function converterFor(manifest: Manifest, header: z.infer<typeof headerSchema>): Converter | undefined {
   const [group, version = ""] = header.apiVersion.split("/");
-  const project = projects.find((each) => each.group === group && Object.hasOwn(each.converters, header.kind));
-  if (project && !project.versions.includes(version)) {
+  const project = projects.find((each) => each.group === group);
+  const kind = Object.keys(project?.converters ?? {}).find((known) => looseOrder.compare(known, header.kind) === 0);
+  if (!project || !kind) return undefined;
+  if (kind !== header.kind) throw new Error(`${manifest.locate(["kind"])}: "${header.kind}" is spelt ${kind}`);
+  if (!project.versions.includes(version)) {
     const known = project.versions.join(" and ");
-    throw new Error(`${manifest.locate(["apiVersion"])}: ${header.kind} is known in ${known}, not in "${version}"`);
+    throw new Error(`${manifest.locate(["apiVersion"])}: ${kind} is known in ${known}, not in "${version}"`);
   }
-  return project?.converters[header.kind];
+  return project.converters[kind];
 }
 
 function finish(source: Source, { kind, spec }: Draft, name: string): Converted {

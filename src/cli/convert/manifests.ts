@@ -28,7 +28,7 @@ export async function readText(name: string, stream: AsyncIterable<Buffer>): Pro
   const bytes = Buffer.concat(chunks);
   const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";
   try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+    return new TextDecoder(encoding, { fatal: true }).decode(bytes).replaceAll(/\r\n?/g, "\n");
   } catch {
     throw new Error(`${name} is not ${encoding.toUpperCase()} text: save it as UTF-8`);
   }
