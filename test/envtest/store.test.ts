@@ -155,6 +155,15 @@ describe("the native store", { concurrency: 3 }, () => {
     assert.equal(proxy.bytesServed({ name: repeated.digest }), repeated.size);
   });
 
+  test("drops the copy of a blob that a pull left by dying just after it was stored", async (t) => {
+    const { store, push } = await setUp(t);
+    const only = bigLayer("left", 1000);
+    await store.pull(await push(image([only])));
+    writeFileSync(join(store.dataDir, "work/ingest", only.digest.replace(":", "-")), "left behind");
+    await store.pull(await push(image([only, [{ name: "top" }]])));
+    assert.deepEqual(storeFiles(store.dataDir), []);
+  });
+
   test("takes an image with no layers, and an empty layer", async (t) => {
     const { store, push, tree } = await setUp(t);
     for (const layers of [[], [layer(Buffer.alloc(0))]]) {

@@ -50,8 +50,13 @@ export class CriBackend implements ImageBackend {
   /** For an image whose layers are in place. */
   async pullUnguarded(request: PullRequest, signal: AbortSignal): Promise<LocalImage> {
     const imageRef = await this.#pullWithEach(request, signal);
-    const image = await this.#client.imageStatus(imageRef, signal);
+    const image = await this.#client.imageDetails(imageRef, signal);
     if (!image) throw new PullError("PullFailed", "the runtime pulled the image, but it was removed at once");
+    const foreign = foreignPlatform(image);
+    if (foreign) {
+      const why = `the image is for ${foreign}, and this node is ${formatPlatform(hostPlatform)}`;
+      throw new PullError("PlatformMismatch", why);
+    }
     return localImage(image, request.reference);
   }
 

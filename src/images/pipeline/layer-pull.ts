@@ -82,10 +82,13 @@ export class LayerPull {
 
   /** Finds out what is there already. */
   async survey(signal: AbortSignal): Promise<void> {
-    const { target } = this.#context;
+    const { target, work } = this.#context;
     this.#needsUnpack = !(await target.hasLayer(this.#chainId, signal));
-    this.#needsBlob = (this.#needsUnpack || target.keepsBlobs) && !(await target.findBlob(this.layer, signal));
+    const wantsBlob = this.#needsUnpack || target.keepsBlobs;
+    this.#needsBlob = wantsBlob && !(await target.findBlob(this.layer, signal));
     if (this.#needsBlob) await this.#readJournal();
+    // A pull that died just after the target took the blob left its own copy.
+    else if (wantsBlob) await work.dropBlob(this.layer.digest);
   }
 
   async run(parentCommitted: Promise<void> | undefined, signal: AbortSignal): Promise<void> {
