@@ -85,6 +85,8 @@ daemon:
   credentialProvider:
     config: ""
     binDir: ""
+  # Before an uninstall: stops the daemons, and releases every image that they pinned.
+  unpin: false
   maxParallelPulls: 3
   maxDiskPercent: 80
   # On the node's own address, since the daemon uses the host's network.

@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: nodeupgradejobs.nodeimage.dev
+  labels:
+    app.kubernetes.io/name: nodeimage
 spec:
   group: nodeimage.dev
   names:
@@ -91,7 +93,6 @@ spec:
                       description: Refused, since it would put a token in the job.
                       nullable: true
                       type: object
-                      properties: {}
                   x-kubernetes-validations:
                     - rule: "!has(self.registryAPI)"
                       message: "registryAPI is not supported: give the digest as value"

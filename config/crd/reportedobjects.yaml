@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: reportedobjects.nodeimage.dev
+  labels:
+    app.kubernetes.io/name: nodeimage
 spec:
   group: nodeimage.dev
   names:

@@ -329,6 +329,23 @@ subjects:
     namespace: nodeimage-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: virtual-node
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+  name: nodeimage-node
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: nodeimage-daemon
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: nodeimage:nodes
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   labels:
@@ -417,6 +434,42 @@ subjects:
   - kind: ServiceAccount
     name: nodeimage-daemon
     namespace: nodeimage-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: virtual-node
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+  name: nodeimage-node
+  namespace: nodeimage-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodeimage-daemon
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: nodeimage:nodes
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: virtual-node
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+  name: nodeimage-node
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: extension-apiserver-authentication-reader
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: nodeimage:nodes
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -691,14 +744,14 @@ spec:
         scope: "*"
   matchConditions:
     - name: is-a-node
-      expression: request.userInfo.username == 'system:serviceaccount:nodeimage-system:nodeimage-daemon' || request.userInfo.username.startsWith('system:node:')
+      expression: request.userInfo.username == 'system:serviceaccount:nodeimage-system:nodeimage-daemon' || request.userInfo.username.startsWith('system:node:') || 'nodeimage:nodes' in request.userInfo.?groups.orValue([])
   variables:
     - name: node
       expression: "request.userInfo.username.startsWith('system:node:') ? request.userInfo.username.substring(size('system:node:')) : request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]"
   validations:
     - expression: variables.node != ''
       reason: Forbidden
-      message: this token names no node; a daemon must use its pod's own token
+      message: this user names no node; a daemon must use its pod's own token, and a host must be system:node:NAME
     - expression: "[object, oldObject].all(it, it == null || (it.metadata.name == variables.node))"
       reason: Forbidden
       messageExpression: "'the node ' + variables.node + ' may write only its own NodeImage'"
@@ -732,14 +785,14 @@ spec:
         scope: "*"
   matchConditions:
     - name: is-a-node
-      expression: request.userInfo.username == 'system:serviceaccount:nodeimage-system:nodeimage-daemon' || request.userInfo.username.startsWith('system:node:')
+      expression: request.userInfo.username == 'system:serviceaccount:nodeimage-system:nodeimage-daemon' || request.userInfo.username.startsWith('system:node:') || 'nodeimage:nodes' in request.userInfo.?groups.orValue([])
   variables:
     - name: node
       expression: "request.userInfo.username.startsWith('system:node:') ? request.userInfo.username.substring(size('system:node:')) : request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]"
   validations:
     - expression: variables.node != ''
       reason: Forbidden
-      message: this token names no node; a daemon must use its pod's own token
+      message: this user names no node; a daemon must use its pod's own token, and a host must be system:node:NAME
     - expression: "[object, oldObject].all(it, it == null || (it.spec.nodeName == variables.node))"
       reason: Forbidden
       messageExpression: "'the node ' + variables.node + ' may write only its own NodeTask'"
@@ -775,14 +828,14 @@ spec:
         scope: "*"
   matchConditions:
     - name: is-a-node
-      expression: request.userInfo.username == 'system:serviceaccount:nodeimage-system:nodeimage-daemon' || request.userInfo.username.startsWith('system:node:')
+      expression: request.userInfo.username == 'system:serviceaccount:nodeimage-system:nodeimage-daemon' || request.userInfo.username.startsWith('system:node:') || 'nodeimage:nodes' in request.userInfo.?groups.orValue([])
   variables:
     - name: node
       expression: "request.userInfo.username.startsWith('system:node:') ? request.userInfo.username.substring(size('system:node:')) : request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]"
   validations:
     - expression: variables.node != ''
       reason: Forbidden
-      message: this token names no node; a daemon must use its pod's own token
+      message: this user names no node; a daemon must use its pod's own token, and a host must be system:node:NAME
     - expression: "[object, oldObject].all(it, it == null || (it.?spec.?holderIdentity.orValue('') == variables.node && (size(variables.node) <= 236 ? it.metadata.name == 'nodeimage-daemon-' + variables.node : it.metadata.name.startsWith('nodeimage-daemon-' + variables.node.substring(0, 200)))))"
       reason: Forbidden
       messageExpression: "'the node ' + variables.node + ' may write only its own Lease'"
@@ -815,6 +868,8 @@ spec:
   matchConditions:
     - name: is-not-the-controller
       expression: request.userInfo.username != 'system:serviceaccount:nodeimage-system:nodeimage-controller'
+    - name: cannot-read-every-secret
+      expression: "!authorizer.group('').resource('secrets').check('get').allowed()"
   variables:
     - name: spec
       expression: dyn(object).?spec.orValue({})
@@ -822,10 +877,8 @@ spec:
       expression: "oldObject == null ? dyn({}) : dyn(oldObject).?spec.orValue({})"
     - name: lists
       expression: "[variables.spec.?pullSecrets.orValue([]).filter(s, !(s in variables.old.?pullSecrets.orValue([])))]"
-    - name: added
-      expression: "variables.lists.map(each, each.map(s, (dyn(s)[?'namespace'].orValue('') == '' ? 'nodeimage-system' : string(dyn(s)['namespace'])) + '/' + string(dyn(s)['name'])).join(' ')).join(' ').split(' ').filter(s, s != '')"
     - name: rest0
-      expression: "size(variables.added) == 0 || authorizer.group('').resource('secrets').check('get').allowed() ? [] : variables.added"
+      expression: "variables.lists.map(each, each.map(s, (dyn(s)[?'namespace'].orValue('') == '' ? 'nodeimage-system' : string(dyn(s)['namespace'])) + '/' + string(dyn(s)['name'])).join(' ')).join(' ').split(' ').filter(s, s != '')"
     - name: rest1
       expression: variables.rest0.filter(s, s != variables.rest0[0])
     - name: rest2
@@ -939,6 +992,8 @@ spec:
   matchConditions:
     - name: is-not-the-controller
       expression: request.userInfo.username != 'system:serviceaccount:nodeimage-system:nodeimage-controller'
+    - name: cannot-read-every-secret
+      expression: "!authorizer.group('').resource('secrets').check('get').allowed()"
   variables:
     - name: spec
       expression: dyn(object).?spec.orValue({})
@@ -946,10 +1001,8 @@ spec:
       expression: "oldObject == null ? dyn({}) : dyn(oldObject).?spec.orValue({})"
     - name: lists
       expression: "[[variables.spec.?imagePrePullTemplate.?imageSecrets.orValue('')] .filter(s, s != '' && s != variables.old.?imagePrePullTemplate.?imageSecrets.orValue('')) .map(s, {'namespace': s.split('/')[0], 'name': s.split('/')[1]})]"
-    - name: added
-      expression: "variables.lists.map(each, each.map(s, (dyn(s)[?'namespace'].orValue('') == '' ? 'nodeimage-system' : string(dyn(s)['namespace'])) + '/' + string(dyn(s)['name'])).join(' ')).join(' ').split(' ').filter(s, s != '')"
     - name: rest0
-      expression: "size(variables.added) == 0 || authorizer.group('').resource('secrets').check('get').allowed() ? [] : variables.added"
+      expression: "variables.lists.map(each, each.map(s, (dyn(s)[?'namespace'].orValue('') == '' ? 'nodeimage-system' : string(dyn(s)['namespace'])) + '/' + string(dyn(s)['name'])).join(' ')).join(' ').split(' ').filter(s, s != '')"
     - name: rest1
       expression: variables.rest0.filter(s, s != variables.rest0[0])
     - name: rest2
@@ -1063,6 +1116,8 @@ spec:
   matchConditions:
     - name: is-not-the-controller
       expression: request.userInfo.username != 'system:serviceaccount:nodeimage-system:nodeimage-controller'
+    - name: cannot-read-every-secret
+      expression: "!authorizer.group('').resource('secrets').check('get').allowed()"
   variables:
     - name: spec
       expression: dyn(object).?spec.orValue({})
@@ -1070,10 +1125,8 @@ spec:
       expression: "oldObject == null ? dyn({}) : dyn(oldObject).?spec.orValue({})"
     - name: lists
       expression: variables.spec.?images.orValue({}).map(name, variables.spec.images[name].?pullSecrets.orValue([]) .filter(s, !(s in variables.old.?images[?name].?pullSecrets.orValue([])))) + variables.spec.?requests.orValue([]).map(r, r.?pullSecrets.orValue([]) .filter(s, !variables.old.?requests.orValue([]).exists(o, o.owner == r.owner && s in o.?pullSecrets.orValue([]))))
-    - name: added
-      expression: "variables.lists.map(each, each.map(s, (dyn(s)[?'namespace'].orValue('') == '' ? 'nodeimage-system' : string(dyn(s)['namespace'])) + '/' + string(dyn(s)['name'])).join(' ')).join(' ').split(' ').filter(s, s != '')"
     - name: rest0
-      expression: "size(variables.added) == 0 || authorizer.group('').resource('secrets').check('get').allowed() ? [] : variables.added"
+      expression: "variables.lists.map(each, each.map(s, (dyn(s)[?'namespace'].orValue('') == '' ? 'nodeimage-system' : string(dyn(s)['namespace'])) + '/' + string(dyn(s)['name'])).join(' ')).join(' ').split(' ').filter(s, s != '')"
     - name: rest1
       expression: variables.rest0.filter(s, s != variables.rest0[0])
     - name: rest2

@@ -6,7 +6,7 @@ export function customResourceDefinition(descriptor: KindDescriptor) {
   return {
     apiVersion: "apiextensions.k8s.io/v1",
     kind: "CustomResourceDefinition",
-    metadata: { name: `${plural}.${group}` },
+    metadata: { name: `${plural}.${group}`, labels: { "app.kubernetes.io/name": "nodeimage" } },
     spec: {
       group,
       names: { kind, listKind: `${kind}List`, plural, singular: kind.toLowerCase(), shortNames },

@@ -30,6 +30,8 @@ export function openApiSchema(kind: KindDescriptor): Schema {
       if (zodSchema._zod.def.checks?.some((check) => check._zod.def.check === "custom")) {
         throw new Error(`${kind.kind} uses refine(), which the API server would never see: state it with rules()`);
       }
+      // The API server drops this, and the CRD would then differ from its manifest for ever.
+      if (Object.keys(jsonSchema.properties ?? {}).length === 0) delete jsonSchema.properties;
       // An integer's format implies these bounds, and the API server would print them as floats.
       if (jsonSchema.minimum === Number.MIN_SAFE_INTEGER) delete jsonSchema.minimum;
       if (jsonSchema.maximum === Number.MAX_SAFE_INTEGER) delete jsonSchema.maximum;

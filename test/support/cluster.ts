@@ -113,10 +113,16 @@ export async function startCluster(
 
     /**
      * One REST call as the administrator, which costs a hundredth of a kubectl run: poll with this.
-     * A PATCH is a merge patch. A failure throws an error with the HTTP `status`.
+     * A PATCH is a merge patch, and `more` are headers. A failure throws an error with the HTTP `status`.
      */
-    async api(method, path, body?, type = method === "PATCH" ? "application/merge-patch+json" : "application/json") {
-      const headers = { "content-type": type };
+    async api(
+      method,
+      path,
+      body?,
+      type = method === "PATCH" ? "application/merge-patch+json" : "application/json",
+      more = {},
+    ) {
+      const headers = { "content-type": type, ...more };
       const response = await request(server + path, { method, headers, body: JSON.stringify(body), dispatcher });
       const text = await response.body.text();
       const status = response.statusCode;

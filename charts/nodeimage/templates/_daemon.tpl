@@ -29,3 +29,37 @@ The socket's folder is mounted because the runtime makes a new socket when it re
 {{- end }}
 {{- toYaml $paths }}
 {{- end }}
+
+{{/*
+The containers and volumes that take the daemon's place under daemon.unpin: (list . VALUES). They are in the same
+DaemonSet, so that a node's daemon has ended before its pins are released. The pod is ready once they are.
+*/}}
+{{- define "nodeimage.unpin" -}}
+{{- $root := first . -}}
+{{- $socket := (last .).runtimeEndpoint -}}
+automountServiceAccountToken: false
+terminationGracePeriodSeconds: 1
+initContainers:
+  - name: unpin
+    image: {{ include "nodeimage.image" $root | quote }}
+    imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+    args: [unpin, {{ print "--runtime-endpoint=" $socket | quote }}]
+    securityContext:
+      runAsUser: 0
+      readOnlyRootFilesystem: true
+      allowPrivilegeEscalation: false
+      seccompProfile: {type: RuntimeDefault}
+      seLinuxOptions: {type: spc_t}
+      capabilities: {drop: [ALL]}
+    volumeMounts:
+      - {name: socket, mountPath: {{ quote $socket }}, readOnly: true}
+containers:
+  - name: done
+    image: {{ include "nodeimage.image" $root | quote }}
+    imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+    command: [/opt/nodeimage/bin/node, --eval, "setInterval(() => {}, 3600_000)"]
+    securityContext: {{- include "nodeimage.restricted" $root | nindent 6 }}
+volumes:
+  - name: socket
+    hostPath: {path: {{ quote $socket }}, type: Socket}
+{{- end }}

@@ -44,6 +44,9 @@ spec:
                   - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
                   - {key: nodeimage.dev/daemon, operator: NotIn, values: ["false"]}
         {{- end }}
+      {{- if $daemon.unpin }}
+      {{- include "nodeimage.unpin" (list . $daemon) | nindent 6 }}
+      {{- else }}
       containers:
         - name: daemon
           args:
@@ -122,3 +125,4 @@ spec:
         - name: extra-ca
           configMap: {name: {{ $ca.configMap | default "nodeimage-extra-ca" | quote }}}
         {{- end }}
+      {{- end }}

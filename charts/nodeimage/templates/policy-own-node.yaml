@@ -20,7 +20,8 @@ A Lease's name is cut short for the longest node names: see daemonLeaseName in s
     - name: is-a-node
       expression: >-
         request.userInfo.username == 'system:serviceaccount:{{ $.Release.Namespace }}:nodeimage-daemon' ||
-        request.userInfo.username.startsWith('system:node:')
+        request.userInfo.username.startsWith('system:node:') ||
+        'nodeimage:nodes' in request.userInfo.?groups.orValue([])
   variables:
     - name: node
       expression: >-
@@ -30,7 +31,7 @@ A Lease's name is cut short for the longest node names: see daemonLeaseName in s
   validations:
     - expression: variables.node != ''
       reason: Forbidden
-      message: this token names no node; a daemon must use its pod's own token
+      message: this user names no node; a daemon must use its pod's own token, and a host must be system:node:NAME
     - expression: {{ printf "[object, oldObject].all(it, it == null || (%s))" (regexReplaceAll "\\s+" (trim .own) " ") | quote }}
       reason: Forbidden
       messageExpression: "'the node ' + variables.node + ' may write only its own {{ .kind }}'"

@@ -3,7 +3,8 @@ An author may name only Secrets that they can read. For each kind, "added" gives
 a list of lists of {namespace, name}, from variables.spec and variables.old. To cover another kind, add a line.
 
 An access check takes a third of what one expression may cost, so each has an expression of its own. CEL has no
-"distinct" before Kubernetes 1.35: rest1 is rest0 without any copy of its first item, and so on.
+"distinct" before Kubernetes 1.35: rest0 has each as namespace/name, rest1 is rest0 without any copy of its first
+item, and so on.
 */ -}}
 {{- $most := 16 }}
 {{- $kinds := dict
@@ -27,6 +28,8 @@ An access check takes a third of what one expression may cost, so each has an ex
     # It copies references that were checked when their author wrote them.
     - name: is-not-the-controller
       expression: request.userInfo.username != 'system:serviceaccount:{{ $.Release.Namespace }}:nodeimage-controller'
+    - name: cannot-read-every-secret
+      expression: "!authorizer.group('').resource('secrets').check('get').allowed()"
   variables:
     - name: spec
       expression: dyn(object).?spec.orValue({})
@@ -34,15 +37,11 @@ An access check takes a third of what one expression may cost, so each has an ex
       expression: "oldObject == null ? dyn({}) : dyn(oldObject).?spec.orValue({})"
     - name: lists
       expression: {{ regexReplaceAll "\\s+" (trim $added) " " | quote }}
-    - name: added
+    - name: rest0
       expression: >-
         variables.lists.map(each, each.map(s,
         (dyn(s)[?'namespace'].orValue('') == '' ? '{{ $.Release.Namespace }}' : string(dyn(s)['namespace'])) + '/' +
         string(dyn(s)['name'])).join(' ')).join(' ').split(' ').filter(s, s != '')
-    - name: rest0
-      expression: >-
-        size(variables.added) == 0 || authorizer.group('').resource('secrets').check('get').allowed()
-        ? [] : variables.added
     {{- range until $most }}
     - name: rest{{ add1 . }}
       expression: variables.rest{{ . }}.filter(s, s != variables.rest{{ . }}[0])

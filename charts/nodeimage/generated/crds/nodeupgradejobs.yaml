@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: nodeupgradejobs.nodeimage.dev
+  labels:
+    app.kubernetes.io/name: nodeimage
   annotations:
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
@@ -94,7 +96,6 @@ spec:
                       description: Refused, since it would put a token in the job.
                       nullable: true
                       type: object
-                      properties: {}
                   x-kubernetes-validations:
                     - rule: "!has(self.registryAPI)"
                       message: "registryAPI is not supported: give the digest as value"
