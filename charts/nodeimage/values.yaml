@@ -109,6 +109,30 @@ daemon:
   # Flags of "nodeimage daemon", such as --max-bandwidth=200M.
   extraArgs: []
 
+# Reports this cluster to a hub: see docs/reporter.md.
+reporter:
+  enabled: false
+  # The name that you gave "nodeimage fleet join".
+  clusterName: ""
+  # Where the reporter runs, out of the daemons' reach. You make it, with the Secret below and any imagePullSecrets.
+  namespace: nodeimage-reporter
+  # Its key "kubeconfig" holds what "nodeimage fleet join" printed. With "", put --json-lines in extraArgs.
+  hubKubeconfigSecret: hub-kubeconfig
+  # What to report, such as [nodes, nodeimages]. Empty is all.
+  kinds: []
+  namespaces: []
+  resources:
+    requests: {cpu: 20m, memory: 192Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  # Flags of "nodeimage reporter", such as --batch-seconds=30.
+  extraArgs: []
+
 monitoring:
   # These two need the Prometheus operator's CRDs. Their labels are for its selectors.
   podMonitor:

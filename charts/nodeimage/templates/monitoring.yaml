@@ -7,6 +7,10 @@ metadata: {{- include "nodeimage.metadata" (list $ "nodeimage" "monitoring" .lab
 spec:
   selector:
     matchLabels: {app.kubernetes.io/name: nodeimage}
+  {{- if $.Values.reporter.enabled }}
+  namespaceSelector:
+    matchNames: [{{ quote $.Release.Namespace }}, {{ quote $.Values.reporter.namespace }}]
+  {{- end }}
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .interval }}
