@@ -23,7 +23,8 @@ export function render(report: FleetReport, layout: Layout): string[] {
   const { width, limit, wide, now } = layout;
   const table = <Row>(columns: Column<Row>[], rows: Row[], noun: string) =>
     rows.length === 0 ? [] : [...fitTable(columns, rows.slice(0, limit), width), ...more(rows, limit, noun, width)];
-  const pulls = report.nodes.flatMap((node) => node.images.map((pull) => ({ node: node.name, pull })));
+  const pullCount = report.images.reduce((sum, { desired }) => sum + desired, 0);
+  const pulls = () => report.nodes.flatMap((node) => node.images.map((pull) => ({ node: node.name, pull })));
   const oneNode = report.nodes.length === 1;
   const failureLimit = Math.ceil(limit / 4);
 
@@ -34,8 +35,8 @@ export function render(report: FleetReport, layout: Layout): string[] {
       ...more(report.failures, failureLimit, "failure", width),
     ],
     oneNode ? [] : table(imageColumns, report.images, "image"),
-    pulls.length > 0 && (wide || oneNode || pulls.length <= fewPulls)
-      ? table(pullColumns(now), pulls, "pull")
+    pullCount > 0 && (wide || oneNode || pullCount <= fewPulls)
+      ? table(pullColumns(now), pulls(), "pull")
       : table(nodeColumns, report.nodes, "node"),
   ];
   return sections.filter((lines) => lines.length > 0).flatMap((lines, index) => (index > 0 ? ["", ...lines] : lines));

@@ -2,7 +2,7 @@
 import { timestamp } from "../../time/clock.ts";
 import { printable } from "../table.ts";
 import { clip } from "./fit.ts";
-import { reportFleet } from "./fleet-report.ts";
+import { reportFleet, type FleetReport } from "./fleet-report.ts";
 import type { Snapshot } from "./follow.ts";
 import type { NodeReport } from "./node-report.ts";
 import { nodeLine, render, renderScreen, type Layout } from "./render.ts";
@@ -14,11 +14,14 @@ const [home, eraseLine, eraseBelow] = ["\x1b[H", "\x1b[K", "\x1b[J"];
 /** Draws over the screen. It changes no mode of the terminal, so however the command ends, its last picture stays. */
 export function screenOutput(layout: () => Layout): Show {
   let shown: string | undefined;
-  return ({ nodes, outage }) => {
+  let summed: { snapshot: Snapshot; report: FleetReport } | undefined;
+  return (snapshot) => {
+    if (summed?.snapshot !== snapshot) summed = { snapshot, report: reportFleet(snapshot.nodes.values()) };
+    const { outage } = snapshot;
     const now = layout();
     const warning = outage ? [clip(printable(`Out of date, trying again: ${outage}`), now.width)] : [];
     const height = (process.stdout.rows || 24) - 1;
-    const lines = [...warning, ...renderScreen(reportFleet(nodes.values()), now, height - warning.length)];
+    const lines = [...warning, ...renderScreen(summed.report, now, height - warning.length)];
     // Each line is erased before it is written: erasing after a full line would take its last character.
     const picture = lines.map((line) => `${eraseLine}${line}\n`).join("");
     // The first picture scrolls what was on the screen out of its way.
