@@ -1,0 +1,117 @@
+// Decides, for a whole job, which nodes start and where each stands.
+import { confirmedAnnotation, isFinished, type NodeTask } from "../../api/v1alpha1/index.ts";
+import { stateOf } from "../../reconcile/task-progress.ts";
+import type { Unavailability } from "../rollout/availability.ts";
+import { planRollout, type NodeState } from "../rollout/planner.ts";
+import { hasBegunWork, settingsOf, type Job, type Line } from "./job.ts";
+import { awaitsConfirmation } from "./upgrade.ts";
+
+export interface Candidate {
+  readonly name: string;
+  readonly unavailable?: Unavailability;
+  /** Another job that has the node to itself. */
+  readonly heldBy?: string;
+  /** Its task was sent, with no clear answer. */
+  readonly starting?: boolean;
+}
+
+export interface Fleet {
+  readonly chosen: readonly Candidate[];
+  readonly unknownNames: readonly string[];
+  /** A node with a task stays in the job, even if it is no longer chosen. */
+  readonly tasks: readonly NodeTask[];
+  /** The names of the tasks whose cordon is still on their node. */
+  readonly cordoning: ReadonlySet<string>;
+  readonly tolerance: number;
+}
+
+export type Standing = "succeeded" | "failed" | "active" | "waiting" | "unavailable" | "skipped";
+
+export interface Member {
+  readonly standing: Standing;
+  readonly line: Line;
+}
+
+export interface JobPlan {
+  readonly start: readonly string[];
+  /** Tasks to take back, because the job has stopped before their work began. */
+  readonly withdraw: readonly NodeTask[];
+  readonly members: readonly Member[];
+  readonly unknownNames: readonly string[];
+  readonly tolerance: number;
+  readonly result: "Successful" | "Failed" | undefined;
+}
+
+const unavailableReasons: Record<Unavailability, string> = {
+  NotReady: "the node is not Ready",
+  DaemonStarting: "the node's daemon has not reported yet",
+  NoDaemon: "no daemon is alive on the node",
+};
+
+export function planJob(job: Job, { chosen, tasks, cordoning, tolerance, ...fleet }: Fleet): JobPlan {
+  const asked = new Set(tasks.map((task) => task.spec.nodeName));
+  const queued = chosen.filter(({ name }) => !asked.has(name));
+  const unknownNames = fleet.unknownNames.filter((name) => !asked.has(name));
+  const begun = tasks.map((task) => ({ task, name: task.spec.nodeName, state: taskState(task, cordoning) }));
+  // An unknown name keeps no other node from its turn. It counts against the tolerance only at the end.
+  const nodes = [
+    ...begun,
+    ...queued.map((node) => ({ name: node.name, state: queuedState(node) })),
+    ...unknownNames.map((name) => ({ name, state: "unavailable" as const })),
+  ];
+  const policy = { concurrency: settingsOf(job).concurrency, failureTolerance: tolerance };
+  const { start, counts, halted } = planRollout(nodes, policy, 0);
+
+  const idle = counts.running === 0 && !tasks.some(({ metadata }) => cordoning.has(metadata.name));
+  const finished = idle && (halted || (tasks.length > 0 && queued.length === 0));
+  const tooMany = (counts.failed + unknownNames.length) / nodes.length > tolerance;
+  return {
+    start,
+    withdraw: halted ? tasks.filter((task) => !isFinished(stateOf(task)) && !hasBegunWork(task)) : [],
+    members: [
+      ...begun.map(
+        ({ task, state }) => ({ standing: state === "running" ? "active" : state, line: lineOf(job, task) }) as const,
+      ),
+      ...queued.map((node) => queuedMember(node, halted)),
+      ...unknownNames.map(unknownMember),
+    ],
+    unknownNames,
+    tolerance,
+    result: !finished ? undefined : tooMany ? "Failed" : "Successful",
+  };
+}
+
+/** An unfinished task always holds a slot: an upgrade that takes its node down must not let the next one start. */
+function taskState(task: NodeTask, cordoning: ReadonlySet<string>): "succeeded" | "failed" | "running" {
+  if (stateOf(task) === "Failed") return "failed";
+  return stateOf(task) === "Successful" && !cordoning.has(task.metadata.name) ? "succeeded" : "running";
+}
+
+function queuedState({ starting, unavailable, heldBy }: Candidate): NodeState {
+  if (starting) return "starting";
+  return unavailable || heldBy ? "unavailable" : "pending";
+}
+
+function queuedMember({ name, unavailable, heldBy }: Candidate, halted: boolean): Member {
+  const line = { nodeName: name, state: "Init" } as const;
+  if (halted) return { standing: "skipped", line: { ...line, reason: "skipped: too many nodes failed" } };
+  if (heldBy) return { standing: "waiting", line: { ...line, reason: `waiting for the job ${heldBy}` } };
+  if (unavailable) return { standing: "unavailable", line: { ...line, reason: unavailableReasons[unavailable] } };
+  return { standing: "waiting", line };
+}
+
+function unknownMember(nodeName: string): Member {
+  const reason = "no Node has this name";
+  return { standing: "failed", line: { nodeName, state: "Failed", event: "Init", action: "Failure", reason } };
+}
+
+function lineOf(job: Job, task: NodeTask): Line {
+  const { conditions: _conditions, observedGeneration: _generation, ...status } = task.status ?? {};
+  const line = { nodeName: task.spec.nodeName, ...status, state: stateOf(task) };
+  if (job.kind === "NodeUpgradeJob" && awaitsConfirmation(job, task)) {
+    const command = `kubectl annotate nodetask ${task.metadata.name} ${confirmedAnnotation}=true`;
+    return { ...line, reason: `waiting for confirmation: ${command}` };
+  }
+  const draining = task.spec.state === "Draining" && !isFinished(line.state);
+  return draining ? { ...line, reason: "draining the node" } : line;
+}
