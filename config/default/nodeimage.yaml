@@ -142,6 +142,46 @@ rules:
       - list
       - watch
   - apiGroups:
+      - nodeimage.dev
+    resources:
+      - imageprepulljobs
+    verbs:
+      - list
+      - watch
+      - delete
+  - apiGroups:
+      - nodeimage.dev
+    resources:
+      - nodeupgradejobs
+    verbs:
+      - list
+      - watch
+  - apiGroups:
+      - nodeimage.dev
+    resources:
+      - nodetasks
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - patch
+      - delete
+  - apiGroups:
+      - nodeimage.dev
+    resources:
+      - imageprepulljobs/status
+      - nodeupgradejobs/status
+      - nodetasks/status
+    verbs:
+      - update
+  - apiGroups:
+      - ""
+    resources:
+      - pods/eviction
+    verbs:
+      - create
+  - apiGroups:
       - ""
     resources:
       - events

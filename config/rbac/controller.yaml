@@ -35,7 +35,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # To remove the start-up taint.
+  # To remove the start-up taint, and to cordon for a drain.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
@@ -63,13 +63,7 @@ rules:
   - apiGroups: [nodeimage.dev]
     resources: [imageprepulljobs/status, nodeupgradejobs/status, nodetasks/status]
     verbs: [update]
-  # A NodeUpgradeJob's drain.
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [patch]
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list]
+  # For a NodeUpgradeJob's drain, which also lists the node's pods.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]

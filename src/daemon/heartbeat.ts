@@ -3,6 +3,7 @@ import {
   daemonLeaseLabels,
   daemonLeaseName,
   daemonLeaseRenewSeconds,
+  daemonVersionAnnotation,
 } from "../api/v1alpha1/index.ts";
 import { leases, nodes } from "../kube/builtin.ts";
 import type { KubeClient } from "../kube/client.ts";
@@ -15,6 +16,7 @@ export interface HeartbeatOptions {
   readonly client: KubeClient;
   readonly namespace: string;
   readonly nodeName: string;
+  readonly version: string;
   readonly clock: Clock;
   readonly log: Logger;
 }
@@ -50,7 +52,7 @@ export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSigna
 }
 
 async function renew(
-  { client, namespace, nodeName, clock }: HeartbeatOptions,
+  { client, namespace, nodeName, version, clock }: HeartbeatOptions,
   owner: OwnerReference | undefined,
   signal: AbortSignal,
 ): Promise<string | undefined> {
@@ -59,6 +61,7 @@ async function renew(
       name: daemonLeaseName(nodeName),
       namespace,
       labels: daemonLeaseLabels,
+      annotations: { [daemonVersionAnnotation]: version },
       ownerReferences: owner && [owner],
     },
     spec: {

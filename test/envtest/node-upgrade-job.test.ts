@@ -2,7 +2,12 @@
 // handler: replacing a "process" stops the daemon, and starts another with another version.
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { apiVersion, confirmedAnnotation } from "../../src/api/v1alpha1/index.ts";
+import {
+  apiVersion,
+  confirmedAnnotation,
+  daemonLeaseName,
+  daemonVersionAnnotation,
+} from "../../src/api/v1alpha1/index.ts";
 import { aborted } from "../../src/time/clock.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
 import { holds, startJobCluster } from "../support/jobs.ts";
@@ -138,6 +143,10 @@ describe("NodeUpgradeJob", { concurrency: 4 }, () => {
     has(line, { state: "Successful", fromVersion: "1.0.0", toVersion: "v2.0.0" });
     assert.deepEqual(hosts[0].upgrade, { id: historyID, fromVersion: "1.0.0", toVersion: "v2.0.0", image, digest });
     assert.equal(hosts[0].connectedAs, "2.0.0");
+    const lease = `/apis/coordination.k8s.io/v1/namespaces/nodeimage-system/leases/${daemonLeaseName("good-1")}`;
+    await until("the Lease to give the new version", async () => {
+      return (await cluster.api("GET", lease)).metadata.annotations[daemonVersionAnnotation] === "2.0.0";
+    });
     assert.match(status.nodes["good-2"].reason, /already/);
   });
 
@@ -188,7 +197,7 @@ describe("NodeUpgradeJob", { concurrency: 4 }, () => {
     const hosts = await startHosts(t, "confirm", {}, {});
     const job = await createJob("confirm", { requireConfirmation: true });
     const awaiting = (name) =>
-      job.status("to ask", ({ nodes }) => /^waiting for confirmation/.test(nodes[name].reason));
+      job.status("to ask", ({ nodes }) => nodes[name].reason?.startsWith("waiting for confirmation"));
     await awaiting("confirm-1");
     const next = await createJob("confirm-next", {
       version: "v3.0.0",

@@ -5,6 +5,8 @@ import { fitName } from "./names.ts";
 
 export const daemonLeaseLabels = { [`${group}/role`]: "daemon" } as const;
 export const daemonLeaseSelector = `${group}/role=daemon`;
+/** On the Lease: the version that the daemon runs. */
+export const daemonVersionAnnotation = `${group}/version`;
 export const daemonLeaseDurationSeconds = 60;
 export const daemonLeaseRenewSeconds = 20;
 

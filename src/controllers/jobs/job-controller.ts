@@ -91,11 +91,7 @@ async function reconcile<J extends Job>(name: string, run: Run<J>): Promise<Requ
   memories.set(name, memory);
 
   // A task that has arrived answers for its own start.
-  const arrived = run.tasksOfJob(uid).map((task) => task.spec.nodeName);
-  await memory.starter.start(
-    arrived.filter((node) => memory.starter.stateOf(node) === "starting"),
-    async () => {},
-  );
+  for (const task of run.tasksOfJob(uid)) memory.starter.forget(task.spec.nodeName);
 
   const fleet = survey(job, memory, run);
   const plan = planJob(job, fleet);

@@ -92,9 +92,11 @@ function queuedState({ starting, unavailable, heldBy }: Candidate): NodeState {
   return unavailable || heldBy ? "unavailable" : "pending";
 }
 
-function queuedMember({ name, unavailable, heldBy }: Candidate, halted: boolean): Member {
+function queuedMember({ name, unavailable, heldBy, starting }: Candidate, halted: boolean): Member {
   const line = { nodeName: name, state: "Init" } as const;
   if (halted) return { standing: "skipped", line: { ...line, reason: "skipped: too many nodes failed" } };
+  if (starting)
+    return { standing: "waiting", line: { ...line, reason: "creating its NodeTask failed: see the controller's log" } };
   if (heldBy) return { standing: "waiting", line: { ...line, reason: `waiting for the job ${heldBy}` } };
   if (unavailable) return { standing: "unavailable", line: { ...line, reason: unavailableReasons[unavailable] } };
   return { standing: "waiting", line };

@@ -80,5 +80,5 @@ function nodesFound({ unknownNames }: JobPlan) {
   const type = "NodesFound";
   if (unknownNames.length === 0) return { type, status: "True", reason: "NodesFound", message: "" } as const;
   const message = shortReason(`No Node has the name ${unknownNames.join(", ")}`);
-  return { type, status: "False", reason: "NodeNotFound", message } as const;
+  return { type, status: "False", reason: "UnknownNodes", message } as const;
 }
