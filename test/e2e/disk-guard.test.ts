@@ -2,15 +2,17 @@ import assert from "node:assert/strict";
 import { mkdirSync, rmSync, statfsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
+import { measureHost, runChecks } from "../../src/daemon/tasks/checks.ts";
 import { CriBackend } from "../../src/images/cri/cri-backend.ts";
 import { Connection } from "../../src/images/runtime/connection.ts";
+import { systemClock } from "../../src/time/clock.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
 import { image, sampleImage } from "../support/image.ts";
 import { startContainerd } from "../support/lab/containerd.ts";
 import { isolate } from "../support/lab/isolate.ts";
 import { lookInto, openFastPath } from "../support/lab/runtime.ts";
 import { run } from "../support/process.ts";
-import { byName, openStore, testEngine } from "../support/pulling.ts";
+import { byName, never, openStore, testEngine } from "../support/pulling.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
 import { until } from "../support/wait.ts";
@@ -58,11 +60,13 @@ const waiting = { reason: "DiskPressure", recovery: "waiting", message: /--max-d
 
 for (const backend of Object.keys(backends)) {
   test(`${backend}: a pull waits while the disk is past the limit, and goes on when there is room`, async (t) => {
-    const { pull, inspect, volume, proxy, publish } = await setUp(t, backend);
+    const { pull, inspect, volume, proxy, publish, ...store } = await setUp(t, backend);
     const manifest = sampleImage("waits", MB);
     const name = await publish("waits", manifest);
     writeFileSync(join(volume, "ballast"), Buffer.alloc(55 * MB));
     await assert.rejects(pull(name), waiting);
+    const jobCheck = runChecks(["disk"], measureHost(store.backend, systemClock), never);
+    await assert.rejects(jobCheck, /disk is [5-9]\d% used, above the limit of 50%/);
     assert.equal(proxy.bytesServed({ name: manifest.layers[0].digest }), 0);
     rmSync(join(volume, "ballast"));
     await pull(name);

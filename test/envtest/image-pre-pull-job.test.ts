@@ -5,7 +5,7 @@ import { apiVersion } from "../../src/api/v1alpha1/index.ts";
 import { planJob } from "../../src/controllers/jobs/job-plan.ts";
 import { jobStatus } from "../../src/controllers/jobs/job-status.ts";
 import { prePull } from "../../src/controllers/jobs/pre-pull.ts";
-import { applyImages, startDaemon } from "../support/daemon.ts";
+import { applyImages, nodeImagesPath, startDaemon } from "../support/daemon.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
 import { sampleImage } from "../support/image.ts";
 import { holds, startJobCluster } from "../support/jobs.ts";
@@ -178,6 +178,28 @@ describe("ImagePrePullJob", { concurrency: 4 }, () => {
     const status = await job.finished();
     has(status, { state: "Failed", nodes: { "named-1": { state: "Successful" }, typo: { state: "Failed" } } });
     has(status.conditions, [{ type: "NodesFound", status: "False", message: "No Node has the name typo" }]);
+  });
+
+  test("an earlier failure of the same image is not taken for the job's result", async (t) => {
+    const [node] = await startNodes(t, "shared", 1);
+    await applyImages(cluster, node.name, { [`${registry.host}/late`]: { tags: [{ tag: "v1" }] } });
+    await until(
+      "the entry to fail",
+      async () => (await cluster.api("GET", `${nodeImagesPath}/${node.name}`)).status.failed === 1,
+    );
+    const images = [await registry.push("late:v1", sampleImage("late"))];
+    has(await (await createJob("shared", { images })).finished(), { state: "Successful" });
+  });
+
+  test("a Node that is deleted while it pulls leaves the job", async (t) => {
+    const [first] = await startNodes(t, "shrinks", 2);
+    const { image, release, untilPulls } = await heldImage(t);
+    const job = await createJob("shrinks", { images: [image] });
+    await untilPulls(1);
+    await cluster.api("DELETE", `/api/v1/nodes/${first.name}`);
+    await job.status("to let it go", ({ desired }) => desired === 1);
+    release();
+    has(await job.finished(), { state: "Successful", desired: 1, succeeded: 1 });
   });
 
   test("a daemon that is killed in mid-pull resumes its task", async (t) => {

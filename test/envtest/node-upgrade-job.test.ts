@@ -216,6 +216,19 @@ describe("NodeUpgradeJob", { concurrency: 4 }, () => {
     has(await job.finished(), { state: "Successful", succeeded: 2 });
   });
 
+  test("of jobs that become ready together, one has the node at a time", async (t) => {
+    const spec = { labelSelector: undefined, nodeNames: ["race-1"] };
+    const jobs = await Promise.all([2, 3, 4].map((n) => createJob(`race-${n}`, { ...spec, version: `v${n}.0.0` })));
+    const open = [];
+    async function check() {
+      const tasks = (await Promise.all(jobs.map((job) => job.tasks()))).flat();
+      open.push(tasks.filter(({ status }) => status.state !== "Successful").length);
+    }
+    await startHosts(t, "race", { steps: { check } });
+    for (const job of jobs) has(await job.finished(), { state: "Successful" });
+    assert.deepEqual(open, [1, 1, 1]);
+  });
+
   test("a drain honours a budget, spares DaemonSets, and lifts only its own cordon", async (t) => {
     const [host, cordoned] = await startHosts(t, "drain", {}, {});
     await cluster.api("PATCH", `/api/v1/nodes/${cordoned.name}`, { spec: { unschedulable: true } });

@@ -175,6 +175,13 @@ test("a stage times out only when its node has had the time", () => {
   assert.deepEqual(move, { do: "wait", leftMs: Infinity });
 });
 
+test("an offline node goes back into the queue, unless the upgrade may be the cause", () => {
+  const job = upgradeJob();
+  const offline = { available: false, now: start, listenedMs: Infinity };
+  const move = (state) => planTask(taskOf(job, "a", "Upgrading", { state }), job, offline).do;
+  assert.deepEqual(["BackingUp", "Upgrading"].map(move), ["withdraw", "wait"]);
+});
+
 test("an event that cannot happen in a state is refused", () => {
   const finished = taskOf(upgradeJob(), "a", "Upgrading", { state: "Failed" });
   assert.throws(() => statusAfter(finished, { event: "Upgrade", action: "Success" }, start), /Failed cannot take/);

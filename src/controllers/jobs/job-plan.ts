@@ -3,7 +3,7 @@ import { confirmedAnnotation, isFinished, type NodeTask } from "../../api/v1alph
 import { stateOf } from "../../reconcile/task-progress.ts";
 import type { Unavailability } from "../rollout/availability.ts";
 import { planRollout, type NodeState } from "../rollout/planner.ts";
-import { hasBegunWork, settingsOf, type Job, type Line } from "./job.ts";
+import { settingsOf, type Job, type Line } from "./job.ts";
 import { awaitsConfirmation } from "./upgrade.ts";
 
 export interface Candidate {
@@ -67,7 +67,7 @@ export function planJob(job: Job, { chosen, tasks, cordoning, tolerance, ...flee
   const tooMany = (counts.failed + unknownNames.length) / nodes.length > tolerance;
   return {
     start,
-    withdraw: halted ? tasks.filter((task) => !isFinished(stateOf(task)) && !hasBegunWork(task)) : [],
+    withdraw: halted ? tasks.filter(isPreparing) : [],
     members: [
       ...begun.map(
         ({ task, state }) => ({ standing: state === "running" ? "active" : state, line: lineOf(job, task) }) as const,
@@ -79,6 +79,10 @@ export function planJob(job: Job, { chosen, tasks, cordoning, tolerance, ...flee
     tolerance,
     result: !finished ? undefined : tooMany ? "Failed" : "Successful",
   };
+}
+
+function isPreparing(task: NodeTask): boolean {
+  return !isFinished(stateOf(task)) && (task.spec.state === "Checking" || task.spec.state === "Draining");
 }
 
 /** An unfinished task always holds a slot: an upgrade that takes its node down must not let the next one start. */

@@ -84,8 +84,3 @@ export function newTask<J extends Job>(kind: JobKind<J>, job: J, nodeName: strin
 export function jobUidOf(task: NodeTask): string | undefined {
   return task.metadata.ownerReferences?.[0]?.uid;
 }
-
-/** Until then, a task can be taken back with nothing to undo on the node. */
-export function hasBegunWork({ spec }: NodeTask): boolean {
-  return spec.state !== "Checking" && spec.state !== "Draining";
-}

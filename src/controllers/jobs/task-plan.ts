@@ -1,7 +1,7 @@
 // Decides the controller's next move for one task.
 import { daemonLeaseDurationSeconds, isFinished, type NodeTask, type TaskStage } from "../../api/v1alpha1/index.ts";
 import { stateOf, type StepResult } from "../../reconcile/task-progress.ts";
-import { hasBegunWork, settingsOf, type Job } from "./job.ts";
+import { settingsOf, type Job } from "./job.ts";
 import { awaitsConfirmation } from "./upgrade.ts";
 
 export interface Circumstances {
@@ -37,7 +37,7 @@ export function planTask(task: NodeTask, job: Job | undefined, circumstances: Ci
   if (isFinished(state)) return { do: "wait", leftMs: Infinity };
   if (isFinished(job.status?.state)) return { do: "withdraw" };
   // The node goes back into the queue. But an upgrade may be why it is down, so that runs into its timeout.
-  if (!circumstances.available && (stage === "Pulling" || !hasBegunWork(task))) return { do: "withdraw" };
+  if (!circumstances.available && state !== "Upgrading" && state !== "RollingBack") return { do: "withdraw" };
 
   if (state === "Pulling" && stage === "Checking") return { do: "open", stage: "Pulling" };
   if (state === "RollingBack" && stage !== "RollingBack") return { do: "open", stage: "RollingBack" };
