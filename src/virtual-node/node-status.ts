@@ -41,10 +41,10 @@ export function newNode(identity: NodeIdentity, facts: NodeFacts, now: number): 
 export function nodeLabels(identity: NodeIdentity, facts: NodeFacts): Record<string, string> {
   const { operatingSystem, architecture } = nodeInfo(identity, facts);
   return {
-    ...identity.labels,
     "kubernetes.io/hostname": identity.nodeName.slice(0, 63).replace(/[.-]+$/, ""),
     "kubernetes.io/os": operatingSystem,
     "kubernetes.io/arch": architecture,
+    ...identity.labels,
     type: virtualType,
   };
 }

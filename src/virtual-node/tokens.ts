@@ -1,6 +1,8 @@
+import { hasStatus } from "../kube/api-error.ts";
 import { serviceAccounts } from "../kube/builtin.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Logger } from "../telemetry/logger.ts";
+import { retry } from "../time/backoff.ts";
 import type { Clock } from "../time/clock.ts";
 import type { BoundPod } from "./provider.ts";
 
@@ -49,7 +51,13 @@ export class PodTokens {
     if (held && clock.now() < held.refreshAt) return held.token;
     const askedAt = clock.now();
     try {
-      const { token, lifeMs } = await this.#mint(pod, source, signal);
+      const { token, lifeMs } = await retry(() => this.#mint(pod, source, signal), {
+        // The Node authorizer learns of a new pod a moment after we do.
+        backoff: { initialMs: 25, maxMs: 200 },
+        attempts: held ? 1 : 4,
+        retryIf: (error) => hasStatus(error, 403),
+        signal,
+      });
       const refreshAt = askedAt + Math.min(lifeMs * 0.8, longestUseMs);
       return this.#hold(uid, key, { token, expiresAt: askedAt + lifeMs, refreshAt });
     } catch (err) {
