@@ -1,0 +1,60 @@
+// Decides how much room the remote cluster has for our pods.
+import type { Node, Pod } from "../../kube/builtin.ts";
+import { findCondition } from "../../reconcile/conditions.ts";
+import { parseQuantity } from "../quantity.ts";
+
+type Amounts = Map<string, number>;
+
+/** Starts from the nodes that take ordinary pods, and is then shown each pod that is not ours. */
+export class FreeCapacity {
+  readonly #byNode = new Map<string, Amounts>();
+
+  addNode({ metadata, spec, status }: Node): void {
+    // A taint named after a resource, as on GPU nodes, is tolerated by the pods that ask for that resource.
+    const closed = spec?.taints?.some(({ key, effect }) => effect !== "PreferNoSchedule" && !status?.allocatable?.[key]);
+    if (closed || spec?.unschedulable || findCondition(status?.conditions, "Ready")?.status !== "True") return;
+    this.#byNode.set(metadata.name, amountsOf(status?.allocatable));
+  }
+
+  subtractPod({ spec }: Pod): void {
+    const free = this.#byNode.get(spec?.nodeName ?? "");
+    if (!spec || !free) return;
+    for (const [name, amount] of requestsOf(spec)) {
+      if (free.has(name)) free.set(name, Math.max(0, (free.get(name) ?? 0) - amount));
+    }
+  }
+
+  total(): Record<string, string> {
+    const total = this.#byNode.values().reduce(sum, amountsOf({ cpu: "0", memory: "0", pods: "0" }));
+    const quantity = (name: string, amount: number) =>
+      name === "cpu" ? `${Math.round(amount * 1000)}m` : BigInt(Math.floor(amount)).toString();
+    return Object.fromEntries(total.entries().map(([name, amount]) => [name, quantity(name, amount)]));
+  }
+}
+
+/** As the scheduler counts: sidecars run beside all that follows them, and other init containers one at a time. */
+function requestsOf(spec: NonNullable<Pod["spec"]>): Amounts {
+  let running: Amounts = new Map();
+  let peak: Amounts = new Map();
+  for (const { resources, restartPolicy } of spec.initContainers ?? []) {
+    const together = sum(running, amountsOf(resources?.requests));
+    if (restartPolicy === "Always") running = together;
+    else peak = combine(peak, together, Math.max);
+  }
+  for (const { resources } of spec.containers) running = sum(running, amountsOf(resources?.requests));
+  const requests = new Map([...combine(peak, running, Math.max), ...amountsOf(spec.resources?.requests)]);
+  return sum(requests, amountsOf({ ...spec.overhead, pods: "1" }));
+}
+
+function amountsOf(quantities: Record<string, string> = {}): Amounts {
+  return new Map(Object.entries(quantities).map(([name, quantity]) => [name, parseQuantity(quantity) ?? 0]));
+}
+
+function sum(a: Amounts, b: Amounts): Amounts {
+  return combine(a, b, (x, y) => x + y);
+}
+
+function combine(a: Amounts, b: Amounts, operation: (x: number, y: number) => number): Amounts {
+  const names = new Set([...a.keys(), ...b.keys()]);
+  return new Map(names.values().map((name) => [name, operation(a.get(name) ?? 0, b.get(name) ?? 0)]));
+}

@@ -1,0 +1,51 @@
+import * as z from "zod";
+import { secretReferenceSchema } from "../../api/v1alpha1/index.ts";
+import { duration, nodeTable, readConfigFile } from "../config-file.ts";
+
+const resyncInterval = duration.refine((ms) => ms === 0 || ms >= 1000, 'expected "1s" or more, or "0" for never');
+
+const clusterTable = z
+  .strictObject({
+    kubeconfig_path: z.string().default(""),
+    resync_interval: resyncInterval.optional(),
+    // The chart of actual-kubelets, whose files work here, writes this name.
+    resync_period: resyncInterval.optional(),
+  })
+  .prefault({})
+  .transform((table) => ({
+    /** Undefined for the cluster in which the agent runs. */
+    kubeconfig: table.kubeconfig_path || undefined,
+    /** 0 for never. */
+    resyncMs: table.resync_interval ?? table.resync_period ?? 600_000,
+  }));
+
+const variable = z.strictObject({
+  name: z.string().regex(/^[ -<>-~]+$/, "expected a name in printable ASCII, without ="),
+  value: z.string().default(""),
+});
+
+const configSchema = z.strictObject({
+  local: clusterTable,
+  remote: clusterTable,
+  pods: z
+    .strictObject({
+      env: z.array(variable).default([]),
+      allow_privileged: z.boolean().default(false),
+      allow_host_path: z.boolean().default(false),
+      allow_host_namespaces: z.boolean().default(false),
+    })
+    .prefault({}),
+  pre_pull: z
+    .strictObject({
+      node_selector: z.record(z.string(), z.string()).optional(),
+      pull_secrets: z.array(z.strictObject(secretReferenceSchema.shape)).max(16).optional(),
+    })
+    .prefault({}),
+  node: nodeTable,
+});
+
+export type RemoteConfig = z.output<typeof configSchema>;
+
+export function readRemoteConfig(path: string | undefined): Promise<RemoteConfig> {
+  return readConfigFile(path, configSchema);
+}
