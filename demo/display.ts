@@ -1,46 +1,35 @@
-// Shows `kubectl get nodeimages`, with a line for each pull below it.
 import { setTimeout as sleep } from "node:timers/promises";
-import { nodeImagesPath } from "../test/support/daemon.ts";
+import { run } from "../test/support/process.ts";
+import { nodeimage } from "../test/support/tools.ts";
 
-const barWidth = 20;
+/** Runs `kubectl` or `nodeimage`, and gives the command and its output as a shell would show them. */
+export async function transcript(cluster, command) {
+  const [program, ...args] = command.split(" ");
+  const output =
+    program === "kubectl"
+      ? await cluster.kubectl(...args)
+      : await run(process.execPath, [nodeimage, ...args], { env: { KUBECONFIG: cluster.kubeconfig } });
+  return `$ ${command}\n${output}`;
+}
 
-/** Redraws in place on a terminal, and otherwise prints each change. Returns when no pull is unfinished. */
-export async function showUntilFinished(cluster, registryHost) {
-  const { isTTY, columns } = process.stdout;
+/** Repeats `commands` until `isFinished`. Redraws in place on a terminal, and otherwise prints each change. */
+export async function showUntil(cluster, commands, isFinished) {
   let shown;
   let height = 0;
   for (;;) {
-    const { items } = await cluster.api("GET", nodeImagesPath);
-    const pulls = items.flatMap((item) => pullLines(item, registryHost));
-    const finished = items.every(
-      ({ metadata, status }) => status.observedGeneration === metadata.generation && status.pulling === 0,
-    );
-    if (finished || pulls.join() !== shown) {
-      shown = pulls.join();
-      const table = await cluster.kubectl("get", "nodeimages", "-o", "wide");
-      const lines = ["$ kubectl get nodeimages -o wide", ...table.split("\n"), ...pulls, ""];
-      if (isTTY) process.stdout.write(height > 0 ? `\x1b[${height}A\x1b[J` : "");
-      // A line that wraps could not be drawn over.
-      console.log(lines.map((line) => (isTTY && columns && !finished ? line.slice(0, columns - 1) : line)).join("\n"));
+    const finished = await isFinished();
+    const text = (await Promise.all(commands.map((command) => transcript(cluster, command)))).join("\n");
+    if (finished || text !== shown) {
+      shown = text;
+      const { isTTY, columns, rows } = process.stdout;
+      let lines = text.split("\n");
+      // What wraps or scrolls off could not be drawn over.
+      if (isTTY && columns && !finished) lines = lines.slice(0, rows - 1).map((line) => line.slice(0, columns - 1));
+      if (isTTY && height > 0) process.stdout.write(`\x1b[${height}A\x1b[J`);
+      console.log(lines.join("\n"));
       height = lines.length;
     }
     if (finished) return;
     await sleep(250);
   }
-}
-
-function pullLines({ metadata, status }, registryHost) {
-  return Object.entries(status.imageStatuses ?? {}).flatMap(([repository, { tags }]) =>
-    tags.map((tag) => {
-      const name = `${repository.replace(`${registryHost}/`, "")}:${tag.tag}`;
-      return `${metadata.name}  ${name.padEnd(16)}  ${tag.phase.padEnd(9)}  ${detail(tag)}`.trimEnd();
-    }),
-  );
-}
-
-function detail({ reason, message, progress, bytesDone, bytesTotal }) {
-  if (reason) return `${reason}: ${message}`;
-  if (progress === undefined) return "";
-  const bar = "#".repeat((progress * barWidth) / 100).padEnd(barWidth, ".");
-  return `[${bar}] ${String(progress).padStart(3)}%  ${(bytesDone / 1e6).toFixed(1)}/${(bytesTotal / 1e6).toFixed(1)} MB`;
 }

@@ -1,15 +1,16 @@
 // `make demo`: a real API server and registry, the controller and three daemons, on loopback and without root.
-import { readFile, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { mkdir, readFile, symlink, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { apiVersion } from "../src/api/v1alpha1/index.ts";
 import { startCluster } from "../test/support/cluster.ts";
 import { daemonKubeconfig, nodeImagesPath, startDaemon } from "../test/support/daemon.ts";
 import { startFaultProxy } from "../test/support/fault-proxy.ts";
 import { startRegistry } from "../test/support/registry.ts";
 import { Scope } from "../test/support/scope.ts";
 import { startService } from "../test/support/service.ts";
-import { toolFile } from "../test/support/tools.ts";
+import { nodeimage, toolFile } from "../test/support/tools.ts";
 import { until } from "../test/support/wait.ts";
-import { showUntilFinished } from "./display.ts";
+import { showUntil, transcript } from "./display.ts";
 import { pushImages } from "./images.ts";
 
 const nodeNames = ["worker-1", "worker-2", "worker-3"];
@@ -31,32 +32,54 @@ async function runDemo(scope) {
       .serviceAccountKubeconfig("nodeimage-system", "nodeimage-controller")
       .then((file) => startService(scope, "controller", file)),
     ...nodeNames.map(async (name) => {
-      await cluster.api("POST", "/api/v1/nodes", { metadata: { name } });
-      await startDaemon(scope, kubeconfig, name, { dataDir: join(stores, name), flags: ["--max-parallel-pulls=2"] });
-      await until(`the controller to create ${name}'s NodeImage`, () =>
-        cluster.api("GET", `${nodeImagesPath}/${name}`),
+      await cluster.api("POST", "/api/v1/nodes", { metadata: { name, labels: { pool: "workers" } } });
+      await startDaemon(scope, kubeconfig, name, { dataDir: join(stores, name), flags: ["--max-parallel-pulls=1"] });
+      await until(
+        `${name} to report`,
+        async () => (await cluster.api("GET", `${nodeImagesPath}/${name}`)).status.backend,
       );
     }),
   ]);
 
-  const manifest = join(cluster.dir, "nodeimages.yaml");
-  const template = await readFile(join(import.meta.dirname, "nodeimages.yaml"), "utf8");
-  await writeFile(manifest, template.replace(/^#.*\n/, "").replaceAll("REGISTRY", host));
-  console.log(
-    `Each connection to the registry is held to ${bytesPerSecond / 1e6} MB/s, so that progress can be seen.\n`,
+  console.log(`Each connection to the registry is held to ${bytesPerSecond / 1e6} MB/s, so that progress can be seen.`);
+
+  /** Applies a file of demo/manifests, with the registry's address in the place of REGISTRY. */
+  async function apply(title, file) {
+    const manifest = join(cluster.dir, file);
+    const template = await readFile(join(import.meta.dirname, "manifests", file), "utf8");
+    await writeFile(manifest, template.replaceAll("REGISTRY", host));
+    console.log(`\n== ${title}\n\n$ kubectl apply --server-side -f ${manifest}`);
+    console.log(await cluster.kubectl("apply", "--server-side", "-f", manifest));
+  }
+  async function hasSettled(path) {
+    const { metadata, status } = await cluster.api("GET", `/apis/${apiVersion}/${path}`);
+    const isOutcome = (condition) => condition.status === "True" && ["Ready", "Stalled"].includes(condition.type);
+    return status.observedGeneration === metadata.generation && status.conditions.some(isOutcome);
+  }
+
+  await apply("An ImageCache warms two nodes at a time, and one hand-written entry fails on purpose", "cache.yaml");
+  await showUntil(
+    cluster,
+    ["kubectl get imagecaches", "nodeimage status"],
+    async () => (await hasSettled("imagecaches/tools")) && hasSettled("nodeimages/worker-3"),
   );
-  console.log(`$ kubectl apply --server-side -f ${manifest}`);
-  console.log(await cluster.kubectl("apply", "--server-side", "-f", manifest));
-  await showUntilFinished(cluster, host);
+  await apply("A job checks each node, and pulls an image once", "job.yaml");
+  await showUntil(cluster, ["kubectl get imageprepulljob release"], () => hasSettled("imageprepulljobs/release"));
+  await apply("A job with a misspelt image stops at its failure tolerance", "failing-job.yaml");
+  await until("the job to stop", () => hasSettled("imageprepulljobs/typo"));
+  console.log(await transcript(cluster, "kubectl get imageprepulljob typo -o wide"));
 
-  const patch = { spec: { images: { [`${host}/tools/kubectl`]: { tags: [{ tag: "v1" }] } } } };
-  console.log(`One entry failed on purpose. The cluster is still running; try this in another terminal:
+  const bin = join(cluster.dir, "bin");
+  await mkdir(bin);
+  await symlink(nodeimage, join(bin, "nodeimage"));
+  const patch = [{ op: "add", path: "/spec/images/-", value: `${host}/tools/crane:v1` }];
+  console.log(`The cluster is still running; try this in another terminal:
 
-  export KUBECONFIG=${cluster.kubeconfig} PATH="${toolFile("cluster/bin")}:$PATH"
-  kubectl get nodeimages -o wide
+  export KUBECONFIG=${cluster.kubeconfig} PATH="${bin}:${dirname(process.execPath)}:${toolFile("cluster/bin")}:$PATH"
+  kubectl patch imagecache tools --type json -p '${JSON.stringify(patch)}'
+  kubectl wait --for=condition=Ready --timeout=2m imagecache/tools
+  nodeimage status
   kubectl describe nodeimage worker-3
-  kubectl patch nodeimage worker-2 --type merge -p '${JSON.stringify(patch)}'
-  kubectl wait --for=condition=Ready --timeout=2m nodeimage/worker-2
   crane tag ${host}/tools/crane:v1 v2    # worker-3 recovers at its next retry
 
 The nodes' image stores are in ${stores}.

@@ -53,7 +53,9 @@ controller:
   resources:
     requests: {cpu: 20m, memory: 128Mi}
   nodeSelector: {}
-  tolerations: []
+  # The controller removes this taint, so it must be able to run where every node has it.
+  tolerations:
+    - {key: nodeimage.dev/warming, operator: Exists}
   # Unset, replicas prefer different nodes.
   affinity: {}
   priorityClassName: ""

@@ -40,18 +40,23 @@ function groupMembers(group) {
   });
 }
 
-test("the demo shows pulls and a failure, its commands work, and Ctrl-C leaves nothing", async (t) => {
+test("the demo shows a rollout, a failure and two jobs, its commands work, and Ctrl-C leaves nothing", async (t) => {
   const demo = startDemo(t);
   await demo.printed("Press Ctrl-C");
-  assert.match(demo.stdout, /worker-1 +tools\/crane:v1 +Waiting/);
-  assert.match(demo.stdout, /Pulling +\[#+\.+\] +\d+%/);
-  const last = demo.stdout.split("$ kubectl get").at(-1);
-  assert.equal(last.match(/Succeeded +\[#+\] 100%/g).length, 5);
-  assert.match(last, /worker-3 +tools\/crane:v2 +Failed +NotFound: ./);
+  const [, cache, job, failingJob] = demo.stdout.split(/^== /m);
+  assert.match(cache, /tools\/etcd:v1 +Waiting/);
+  assert.match(cache, /Pulling +█+░+ +\d+%/);
+  assert.match(cache, /^tools +2 +3 +2 +0 +0 +0 +False/m);
+  const last = cache.split("$ kubectl get").at(-1);
+  assert.match(last, /^tools +2 +3 +0 +3 +0 +0 +True/m);
+  assert.equal(last.match(/Succeeded +█+ 100%/g).length, 6);
+  assert.match(last, /worker-3 .*tools\/crane:v2 +Failed +NotFound/);
+  assert.match(job, /^release +Successful +3 +0 +3 +0/m);
+  assert.match(failingJob, /^typo +Failed +3 +0 +0 +2 .*above the tolerance/m);
 
-  const commands = last.match(/^ {2}\w.*$/gm).join("\n");
+  const commands = failingJob.match(/^ {2}\w.*$/gm).join("\n");
   const output = await run("bash", ["-ec", commands], { env: { HOME: testScope(t).tempDir() } });
-  assert.match(output, /worker-2 condition met/);
+  assert.match(output, /tools condition met/);
   await demo.endsCleanly(-Number(demo.pid), "SIGINT");
 });
 

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
+import { setFlagsFromString } from "node:v8";
 import type { Command } from "commander";
 import { runControllers } from "../../controllers/manager.ts";
 import { integer } from "../flags.ts";
@@ -23,8 +24,15 @@ export function define(command: Command): void {
     )
     .action((flags: Flags) =>
       runService({ component: "nodeimage-controller" }, flags, ({ signal, ...service }) => {
+        keepHeapSmall();
         const identity = `${hostname()}_${randomUUID()}`;
         return runControllers({ ...service, identity, nodeGraceMs: flags.nodeGraceSeconds * 1000 }, signal);
       }),
     );
+}
+
+/** A rollout replaces each cached NodeImage many times, and by default V8 lets that garbage outgrow the caches. */
+function keepHeapSmall(): void {
+  setFlagsFromString("--semi-space-growth-factor=1");
+  setFlagsFromString("--heap-growing-percent=50");
 }

@@ -62,14 +62,14 @@ function reporting(request, ...lines) {
 }
 
 test("a node is at work until each image has succeeded, failed or found no room", () => {
-  for (const [lines, state] of [
-    [["Succeeded", "Succeeded"], "succeeded"],
-    [["Failed NotFound", "Pulling"], "running"],
-    [["Succeeded", "Waiting RateLimited"], "running"],
-    [["Succeeded", "Failed NotFound"], "failed"],
-    [["Succeeded", "Waiting DiskPressure"], "failed"],
+  for (const [first, second, state] of [
+    ["Succeeded", "Succeeded", "succeeded"],
+    ["Failed NotFound", "Pulling", "running"],
+    ["Succeeded", "Waiting RateLimited", "running"],
+    ["Succeeded", "Failed NotFound", "failed"],
+    ["Succeeded", "Waiting DiskPressure", "failed"],
   ]) {
-    assert.equal(viewNode(node, reporting(wanted, ...lines), wanted).state, state, lines.join());
+    assert.equal(viewNode(node, reporting(wanted, first, second), wanted).state, state, `${first}, ${second}`);
   }
 });
 

@@ -11,7 +11,9 @@ export class FreeCapacity {
 
   addNode({ metadata, spec, status }: Node): void {
     // A taint named after a resource, as on GPU nodes, is tolerated by the pods that ask for that resource.
-    const closed = spec?.taints?.some(({ key, effect }) => effect !== "PreferNoSchedule" && !status?.allocatable?.[key]);
+    const closed = spec?.taints?.some(
+      ({ key, effect }) => effect !== "PreferNoSchedule" && !status?.allocatable?.[key],
+    );
     if (closed || spec?.unschedulable || findCondition(status?.conditions, "Ready")?.status !== "True") return;
     this.#byNode.set(metadata.name, amountsOf(status?.allocatable));
   }

@@ -124,7 +124,8 @@ export class RemoteHealth {
       labelSelector: `${labels.owner}!=${owner.id}`,
       fieldSelector: "status.phase!=Succeeded,status.phase!=Failed",
     };
-    for await (const { items } of client.pages(pods, { ...others, signal })) items.forEach((pod) => free.subtractPod(pod));
+    for await (const { items } of client.pages(pods, { ...others, signal }))
+      items.forEach((pod) => free.subtractPod(pod));
     return free.total();
   }
 }

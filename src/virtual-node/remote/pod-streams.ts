@@ -29,7 +29,12 @@ export async function remoteLogs(
 ): Promise<AsyncIterable<Uint8Array>> {
   const query = { container, ...options, sinceTime: since === undefined ? undefined : timestamp(since) };
   try {
-    return await client.stream("GET", objectPath(pods, pod, "log"), { query, headers: { accept: "*/*" }, silenceMs: 0, signal });
+    return await client.stream("GET", objectPath(pods, pod, "log"), {
+      query,
+      headers: { accept: "*/*" },
+      silenceMs: 0,
+      signal,
+    });
   } catch (error) {
     const status = error instanceof ApiError && [400, 404].includes(error.status) ? error.status : 502;
     throw new RequestError(status, `in the remote cluster: ${messageOf(error)}`);
@@ -51,11 +56,13 @@ export async function remoteCommand(
 
   return withSocket(client, path, channelProtocols.v5, signal, async (socket) => {
     const open = webSocketChannels(socket);
-    const copy = (channel: number, output?: Writable) => output && pipeline(open(channel), output, { end: false, signal });
+    const copy = (channel: number, output?: Writable) =>
+      output && pipeline(open(channel), output, { end: false, signal });
     stdin?.pipe(open(commandChannels.stdin));
     void (async () => {
       const channel = open(commandChannels.resize);
-      for await (const { width, height } of resizes ?? []) channel.write(JSON.stringify({ Width: width, Height: height }));
+      for await (const { width, height } of resizes ?? [])
+        channel.write(JSON.stringify({ Width: width, Height: height }));
     })().catch(() => socket.terminate());
     const [status] = await Promise.all([
       text(open(commandChannels.error)),
@@ -68,21 +75,27 @@ export async function remoteCommand(
 
 /** SPDY within a WebSocket, as kubectl does it: the plain WebSocket protocol cannot end one direction alone. */
 export function remotePort(client: KubeClient, pod: ObjectMeta, port: number, signal: AbortSignal): Promise<Duplex> {
-  return withSocket(client, objectPath(pods, pod, "portforward"), "SPDY/3.1+portforward.k8s.io", signal, async (socket) => {
-    const session = new SpdySession(createWebSocketStream(socket));
-    session.run((channel) => channel.destroy()).catch(() => socket.terminate());
-    const headers = { port: String(port), requestid: "0" };
-    const errors = await session.open({ ...headers, streamtype: "error" });
-    const data = await session.open({ ...headers, streamtype: "data" });
-    const output = data.pipe(new PassThrough(), { end: false });
-    const connection = Duplex.from({ readable: output, writable: data });
-    // The data's end is passed on only when it is known that no error explains it.
-    Promise.all([text(errors.end()), once(data, "end")]).then(
-      ([problem]) => (problem ? connection.destroy(new Error(problem)) : output.end()),
-      () => connection.destroy(),
-    );
-    return connection.on("close", () => socket.terminate());
-  });
+  return withSocket(
+    client,
+    objectPath(pods, pod, "portforward"),
+    "SPDY/3.1+portforward.k8s.io",
+    signal,
+    async (socket) => {
+      const session = new SpdySession(createWebSocketStream(socket));
+      session.run((channel) => channel.destroy()).catch(() => socket.terminate());
+      const headers = { port: String(port), requestid: "0" };
+      const errors = await session.open({ ...headers, streamtype: "error" });
+      const data = await session.open({ ...headers, streamtype: "data" });
+      const output = data.pipe(new PassThrough(), { end: false });
+      const connection = Duplex.from({ readable: output, writable: data });
+      // The data's end is passed on only when it is known that no error explains it.
+      Promise.all([text(errors.end()), once(data, "end")]).then(
+        ([problem]) => (problem ? connection.destroy(new Error(problem)) : output.end()),
+        () => connection.destroy(),
+      );
+      return connection.on("close", () => socket.terminate());
+    },
+  );
 }
 
 /** Calls `use` in the tick in which the socket opens, before any message. The socket ends when `signal` aborts. */

@@ -103,6 +103,8 @@ function eachContainer({ spec }: RemotePod, field: "image" | "resources"): objec
 /** A toleration can be added or have its time changed, but never be removed, and the remote has added its own. */
 function tolerations(wanted: RemotePod, remote: RemotePod): object[] {
   const all = [...(remote.spec.tolerations ?? []), ...(wanted.spec.tolerations ?? [])];
-  const byTaint = new Map(all.map((each) => [JSON.stringify([each.key, each.operator, each.value, each.effect]), each]));
+  const byTaint = new Map(
+    all.map((each) => [JSON.stringify([each.key, each.operator, each.value, each.effect]), each]),
+  );
   return [...byTaint.values()];
 }

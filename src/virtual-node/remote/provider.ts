@@ -44,13 +44,15 @@ export function remoteProvider(context: NodeContext, remote: RemoteCluster, conf
     facts: (signal) => health.facts(signal),
     podUids: () => pods.uids(),
     syncPod: async (pod, signal) => (canAct(pod.metadata.uid) ? pods.sync(pod, signal) : undefined),
-    stopPod: async (pod, grace, signal) => (canAct(pod.metadata.uid) ? pods.stop(pod, grace, signal) : plainReport(pod)),
+    stopPod: async (pod, grace, signal) =>
+      canAct(pod.metadata.uid) ? pods.stop(pod, grace, signal) : plainReport(pod),
     async removePod(uid, signal) {
       if (!canAct(uid)) return;
       await pods.remove(uid, signal);
       given.delete(uid);
     },
-    logs: async (pod, container, options, signal) => remoteLogs(remote.client, remoteOf(pod), container, options, signal),
+    logs: async (pod, container, options, signal) =>
+      remoteLogs(remote.client, remoteOf(pod), container, options, signal),
     exec: async (pod, container, command, streams, signal) =>
       remoteCommand(remote.client, remoteOf(pod), { container, command }, streams, signal),
     async attach(pod, container, streams, signal) {

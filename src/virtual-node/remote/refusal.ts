@@ -12,10 +12,13 @@ const portableSources = ["configMap", "secret", "downwardAPI", "serviceAccountTo
 
 /** Those that the baseline Pod Security Standard lets a container add. */
 const ordinaryCapabilities = new Set(
-  "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_CHROOT".split(" "),
+  "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE SETFCAP SETGID SETPCAP SETUID SYS_CHROOT".split(
+    " ",
+  ),
 );
 
-const needs = (field: string, key: keyof Rules) => `${field} is refused: the node's configuration does not set pods.${key}`;
+const needs = (field: string, key: keyof Rules) =>
+  `${field} is refused: the node's configuration does not set pods.${key}`;
 
 export function podRefusals(spec: Spec, rules: Rules): string[] {
   const refusals = (spec.volumes ?? []).flatMap((volume) => volumeRefusals(volume, rules));

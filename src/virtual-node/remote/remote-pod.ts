@@ -68,7 +68,9 @@ export function translate(local: BoundPod, owner: Owner, environment: Environmen
   spec.automountServiceAccountToken = false;
   spec.enableServiceLinks = false;
   // One for every taint, or for a virtual node's, got the pod here. There it would open nodes that are not for it.
-  spec.tolerations = spec.tolerations?.filter(({ key }) => key && !/^(virtual-kubelet|node-role\.kubernetes)\.io\//.test(key));
+  spec.tolerations = spec.tolerations?.filter(
+    ({ key }) => key && !/^(virtual-kubelet|node-role\.kubernetes)\.io\//.test(key),
+  );
   const tokens = new Map<string, TokenSource>();
   for (const volume of spec.volumes ?? []) adaptVolume(volume, tokenSecretName(uid), tokens);
   for (const container of allContainers(spec)) adaptContainer(container, environment);

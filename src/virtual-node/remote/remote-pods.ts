@@ -140,9 +140,11 @@ export class RemotePods {
     workspace.claim(local, dependenciesOf(wanted.pod.spec));
     // The claim brings the pod back when either of these changes.
     if (!workspace.synced || this.#seen.has(uid)) return;
-    if (workspace.closing) throw new Obstacle("RemoteNamespaceTerminating", `waiting for ${workspace.name} to be deleted`);
+    if (workspace.closing)
+      throw new Obstacle("RemoteNamespaceTerminating", `waiting for ${workspace.name} to be deleted`);
     const { metadata } = wanted.pod;
-    if (workspace.pods.get(keyOf(metadata))) throw new Obstacle("RemotePodTerminating", "waiting for an earlier pod of this name to end");
+    if (workspace.pods.get(keyOf(metadata)))
+      throw new Obstacle("RemotePodTerminating", "waiting for an earlier pod of this name to end");
 
     await Promise.all([workspace.ensureServiceAccount(signal), this.#copy(local, wanted, found, workspace, signal)]);
     const created = await client.create(pods, podToCreate(wanted.pod), { signal }).catch((error: unknown) => {
@@ -161,7 +163,10 @@ export class RemotePods {
     const refusalsOf = (container: BoundPod["spec"]["containers"][number]) =>
       containerRefusals("ephemeralContainers", container, this.#rules);
     const ephemeralContainers = spec.ephemeralContainers?.filter((container) => refusalsOf(container).length === 0);
-    for (const { subresource, patch } of podPatches({ ...wanted.pod, spec: { ...spec, ephemeralContainers } }, remote)) {
+    for (const { subresource, patch } of podPatches(
+      { ...wanted.pod, spec: { ...spec, ephemeralContainers } },
+      remote,
+    )) {
       const options = { type: "strategic", subresource, signal } as const;
       workspace.pods.remember(await this.#remote.client.patch(pods, remote.metadata, patch, options));
     }
@@ -181,7 +186,13 @@ export class RemotePods {
     await Promise.all(writes);
   }
 
-  async #copyTokens(local: BoundPod, wanted: Translation, found: PodDependencies, workspace: Workspace, signal: AbortSignal) {
+  async #copyTokens(
+    local: BoundPod,
+    wanted: Translation,
+    found: PodDependencies,
+    workspace: Workspace,
+    signal: AbortSignal,
+  ) {
     const tokens: [string, string][] = [];
     for (const [key, source] of wanted.tokens) {
       const token = await this.#context.tokens.get(local, source, signal).catch((error: unknown) => {
@@ -206,7 +217,8 @@ export class RemotePods {
         const failures = (setback?.failures ?? 0) + 1;
         const obstacle = obstacleIn(err);
         if (obstacle) events.record(local, "Warning", obstacle.reason, obstacle.message);
-        else log[isConflict(err) ? "debug" : "warn"]({ err, pod: keyOf(local.metadata) }, "cannot bring a pod up to date");
+        else
+          log[isConflict(err) ? "debug" : "warn"]({ err, pod: keyOf(local.metadata) }, "cannot bring a pod up to date");
         setback = { failures, obstacle, until: clock.monotonic() + backoffDelay(setbackBackoff, failures) };
         this.#setbacks.set(uid, setback);
       }
@@ -230,8 +242,13 @@ export class RemotePods {
   async #delete({ metadata }: RemotePod, graceSeconds: number | undefined, signal: AbortSignal): Promise<void> {
     // With 0 the object would go while its containers still run.
     const gracePeriodSeconds = graceSeconds === 0 ? 1 : graceSeconds;
-    if (metadata.deletionTimestamp && (metadata.deletionGracePeriodSeconds ?? 0) <= (gracePeriodSeconds ?? Infinity)) return;
-    await this.#remote.client.delete(pods, metadata, { gracePeriodSeconds, preconditions: { uid: metadata.uid }, signal });
+    if (metadata.deletionTimestamp && (metadata.deletionGracePeriodSeconds ?? 0) <= (gracePeriodSeconds ?? Infinity))
+      return;
+    await this.#remote.client.delete(pods, metadata, {
+      gracePeriodSeconds,
+      preconditions: { uid: metadata.uid },
+      signal,
+    });
   }
 }
 

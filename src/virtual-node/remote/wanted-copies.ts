@@ -26,5 +26,8 @@ export function wantedCopies(pod: RemotePod, local: PodDependencies): WantedCopy
 export function tokenSecret(tokens: Iterable<[string, string]>, local: PodDependencies): Content {
   const ca = local.configMaps.get(rootCa.name)?.data ?? {};
   const entries = [...Object.entries(ca), ...tokens];
-  return { type: "Opaque", data: Object.fromEntries(entries.map(([key, text]) => [key, Buffer.from(text).toString("base64")])) };
+  return {
+    type: "Opaque",
+    data: Object.fromEntries(entries.map(([key, text]) => [key, Buffer.from(text).toString("base64")])),
+  };
 }

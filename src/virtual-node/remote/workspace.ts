@@ -61,9 +61,15 @@ export class Workspace {
     const shared = { log: options.log.child({ cluster: "remote", namespace: name }), clock, backoff };
     this.name = name;
     this.#options = options;
-    this.pods = new Cache(remote.client, pods, { ...shared, namespace: name, labelSelector: ownerSelector(remote.owner) });
+    this.pods = new Cache(remote.client, pods, {
+      ...shared,
+      namespace: name,
+      labelSelector: ownerSelector(remote.owner),
+    });
     this.#byUid = this.pods.index((pod) => [localUid(pod)]);
-    this.#podsUsing = this.pods.index((pod) => (isFinished(pod.status?.phase) ? [] : dependenciesOf(pod.spec).map(copyKey)));
+    this.#podsUsing = this.pods.index((pod) =>
+      isFinished(pod.status?.phase) ? [] : dependenciesOf(pod.spec).map(copyKey),
+    );
     this.pods.onChange((current, previous) => this.#podChanged(current, previous));
     this.copies = {
       ConfigMap: new Copies("ConfigMap", name, remote, shared),
@@ -76,7 +82,11 @@ export class Workspace {
         else options.untidy(name);
       });
     }
-    this.#events = new Cache(remote.client, events, { ...shared, namespace: name, fieldSelector: "involvedObject.kind=Pod" });
+    this.#events = new Cache(remote.client, events, {
+      ...shared,
+      namespace: name,
+      fieldSelector: "involvedObject.kind=Pod",
+    });
     this.#events.onChange((event) => this.#forward(event));
   }
 
@@ -151,7 +161,7 @@ export class Workspace {
 
   async #keepAccess(asked: () => void, signal: AbortSignal): Promise<void> {
     const { clock, log } = this.#options;
-    for (let failures = 0; !signal.aborted; ) {
+    for (let failures = 0; !signal.aborted;) {
       try {
         if (!this.closing && (failures > 0 || this.pods.watchingSince === undefined)) await this.#bindRole(signal);
         this.accessProblem = undefined;
@@ -165,7 +175,11 @@ export class Workspace {
         if (refused) this.#wakeClaims(() => true);
       }
       asked();
-      await pause(clock, failures > 0 ? backoffDelay({ initialMs: 100, maxMs: accessCheckMs }, failures) : accessCheckMs, signal);
+      await pause(
+        clock,
+        failures > 0 ? backoffDelay({ initialMs: 100, maxMs: accessCheckMs }, failures) : accessCheckMs,
+        signal,
+      );
     }
     asked();
   }

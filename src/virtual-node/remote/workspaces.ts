@@ -14,7 +14,9 @@ export const namespaces: Resource = { apiVersion: "v1", kind: "Namespace", plura
 
 /** An object of one of these kinds that we did not create keeps its namespace. */
 const keepsakes = [
-  ..."pods configmaps secrets services persistentvolumeclaims resourcequotas limitranges".split(" ").map((plural) => ["v1", plural]),
+  ..."pods configmaps secrets services persistentvolumeclaims resourcequotas limitranges"
+    .split(" ")
+    .map((plural) => ["v1", plural]),
   ["networking.k8s.io/v1", "networkpolicies"],
 ].map(([apiVersion = "", plural = ""]): Resource => ({ apiVersion, kind: plural, plural, namespaced: true }));
 
@@ -36,7 +38,12 @@ export class Workspaces {
     const log = options.log.child({ cluster: "remote" });
     const backoff = { initialMs: 250, maxMs: 5000 };
     this.#options = options;
-    this.#cache = new Cache(remote.client, namespaces, { labelSelector: ownerSelector(remote.owner), backoff, log, clock });
+    this.#cache = new Cache(remote.client, namespaces, {
+      labelSelector: ownerSelector(remote.owner),
+      backoff,
+      log,
+      clock,
+    });
     const reconcile = (name: string, signal: AbortSignal) => this.#tidy(name, signal);
     this.#tidier = new Controller({ name: "remote-namespace", reconcile, log, metrics, clock });
     this.#cache.onChange((current, previous, name) => {
@@ -123,7 +130,9 @@ export class Workspaces {
 
   async #holdsAnything(namespace: string, signal: AbortSignal): Promise<boolean> {
     const { client } = this.#options.remote;
-    const lists = await Promise.all(keepsakes.map((kind) => client.list(kind, { namespace, metadataOnly: true, signal })));
+    const lists = await Promise.all(
+      keepsakes.map((kind) => client.list(kind, { namespace, metadataOnly: true, signal })),
+    );
     return lists.flat().some(({ metadata }) => metadata.name !== rootCa.name);
   }
 }
