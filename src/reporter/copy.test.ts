@@ -40,6 +40,11 @@ test("manifests that tools keep in annotations, and probes' header values, are l
   });
 });
 
+test("the longest annotation of blank lines is read in one pass", () => {
+  const annotations = { blank: "\n".repeat(256 * 1024) };
+  assert.equal(trimmed(podKind, { metadata: { name: "web", annotations } }).metadata.annotations.blank.length, 1024);
+});
+
 test("a listed and a watched object have one hash", () => {
   const [type, rest] = [{ kind: "Pod", apiVersion: "v1" }, { metadata: { name: "web" } }];
   assert.equal(copyOf(podKind, { ...type, ...rest }).hash, copyOf(podKind, { ...rest, ...type }).hash);

@@ -36,7 +36,7 @@ function withoutSecrets(field: string, value: unknown): unknown {
   }
   if (field !== "annotations" || !isRecord(value)) return value;
   const isManifest = ([key, text]: [string, unknown]) =>
-    typeof text === "string" && (manifestAnnotation.test(key) || /\\?"env\\?"\s*:|^[\s-]*env:/m.test(text));
+    typeof text === "string" && (manifestAnnotation.test(key) || /\\?"env\\?"\s*:|^[ -]*env:/m.test(text));
   return Object.fromEntries(Object.entries(value).filter((annotation) => !isManifest(annotation)));
 }
 

@@ -1,7 +1,7 @@
 // The sink for other consumers: the batch format of docs/reporter.md, a line at a time.
 import { readFile } from "node:fs/promises";
 import type { Writable } from "node:stream";
-import { EnvHttpProxyAgent, request } from "undici";
+import { Agent, EnvHttpProxyAgent, request } from "undici";
 import { messageOf } from "../telemetry/logger.ts";
 import type { Clock } from "../time/clock.ts";
 import type { Copy } from "./copy.ts";
@@ -59,7 +59,10 @@ const postTimeoutMs = 60_000;
 export async function postTo(url: URL, tokenFile: string | undefined): Promise<WriteLine> {
   const authorization = async () => (tokenFile ? { authorization: `Bearer ${await readToken(tokenFile)}` } : {});
   await authorization();
-  const dispatcher = new EnvHttpProxyAgent({ headersTimeout: postTimeoutMs, bodyTimeout: postTimeoutMs });
+  const timeouts = { headersTimeout: postTimeoutMs, bodyTimeout: postTimeoutMs };
+  // A proxy cannot reach a sidecar.
+  const isLoopback = /^(localhost|127\.[\d.]+|\[::1\])$/.test(url.hostname);
+  const dispatcher = isLoopback ? new Agent(timeouts) : new EnvHttpProxyAgent(timeouts);
   return async (body, signal) => {
     const headers = { "content-type": "application/json", ...(await authorization()) };
     const response = await request(url, { method: "POST", headers, body, dispatcher, signal }).catch(

@@ -18,8 +18,8 @@ export interface ReporterOptions extends SourceOptions, EventLimits {
   readiness: Readiness;
 }
 
-/** Watches break and resume as a matter of routine, and a first list takes its time. */
-const unwatchedAfterMs = 10_000;
+/** Watches break and resume as a matter of routine, and a large list takes its time. */
+const patienceMs = { watching: 10_000, listing: 60_000 };
 
 /** Watches the cluster, and gives what it sees to each sink. */
 export function createReporter(options: ReporterOptions): Runnable {
@@ -48,7 +48,9 @@ function trackUnwatched(sources: readonly Source[], clock: Clock): () => string[
   const watched = sources.map((source) => ({ source, at: clock.monotonic() }));
   return () => {
     for (const each of watched) if (each.source.watching) each.at = clock.monotonic();
-    const late = watched.filter(({ at }) => clock.monotonic() - at > unwatchedAfterMs);
+    const late = watched.filter(
+      ({ source, at }) => clock.monotonic() - at > patienceMs[source.synced ? "watching" : "listing"],
+    );
     return late.map(({ source }) => source.kind.resource.plural);
   };
 }

@@ -24,6 +24,7 @@ import {
   startEdge,
   untilState,
 } from "../support/fleet.ts";
+import { renderChart } from "../support/helm.ts";
 import { attempt } from "../support/process.ts";
 import { testScope } from "../support/scope.ts";
 import { startService } from "../support/service.ts";
@@ -122,7 +123,7 @@ async function addNodeImage(edge, name, spec, line) {
   await edge.api("PATCH", `${path}/${name}/status`, { status: { requests, imageStatuses } });
 }
 
-describe("a hub", { concurrency: 4 }, () => {
+describe("a hub", { concurrency: 6 }, () => {
   test("shows two clusters, and neither can touch the other's data", async (t) => {
     const model = "registry.example.com/model:v3";
     const byUser = { images: { "registry.example.com/model": { tags: [{ tag: "v3" }] } } };
@@ -281,6 +282,62 @@ describe("a hub", { concurrency: 4 }, () => {
     const held = await untilKeys("outage", "Pod", ["outage/changed", "outage/recreated", "outage/same"]);
     assert.equal(held["outage/changed"].metadata.labels.round, "19");
     assert.ok(writes().length - before < 10, "63 changes were replayed");
+  });
+
+  test("does not show a cluster as Online while its reporter cannot watch it", async (t) => {
+    const { start } = await site(t, "blind");
+    const ownLink = await startApiProxy(testScope(t), east);
+    await start("pods", "--kubeconfig", await reporterKubeconfig(east, { server: ownLink.server }));
+    await untilState(hub, "blind", "Online");
+    ownLink.inject(() => true, { status: 503 });
+    ownLink.cut();
+    assert.equal(readyReason(await untilState(hub, "blind", "Degraded")), "CannotWatch");
+  });
+
+  test("hears from a revoked cluster again once its kubeconfig is replaced, with no restart", async (t) => {
+    const { start, kubeconfig } = await site(t, "rotated", "--offline-after-seconds", "3");
+    const reporter = await start();
+    await untilState(hub, "rotated", "Online");
+    await fleet(hub, "revoke", "rotated");
+    await until("the reporter to be refused", () => reporter.stderr.includes("was revoked"));
+    await addPod(east, "rotated", "web");
+    writeFileSync(kubeconfig, readFileSync(await joinHub(hub, "rotated")));
+    await untilKeys("rotated", "Pod", ["rotated/web"]);
+  });
+
+  test("hears from the chart's reporter, whose kubeconfig no daemon can read", async (t) => {
+    const reporter = {
+      enabled: true,
+      clusterName: "itself",
+      namespace: "kube-public",
+      kinds: ["services", "nodes"],
+      namespaces: ["default"],
+    };
+    for (const exposed of [
+      { reporter: { ...reporter, namespace: "nodeimage-system" } },
+      { reporter, pullSecrets: [{ namespace: "kube-public" }] },
+      { reporter, pullSecrets: [{ namespace: "kube-public", names: ["hub-kubeconfig"] }] },
+    ]) {
+      await assert.rejects(renderChart(exposed), /every daemon could read the hub's kubeconfig/);
+    }
+    const objects = (await renderChart({ reporter })).filter(({ metadata }) => metadata.name === "nodeimage-reporter");
+    await hub.apply(...objects);
+    const { metadata, spec } = objects.find(({ kind }) => kind === "Deployment");
+    const {
+      serviceAccountName,
+      volumes,
+      containers: [{ args, volumeMounts }],
+    } = spec.template.spec;
+    const mounted = `${volumeMounts[0].mountPath}/${volumes[0].secret.items[0].path}`;
+    const file = await joinHub(hub, "itself");
+    const [command, ...flags] = args.map((arg) => arg.replace(mounted, file).replace("=:8080", "=127.0.0.1:0"));
+    await startService(
+      testScope(t),
+      command,
+      await hub.serviceAccountKubeconfig(metadata.namespace, serviceAccountName),
+      flags,
+    );
+    await untilKeys("itself", "Service", ["default/kubernetes"]);
   });
 
   test("is not rewritten by a restart, and is emptied by an empty full list", async (t) => {
