@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
-import { setFlagsFromString } from "node:v8";
 import type { Command } from "commander";
 import { runControllers } from "../../controllers/manager.ts";
 import { integer } from "../flags.ts";
+import { keepHeapSmall } from "../heap.ts";
 import { addServiceFlags, runService, type ServiceFlags } from "../service.ts";
 
 interface Flags extends ServiceFlags {
@@ -29,10 +29,4 @@ export function define(command: Command): void {
         return runControllers({ ...service, identity, nodeGraceMs: flags.nodeGraceSeconds * 1000 }, signal);
       }),
     );
-}
-
-/** A rollout replaces each cached NodeImage many times, and by default V8 lets that garbage outgrow the caches. */
-function keepHeapSmall(): void {
-  setFlagsFromString("--semi-space-growth-factor=1");
-  setFlagsFromString("--heap-growing-percent=50");
 }

@@ -9,6 +9,7 @@ import { createReporter } from "../../reporter/reporter.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { clusterName, namespaceName } from "../fleet/arguments.ts";
 import { integer } from "../flags.ts";
+import { keepHeapSmall } from "../heap.ts";
 import { addServiceFlags, runService, type Service, type ServiceFlags } from "../service.ts";
 import { version } from "../version.ts";
 
@@ -45,6 +46,7 @@ export function define(command: Command): void {
     .option("--event-ttl-seconds <seconds>", "how long after it was last seen an Event is reported", integer(1), 3600)
     .action((flags: Flags) => {
       const url = checkSinks(flags, command);
+      keepHeapSmall();
       return runService({ component }, flags, (service) => report(flags, url, service));
     });
 }
