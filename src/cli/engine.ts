@@ -40,11 +40,15 @@ export function addEngineOptions(
   command
     .addOption(new Option("--backend <name>", "where images go").choices(backends).default(backend))
     .option("--data-dir <dir>", "where the native store and this node's records live", defaultDataDir())
-    .option("--runtime-endpoint <socket>", "the runtime's socket (default: the first known one that answers)")
+    .addOption(runtimeEndpointOption())
     .option("--containerd-config <file>", "containerd 2's config.toml (default: where its distribution keeps it)")
     .option("--max-disk-percent <n>", "never fill the image file system past this", integer(1, 100), maxDiskPercent)
     .option("--workers <n>", "threads that hash and unpack layers", integer(1, 16), workers);
   return addRegistryOptions(command);
+}
+
+export function runtimeEndpointOption(): Option {
+  return new Option("--runtime-endpoint <socket>", "the runtime's socket (default: the first known one that answers)");
 }
 
 export async function openEngine(options: EngineOptions, log: Logger, signal: AbortSignal): Promise<OpenEngine> {
@@ -73,7 +77,7 @@ async function choose({ backend, runtimeEndpoint }: EngineOptions, signal: Abort
 async function openBackend(choice: BackendChoice, options: EngineOptions, engine: Engine): Promise<ImageBackend> {
   if (choice.name === "native") return NativeBackend.open(options.dataDir, engine);
   const connection = new Connection(choice.socket);
-  if (choice.name === "cri") return new CriBackend(connection, engine);
+  if (choice.name === "cri") return new CriBackend(connection, engine, options.containerdConfig);
   return new ContainerdBackend(connection, engine, options.containerdConfig);
 }
 

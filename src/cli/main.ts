@@ -15,6 +15,7 @@ const commands: Record<string, { summary: string; load: () => Promise<CommandMod
   reporter: { summary: "report this cluster to a hub", load: () => import("./commands/reporter.ts") },
   fleet: { summary: "admit clusters to a hub, and read their reports", load: () => import("./commands/fleet.ts") },
   status: { summary: "show nodes by images", load: () => import("./commands/status.ts") },
+  unpin: { summary: "release this node's pins, after an uninstall", load: () => import("./commands/unpin.ts") },
 };
 
 const isKubectlPlugin = basename(process.argv[1] ?? "") === "kubectl-nodeimage";

@@ -4,7 +4,7 @@ import type { ImageBackend } from "../images/backend.ts";
 import { Cache } from "../kube/cache.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { EventRecorder } from "../kube/events.ts";
-import { runTogether } from "../reconcile/run-together.ts";
+import { runTogether, type Runnable } from "../reconcile/run-together.ts";
 import type { Logger } from "../telemetry/logger.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
 import type { Readiness } from "../telemetry/server.ts";
@@ -13,6 +13,8 @@ import { secretReader, statusStore } from "./cluster.ts";
 import { runHeartbeat } from "./heartbeat.ts";
 import { pullReporter } from "./pull-reporter.ts";
 import { PullSet } from "./pull-set.ts";
+import { ClaimsFile } from "./retention/claims-file.ts";
+import { Keeper } from "./retention/keeper.ts";
 import { StatusWriter } from "./status-writer.ts";
 import { statusOf } from "./status.ts";
 import { measureHost } from "./tasks/checks.ts";
@@ -24,6 +26,10 @@ export interface DaemonOptions {
   /** The operator's: where the Lease lives, and a Secret whose reference names no namespace. */
   readonly namespace: string;
   readonly maxParallelPulls: number;
+  /** Where the daemon records what it has pulled. */
+  readonly dataDir: string;
+  /** The share of the image file system that our pins may take. */
+  readonly maxPinnedPercent: number;
   /** The caller opens and closes it. */
   readonly backend: ImageBackend;
   /** The version of the running code, which NodeTasks report and upgrades compare. */
@@ -39,6 +45,7 @@ export interface DaemonOptions {
 }
 
 const secretRecheckMs = 30_000;
+const imageRecheckMs = 10_000;
 const lastWriteMs = 3000;
 
 /** Runs until `signal` aborts. It outlasts every failure of the API server, a registry or the backend. */
@@ -46,19 +53,25 @@ export async function runDaemon(options: DaemonOptions, signal: AbortSignal): Pr
   const { nodeName, namespace, maxParallelPulls, backend, client, events, log, metrics, clock } = options;
   const cache = new Cache(client, nodeImageKind, { fieldSelector: `metadata.name=${nodeName}`, log, clock });
 
-  const reporter = pullReporter({
-    log,
-    metrics,
+  function recordEvent(type: "Normal" | "Warning", reason: string, message: string): void {
+    const nodeImage = cache.get(nodeName);
+    if (nodeImage) events.record(nodeImage, type, reason, message);
+  }
+  const reporter = pullReporter({ log, metrics, clock, recordEvent });
+  const keeper = await Keeper.open({
+    backend,
+    file: new ClaimsFile(options.dataDir, nodeName, backend.name),
+    maxPinnedPercent: options.maxPinnedPercent,
     clock,
-    recordEvent(...event) {
-      const nodeImage = cache.get(nodeName);
-      if (nodeImage) events.record(nodeImage, ...event);
-    },
+    log,
+    onChange: () => writer.update(),
+    recordEvent,
   });
   const pullSet = new PullSet({
-    backend,
+    backend: keeper,
     clock,
     maxParallelPulls,
+    onSpec: (uid, wanted) => keeper.follow(uid, wanted),
     readSecret: secretReader(client, namespace),
     onChange({ wanted, state }, before) {
       reporter.changed(wanted, state, before);
@@ -66,7 +79,7 @@ export async function runDaemon(options: DaemonOptions, signal: AbortSignal): Pr
     },
     onNotice: ({ wanted }, reason, message) => reporter.notice(wanted, reason, message),
   });
-  const writer = statusWriter(pullSet, options);
+  const writer = statusWriter(pullSet, keeper, options);
 
   const unsubscribe = cache.onChange((nodeImage) => {
     pullSet.follow(nodeImage);
@@ -76,12 +89,11 @@ export async function runDaemon(options: DaemonOptions, signal: AbortSignal): Pr
   options.readiness.set("the NodeImage watch", () => cache.synced);
   log.info({ node: nodeName, backend: backend.name, maxParallelPulls }, "following the node's NodeImage");
 
-  async function recheckSecrets(stop: AbortSignal): Promise<void> {
-    for (;;) {
-      await pause(clock, secretRecheckMs * (1 - Math.random() / 5), stop);
-      if (stop.aborted) return;
-      await pullSet.recheckSecrets(stop);
-    }
+  async function recheckImages(): Promise<void> {
+    // The cache reports no change for an object that was deleted while the daemon was down.
+    if (cache.synced && !cache.get(nodeName)) pullSet.follow(undefined);
+    const inventory = await keeper.round();
+    if (inventory) await pullSet.recheckImages(inventory);
   }
 
   try {
@@ -90,17 +102,35 @@ export async function runDaemon(options: DaemonOptions, signal: AbortSignal): Pr
         cache,
         { run: (stop) => runHeartbeat(options, stop) },
         { run: (stop) => runTasks({ ...options, measure: measureHost(backend, clock) }, stop) },
-        { run: recheckSecrets },
+        every(secretRecheckMs, clock, (stop) => pullSet.recheckSecrets(stop)),
+        every(imageRecheckMs, clock, recheckImages),
       ],
       signal,
     );
   } finally {
     unsubscribe();
-    await Promise.all([pullSet.stop(), writer.stop(AbortSignal.timeout(lastWriteMs))]);
+    await Promise.all([pullSet.stop(), keeper.stop(), writer.stop(AbortSignal.timeout(lastWriteMs))]);
   }
 }
 
-function statusWriter(pullSet: PullSet, { client, nodeName, backend, clock, log, metrics }: DaemonOptions) {
+/** Up to a fifth of each pause is taken off at random, so that a fleet's calls spread out. */
+function every(ms: number, clock: Clock, action: (stop: AbortSignal) => Promise<void>): Runnable {
+  return {
+    async run(stop) {
+      for (;;) {
+        await pause(clock, ms * (1 - Math.random() / 5), stop);
+        if (stop.aborted) return;
+        await action(stop);
+      }
+    },
+  };
+}
+
+function statusWriter(
+  pullSet: PullSet,
+  keeper: Keeper,
+  { client, nodeName, backend, clock, log, metrics }: DaemonOptions,
+) {
   const writes = metrics.counter({
     name: "nodeimage_status_writes_total",
     help: "Writes of the node's status.",
@@ -115,8 +145,8 @@ function statusWriter(pullSet: PullSet, { client, nodeName, backend, clock, log,
     clock,
     truth({ metadata, status }) {
       const { pulls, source } = pullSet;
-      if (!source || source.uid !== metadata.uid) return undefined;
-      return statusOf({ pulls, ...source, backend: backend.name }, status, clock.now());
+      if (!source || source.uid !== metadata.uid || keeper.settling) return undefined;
+      return statusOf({ pulls, ...source, pins: keeper.pins, backend: backend.name }, status, clock.now());
     },
     onWrite(size) {
       writes.inc({ result: "succeeded" });

@@ -55,6 +55,9 @@ export function pullReporter({ log, metrics, clock, recordEvent }: ReporterOptio
   return {
     changed(wanted: WantedPull, state: PullState, before: PullState): void {
       if (state.step === before.step) return;
+      if (before.step === "check" && state.message !== before.message && state.message) {
+        log.warn({ image: wanted.key, err: state.message }, "cannot check a tag");
+      }
       const confirmed = state.image !== undefined && state.image === before.image;
       if (state.step === "pull") log.info({ image: wanted.key }, "pulling");
       if ((state.step === "sleep" || state.step === "rest") && !confirmed) ended(wanted.key, state, before);

@@ -17,9 +17,17 @@ function node({ slots = 2, clock = new ManualClock(), present = new Map() } = {}
   const calls = [];
   const secrets = new Map();
   const secretReads = [];
+  const heads = [];
+  const registry = new Map();
   const backend = {
     name: "native",
     inspect: async ({ tag }) => present.get(tag),
+    async head({ reference: { tag } }) {
+      heads.push(tag);
+      const answer = registry.get(tag) ?? imageOf(tag).digest;
+      if (answer instanceof Error) throw answer;
+      return answer;
+    },
     pull(request, signal) {
       const { promise, resolve, reject } = Promise.withResolvers();
       const { tag } = request.reference;
@@ -56,6 +64,13 @@ function node({ slots = 2, clock = new ManualClock(), present = new Map() } = {}
     present,
     secrets,
     secretReads,
+    heads,
+    registry,
+    async remove(tag) {
+      present.delete(tag);
+      await set.recheckImages(new Map());
+      await clock.advance(0);
+    },
     status,
     open: () => calls.filter(({ open }) => open).map(({ tag }) => tag),
     tag: (name = "a") => status().imageStatuses["r.test/app"].tags.find(({ tag }) => tag === name),
@@ -283,6 +298,57 @@ test("a version that changed while the daemon was down, or just before, still re
   const second = await restarted(old, [{ tag: "a", version: 1 }]);
   assert.deepEqual(second.open(), ["a"]);
   assert.deepEqual((await restarted(second, [{ tag: "a", version: 1 }])).open(), ["a"]);
+});
+
+test("an image that keeps being removed comes back twice at once, and then waits and suggests a pin", async () => {
+  const n = await pulling();
+  for (const _ of [1, 2, 3]) {
+    assert.deepEqual(n.open(), ["a"]);
+    await n.calls.at(-1).succeed();
+    await n.remove("a");
+  }
+  has(n.tag(), { phase: "Waiting", reason: "ImageRemoved" });
+  assert.match(n.tag().message, /set pin: true/);
+  await n.clock.advance(3.7 * minutes);
+  assert.deepEqual(n.open(), []);
+  await n.clock.advance(1.3 * minutes);
+  await n.calls[3].succeed();
+  await n.remove("a");
+  await n.apply([{ tag: "a", pin: true }]);
+  await n.calls[4].succeed();
+  await n.clock.advance(60 * minutes);
+  await n.remove("a");
+  assert.deepEqual(n.open(), ["a"], "an hour on the node starts the count afresh");
+});
+
+test("a one-off entry is not kept warm, and another image under the name is taken as it is", async () => {
+  const n = node();
+  await n.apply([{ tag: "a", pullPolicy: { ttlSecondsAfterFinished: 99 } }, { tag: "b" }]);
+  for (const call of n.calls) await call.succeed();
+  n.present.set("b", imageOf("newer"));
+  await n.remove("a");
+  has(n.status(), { succeeded: 2 });
+  has(n.tag("b"), { imageID: imageOf("newer").id, method: "present" });
+});
+
+test("a refresh pulls only on a change, and an outage leaves the entry Succeeded with a message", async () => {
+  const n = await pulling({ pullPolicy: { refreshSeconds: 60 } });
+  await n.calls[0].succeed();
+  const succeeded = n.tag();
+  await n.clock.advance(10 * minutes);
+  assert.ok(n.heads.length === 10 || n.heads.length === 11);
+  assert.deepEqual([n.tag(), n.calls.length], [succeeded, 1]);
+  n.registry.set("a", new PullError("RegistryUnavailable", "it is down"));
+  await n.clock.advance(minutes);
+  assert.deepEqual(n.tag(), { ...succeeded, message: "cannot check whether the tag has moved: it is down" });
+  n.registry.clear();
+  await n.clock.advance(minutes);
+  assert.deepEqual(n.tag(), succeeded);
+  n.registry.set("a", digestOf("moved"));
+  await n.clock.advance(minutes);
+  await n.calls[1].succeed();
+  await n.clock.advance(10 * minutes);
+  assert.equal(n.calls.length, 2, "a backend that reports another digest than the registry does not pull for ever");
 });
 
 const cache = { owner: "ImageCache/c", images: ["r.test/app:a"] };

@@ -5,21 +5,32 @@ import { keyOf } from "../kube/resource.ts";
 import type { PullSecret, ReadSecret } from "./pull-secrets.ts";
 import { Pull, type PullContext } from "./pull.ts";
 import { initialState, reportsIn } from "./restore.ts";
-import { wantedPulls } from "./wanted.ts";
+import type { Inventory } from "./retention/claims.ts";
+import { wantedPulls, type WantedPull } from "./wanted.ts";
 
-export interface PullSetOptions extends Omit<PullContext, "inspections" | "slots"> {
+export interface PullSetOptions extends Omit<PullContext, "inspections" | "slots" | "checks"> {
   readonly maxParallelPulls: number;
+  /** Hears of each new spec before any pull does. */
+  readonly onSpec?: (uid: string | undefined, wanted: readonly WantedPull[]) => void;
 }
+
+const parallelChecks = 4;
+/** How many images each `recheckImages` looks into, in turn, for damage that a list does not show. */
+const closeLooks = 16;
 
 export class PullSet {
   readonly #context: PullContext;
+  readonly #onSpec: PullSetOptions["onSpec"];
+  #nextLook = 0;
   readonly #pulls = new Map<string, Pull>();
   #source: { uid: string | undefined; generation: number | undefined; requests: ObservedRequest[] } | undefined;
 
-  constructor({ maxParallelPulls, ...context }: PullSetOptions) {
+  constructor({ maxParallelPulls, onSpec, ...context }: PullSetOptions) {
+    this.#onSpec = onSpec;
     const queues = {
       inspections: new PQueue({ concurrency: 1 }),
       slots: new PQueue({ concurrency: maxParallelPulls }),
+      checks: new PQueue({ concurrency: parallelChecks }),
     };
     this.#context = { ...context, ...queues };
   }
@@ -54,6 +65,7 @@ export class PullSet {
     this.#source = nodeImage && { uid, generation, requests };
 
     const wanted = wantedPulls(nodeImage?.spec);
+    this.#onSpec?.(uid, wanted);
     const kept = new Set(sameObject ? wanted.map(({ key }) => key) : []);
     for (const [key, pull] of this.#pulls) {
       if (kept.has(key)) continue;
@@ -82,9 +94,19 @@ export class PullSet {
     await Promise.all(this.pulls.map((pull) => pull.recheckSecrets(readOnce)));
   }
 
+  /** Finds the images that have gone from the node. */
+  async recheckImages(inventory: Inventory): Promise<void> {
+    const warm = this.pulls.filter(({ keptWarm }) => keptWarm);
+    const suspects = warm.filter(({ wanted, state }) => inventory.get(wanted.key)?.id !== state.image?.id);
+    const from = this.#nextLook < warm.length ? this.#nextLook : 0;
+    this.#nextLook = from + closeLooks;
+    for (const pull of new Set([...suspects, ...warm.slice(from, this.#nextLook)])) await pull.recheckImage();
+  }
+
   /** Resolves once the backend has let go of every pull. Their states stay as they were. */
   async stop(): Promise<void> {
     for (const pull of this.#pulls.values()) pull.stop();
-    await Promise.all([this.#context.inspections.onIdle(), this.#context.slots.onIdle()]);
+    const { inspections, slots, checks } = this.#context;
+    await Promise.all([inspections.onIdle(), slots.onIdle(), checks.onIdle()]);
   }
 }

@@ -3,13 +3,14 @@ import type { PullPhase } from "../api/v1alpha1/index.ts";
 import type { LocalImage, Progress, PulledImage } from "../images/backend.ts";
 import { PullError } from "../oci/pull-error.ts";
 import { backoffDelay, type Backoff } from "../time/backoff.ts";
+import { timestamp } from "../time/clock.ts";
 import type { Settings } from "./wanted.ts";
 
 /**
  * What the daemon is doing for a pull: looking for the image on the node, waiting for a slot, pulling, waiting for
- * `wakeAt`, or nothing.
+ * `wakeAt`, asking whether the tag has moved, or nothing.
  */
-export type Step = "inspect" | "queue" | "pull" | "sleep" | "rest";
+export type Step = "inspect" | "queue" | "pull" | "sleep" | "check" | "rest";
 
 export interface PullState {
   readonly step: Step;
@@ -32,6 +33,11 @@ export interface PullState {
   readonly failures: number;
   readonly waits: number;
   readonly wakeAt?: number;
+  /** The last look at the tag in the registry, and its last answer, which a runtime may not report as the digest. */
+  readonly checkedAt?: number;
+  readonly tagDigest?: string;
+  /** Times in a row that the image was removed soon after it came. */
+  readonly removals?: number;
 }
 
 export type PullEvent =
@@ -40,6 +46,9 @@ export type PullEvent =
   | { readonly type: "progressed"; readonly progress: Progress }
   | { readonly type: "succeeded"; readonly image: PulledImage }
   | { readonly type: "failed"; readonly error: PullError }
+  /** The node no longer has the image that succeeded. It may have another under the name. */
+  | { readonly type: "displaced"; readonly image: LocalImage | undefined }
+  | { readonly type: "checked"; readonly digest: string }
   /** The settings or the credentials are not those that it failed with. */
   | { readonly type: "inputsChanged" }
   /** The entries that wanted the registry asked are gone, and their failure must not stay with the others. */
@@ -57,7 +66,12 @@ const pauses = {
   retry: { initialMs: 1000, maxMs: 60_000 },
   wait: { initialMs: 5000, maxMs: 60_000 },
   slowRetry: { initialMs: 60_000, maxMs: 30 * 60_000 },
+  removed: { initialMs: 5 * 60_000, maxMs: 60 * 60_000 },
 };
+
+/** An image is pulled again at once this many times. One that stays for `settledMs` starts the count afresh. */
+const promptReturns = 2;
+const settledMs = 60 * 60_000;
 
 /** A retry of a Failed or Waiting entry shows only once it has lasted this long, so quick refusals never flap. */
 const revealAfterMs = 2000;
@@ -84,8 +98,19 @@ export function advance(state: PullState, event: PullEvent, settings: Settings, 
     case "succeeded":
       return succeed(count(state), event.image, now);
     case "failed":
+      if (state.step === "check")
+        return checkEnded(state, settings, moment, `cannot check whether the tag has moved: ${event.error.message}`);
       return attemptFailed(state, event.error, settings, moment);
+    case "displaced":
+      if (!event.image) return removed(state, moment);
+      return succeed({ ...state, tagDigest: undefined }, { ...event.image, method: "present" }, now);
+    case "checked": {
+      const { digest: tagDigest } = event;
+      const moved = tagDigest !== state.image?.digest && tagDigest !== state.tagDigest;
+      return { ...(moved ? newPull(true) : checkEnded(state, settings, moment)), tagDigest };
+    }
     case "inputsChanged":
+      if (state.phase === "Succeeded" && settings.refreshSeconds === undefined) return { ...state, message: undefined };
       if (state.phase !== "Failed") return state.step === "sleep" ? { ...state, step: "inspect" } : state;
       return { ...newPull(state.askRegistry), ...history(state), round: { attemptsBefore: state.attempts } };
     case "askerLeft":
@@ -97,7 +122,7 @@ export function advance(state: PullState, event: PullEvent, settings: Settings, 
 
 /** When the state next needs a tick. Infinity if it needs none. */
 export function alarmAt(state: PullState, settings: Settings): number {
-  const times = [deadlineAt, timeoutAt, revealAt, wakeAt];
+  const times = [deadlineAt, timeoutAt, revealAt, wakeAt, checkAt];
   return Math.min(...times.map((time) => time(state, settings)));
 }
 
@@ -122,6 +147,13 @@ function wakeAt(state: PullState, { permanent }: Settings): number {
   return wakes ? (state.wakeAt ?? Infinity) : Infinity;
 }
 
+function checkAt(
+  { step, phase, checkedAt, completionTime = 0 }: PullState,
+  { refreshSeconds = Infinity }: Settings,
+): number {
+  return step === "rest" && phase === "Succeeded" ? (checkedAt ?? completionTime) + refreshSeconds * 1000 : Infinity;
+}
+
 function tick(state: PullState, settings: Settings, moment: Moment): PullState {
   const due = (time: typeof deadlineAt) => time(state, settings) <= moment.now;
   if (due(deadlineAt)) {
@@ -135,7 +167,27 @@ function tick(state: PullState, settings: Settings, moment: Moment): PullState {
   }
   if (due(revealAt)) return { ...reveal(state), message: undefined };
   if (due(wakeAt)) return { ...state, step: "inspect" };
+  if (due(checkAt)) return { ...state, step: "check" };
   return state;
+}
+
+/** Up to a tenth of the interval is taken off at random, so that a fleet's checks spread out. */
+function checkEnded(
+  state: PullState,
+  { refreshSeconds = 0 }: Settings,
+  { now, random }: Moment,
+  message?: string,
+): PullState {
+  return { ...state, step: "rest", checkedAt: now - 100 * refreshSeconds * random, message };
+}
+
+function removed({ removals: earlier = 0, completionTime = 0 }: PullState, moment: Moment): PullState {
+  const removals = (moment.now - completionTime < settledMs ? earlier : 0) + 1;
+  const again = { ...newPull(false), removals };
+  if (removals <= promptReturns) return again;
+  const wakeAt = after(pauses.removed, removals - promptReturns, moment);
+  const message = `the image was removed ${removals} times in a row, as the kubelet does when the disk is nearly full. It is pulled again at ${timestamp(wakeAt)}; set pin: true to keep it, or free some space`;
+  return { ...again, step: "sleep", reason: "ImageRemoved", message, wakeAt };
 }
 
 function inspected(state: PullState, image: LocalImage | undefined, now: number): PullState {
@@ -183,10 +235,24 @@ function fail(state: PullState, { reason, message }: PullError, moment: Moment):
   };
 }
 
-function succeed({ attempts, startTime, askRegistry }: PullState, image: PulledImage, now: number): PullState {
+function succeed(
+  { attempts, startTime, askRegistry, tagDigest, removals }: PullState,
+  image: PulledImage,
+  now: number,
+): PullState {
   const times = { startTime: startTime ?? now, completionTime: now };
   const round = { attemptsBefore: attempts };
-  return { ...newPull(askRegistry), ...times, step: "rest", phase: "Succeeded", attempts, image, round };
+  return {
+    ...newPull(askRegistry),
+    ...times,
+    step: "rest",
+    phase: "Succeeded",
+    attempts,
+    image,
+    round,
+    tagDigest,
+    removals,
+  };
 }
 
 /** The message of the last failure stays, as the reason for this attempt. */
@@ -199,8 +265,8 @@ function count(state: PullState): PullState {
   return state.counted ? state : { ...state, attempts: state.attempts + 1, counted: true };
 }
 
-function history({ attempts, startTime, progress }: PullState) {
-  return { attempts, startTime, progress };
+function history({ attempts, startTime, progress, removals }: PullState) {
+  return { attempts, startTime, progress, removals };
 }
 
 function after(backoff: Backoff, nth: number, { now, random }: Moment): number {

@@ -1,7 +1,7 @@
 // The shell around one pull's state machine: it does the work that the state asks for, and keeps its alarm.
 import { isDeepStrictEqual } from "node:util";
 import type PQueue from "p-queue";
-import type { ImageBackend } from "../images/backend.ts";
+import type { ImageBackend, LocalImage } from "../images/backend.ts";
 import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { Clock } from "../time/clock.ts";
@@ -9,18 +9,23 @@ import { readAccess, type ReadSecret } from "./pull-secrets.ts";
 import { advance, alarmAt, newPull, type PullEvent, type PullState } from "./pull-state.ts";
 import { asksAgain, hasMore, mayNeedRegistry, type Settings, type WantedPull } from "./wanted.ts";
 
+export type ImageSource = Pick<ImageBackend, "inspect" | "pull" | "head">;
+
 export interface PullContext {
-  readonly backend: ImageBackend;
+  readonly backend: ImageSource;
   readonly readSecret: ReadSecret;
   readonly clock: Clock;
   /** One at a time, so that pulls reach `slots` in the order of their priority. */
   readonly inspections: PQueue;
   readonly slots: PQueue;
+  /** For looks at a tag, which must not wait behind long pulls. */
+  readonly checks: PQueue;
   readonly onChange: (pull: Pull, before: PullState) => void;
   readonly onNotice: (pull: Pull, reason: string, message: string) => void;
 }
 
 const inspectTimeoutMs = 30_000;
+const checkTimeoutMs = 60_000;
 
 export class Pull {
   readonly #context: PullContext;
@@ -75,6 +80,21 @@ export class Pull {
     if (changed && !signal.aborted) this.#dispatch({ type: "inputsChanged" });
   }
 
+  /** Whether the image should be on the node now. */
+  get keptWarm(): boolean {
+    return this.#state.phase === "Succeeded" && this.#state.step !== "inspect" && this.#wanted.settings.permanent;
+  }
+
+  /** Looks for an image that is kept warm. While the store does not answer, the entry stays as it is. */
+  async recheckImage(): Promise<void> {
+    if (!this.keptWarm) return;
+    const { signal } = this.#work;
+    const image = await this.#find(this.#reference(), signal).catch(() => this.#state.image);
+    if (signal.aborted || image?.id === this.#state.image?.id) return;
+    if (!image) this.#context.onNotice(this, "ImageRemoved", "the image has gone from the node");
+    this.#dispatch({ type: "displaced", image });
+  }
+
   stop(): void {
     this.#work.abort();
     this.#cancelAlarm?.();
@@ -110,9 +130,10 @@ export class Pull {
   #startStep(): void {
     this.#work.abort();
     this.#work = new AbortController();
-    const { inspections, slots } = this.#context;
+    const { inspections, slots, checks } = this.#context;
     if (this.#state.step === "inspect") this.#enqueue(inspections, (signal) => this.#inspect(signal));
     if (this.#state.step === "queue") this.#enqueue(slots, (signal) => this.#attempt(signal));
+    if (this.#state.step === "check") this.#enqueue(checks, (signal) => this.#check(signal));
   }
 
   /**
@@ -145,47 +166,75 @@ export class Pull {
   async #inspect(signal: AbortSignal): Promise<PullEvent> {
     const reference = this.#reference();
     if (this.#state.askRegistry && this.#state.phase !== "Succeeded") return { type: "inspected", image: undefined };
-    const timeout = AbortSignal.timeout(inspectTimeoutMs);
-    try {
-      const image = await this.#context.backend.inspect(reference, AbortSignal.any([signal, timeout]));
-      return { type: "inspected", image };
-    } catch (error) {
-      if (!timeout.aborted) throw error;
-      throw new PullError("RuntimeUnavailable", `the image store did not answer in ${inspectTimeoutMs / 1000} s`);
-    }
+    return { type: "inspected", image: await this.#find(reference, signal) };
+  }
+
+  #find(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined> {
+    const late = () =>
+      new PullError("RuntimeUnavailable", `the image store did not answer in ${inspectTimeoutMs / 1000} s`);
+    return within(inspectTimeoutMs, late, signal, (limited) => this.#context.backend.inspect(reference, limited));
   }
 
   async #attempt(signal: AbortSignal): Promise<PullEvent> {
-    const { backend, readSecret, onNotice } = this.#context;
-    const reference = this.#reference();
-    const { settings } = this.#wanted;
+    const { backend, onNotice } = this.#context;
     this.#dispatch({ type: "started" });
-    const { credentials, refusal, explain, fingerprint } = await readAccess(reference, settings, readSecret, signal);
-    signal.throwIfAborted();
-    this.#fingerprint = fingerprint;
-    if (refusal) throw refusal;
-    try {
-      const image = await backend.pull(
+    const image = await this.#withLogins(signal, (target) =>
+      backend.pull(
         {
-          reference,
-          credentials,
-          sandbox: settings.sandbox,
+          ...target,
+          sandbox: this.#wanted.settings.sandbox,
           onProgress: (progress) => {
             if (!signal.aborted) this.#dispatch({ type: "progressed", progress });
           },
           onNotice: (reason, message) => onNotice(this, reason, message),
         },
         signal,
-      );
-      return { type: "succeeded", image };
+      ),
+    );
+    return { type: "succeeded", image };
+  }
+
+  async #check(signal: AbortSignal): Promise<PullEvent> {
+    const late = () => new PullError("Timeout", `the registry did not answer in ${checkTimeoutMs / 1000} s`);
+    const digest = await within(checkTimeoutMs, late, signal, (limited) =>
+      this.#withLogins(limited, (target) => this.#context.backend.head(target, limited)),
+    );
+    return { type: "checked", digest };
+  }
+
+  async #withLogins<Result>(
+    signal: AbortSignal,
+    call: (target: Parameters<ImageSource["head"]>[0]) => Promise<Result>,
+  ): Promise<Result> {
+    const reference = this.#reference();
+    const access = await readAccess(reference, this.#wanted.settings, this.#context.readSecret, signal);
+    signal.throwIfAborted();
+    this.#fingerprint = access.fingerprint;
+    if (access.refusal) throw access.refusal;
+    try {
+      return await call({ reference, credentials: access.credentials });
     } catch (error) {
-      throw explain(PullError.from(error));
+      throw access.explain(PullError.from(error));
     }
   }
 
   #reference(): Reference {
     if (this.#wanted.reference instanceof PullError) throw this.#wanted.reference;
     return this.#wanted.reference;
+  }
+}
+
+async function within<Result>(
+  ms: number,
+  late: () => PullError,
+  signal: AbortSignal,
+  work: (signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  const timeout = AbortSignal.timeout(ms);
+  try {
+    return await work(AbortSignal.any([signal, timeout]));
+  } catch (error) {
+    throw timeout.aborted ? late() : error;
   }
 }
 

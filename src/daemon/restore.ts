@@ -46,7 +46,8 @@ function restore(status: TagStatus, askRegistry: boolean, random: number): PullS
     case "Succeeded": {
       const { imageID: id = "", digest = "", method = "present" } = status;
       const image = { id, digest: isDigest(digest) ? digest : undefined, size: bytesTotal ?? 0, method };
-      return { ...state, image, round: { attemptsBefore: attempts } };
+      // Its message was about a pin or a check of the tag, and both are made again.
+      return { ...state, message: undefined, image, round: { attemptsBefore: attempts } };
     }
     case "Failed":
       return {

@@ -13,16 +13,25 @@ import { timestamp } from "../time/clock.ts";
 import type { PullState } from "./pull-state.ts";
 import type { Entry, WantedPull } from "./wanted.ts";
 
+export interface PinStatus {
+  readonly pinned: boolean;
+  /** Why a pin that was asked for is missing. */
+  readonly problem?: string;
+}
+
 export interface NodeState {
-  readonly pulls: readonly { readonly wanted: Pick<WantedPull, "entries">; readonly state: PullState }[];
+  readonly pulls: readonly { readonly wanted: Pick<WantedPull, "key" | "entries">; readonly state: PullState }[];
   readonly generation: number | undefined;
   readonly requests?: ObservedRequest[];
+  /** By the key of the pull. */
+  readonly pins?: ReadonlyMap<string, PinStatus>;
   readonly backend: BackendName;
 }
 
 interface Line {
   readonly entry: Entry;
   readonly state: PullState;
+  readonly pin: PinStatus | undefined;
 }
 
 /**
@@ -30,14 +39,17 @@ interface Line {
  * still to be found in the store: the machine may be a new one under the old name.
  */
 export function statusOf(
-  { pulls, generation, requests = [], backend }: NodeState,
+  { pulls, generation, requests = [], pins, backend }: NodeState,
   stored: NodeImageStatus | undefined,
   now: number,
 ): NodeImageStatus | undefined {
   if (pulls.some(({ state }) => state.phase === "Succeeded" && state.step === "inspect")) return undefined;
   // A fixed order, so that neither a restart nor a new priority looks like a change.
   const lines = pulls
-    .flatMap(({ wanted, state }) => onePerLine(wanted.entries).map((entry) => ({ entry, state })))
+    .flatMap(({ wanted, state }) => {
+      const pin = state.phase === "Succeeded" ? pins?.get(wanted.key) : undefined;
+      return onePerLine(wanted.entries).map((entry) => ({ entry, state, pin }));
+    })
     .sort(({ entry: a }, { entry: b }) => compare(a.repository, b.repository) || compare(a.tag, b.tag));
   const messages = messagesWithinLimit(lines);
   const repositories = [...Map.groupBy(lines, ({ entry }) => entry.repository)].map(
@@ -62,7 +74,7 @@ function onePerLine(entries: readonly Entry[]): Entry[] {
   return [...Map.groupBy(entries, lineId).values()].flatMap((alike) => alike.slice(0, 1));
 }
 
-function tagStatus({ entry, state }: Line, message: string | undefined): TagStatus {
+function tagStatus({ entry, state, pin }: Line, message: string | undefined): TagStatus {
   const { phase, reason, attempts, startTime, completionTime, image } = state;
   return {
     tag: entry.tag,
@@ -76,6 +88,7 @@ function tagStatus({ entry, state }: Line, message: string | undefined): TagStat
     digest: image?.digest,
     imageID: image?.id,
     method: image?.method,
+    pinned: pin?.pinned,
     ...progressOf(state),
   };
 }
@@ -109,8 +122,8 @@ function messagesWithinLimit(lines: readonly Line[]): Map<Line, string> {
   const messages = new Map<Line, string>();
   let left: number = nodeImageLimits.allMessageBytes;
   for (const line of [...inPhase(lines, "Failed"), ...inPhase(lines, "Pulling", "Waiting", "Succeeded")]) {
-    if (!line.state.message) continue;
-    const message = clip(line.state.message);
+    const message = clip([line.pin?.problem, line.state.message].filter(Boolean).join("; "));
+    if (!message) continue;
     left -= Buffer.byteLength(message);
     if (left < 0) break;
     messages.set(line, message);

@@ -54,7 +54,7 @@ test("requests join the user's pull: any pin holds, any Retain keeps, and the sh
   const images = { nginx: { tags: [{ tag: "latest", reclaimPolicy: "Delete", pullPolicy: { refreshSeconds: 60 } }] } };
   const merged = (request) => {
     const pulls = wantedPulls({ images, requests: [{ owner: "a", images: ["docker.io/library/nginx"], ...request }] });
-    return pulls.flatMap(({ settings }) => [settings.pin, settings.reclaim, settings.refreshSeconds]);
+    return pulls.flatMap(({ settings, retainers }) => [settings.pin, retainers.length === 0, settings.refreshSeconds]);
   };
   assert.deepEqual(merged({}), [false, false, 60]);
   assert.deepEqual(merged({ pin: true, reclaimPolicy: "Delete", pullPolicy: { refreshSeconds: 9 } }), [true, true, 9]);

@@ -32,9 +32,7 @@ export interface Settings {
   readonly permanent: boolean;
   /** Some entry pins. */
   readonly pin: boolean;
-  /** Every entry has the reclaim policy Delete. */
-  readonly reclaim: boolean;
-  /** The shortest that an entry sets. */
+  /** The shortest that an entry sets. A digest never moves, and has none. */
   readonly refreshSeconds: number | undefined;
   readonly pullSecrets: readonly SecretReference[];
   /** Some entry names no Secret, so another's broken Secret must not stop the pull. */
@@ -47,6 +45,8 @@ export interface WantedPull {
   readonly key: string;
   readonly reference: Reference | PullError;
   readonly entries: readonly Entry[];
+  /** Those with the reclaim policy Retain. */
+  readonly retainers: readonly Entry[];
   readonly settings: Settings;
 }
 
@@ -69,11 +69,17 @@ export function wantedPulls(spec: NodeImageSpec | undefined): WantedPull[] {
     groups.set(key, group);
   }
   return [...groups]
-    .map(([key, { reference, wishes }]) => ({ key, reference, entries: wishes.map(entryOf), settings: merge(wishes) }))
+    .map(([key, { reference, wishes }]) => ({
+      key,
+      reference,
+      entries: wishes.map(entryOf),
+      retainers: wishes.filter(retains).map(entryOf),
+      settings: merge(wishes, reference),
+    }))
     .sort((a, b) => b.settings.priority - a.settings.priority);
 }
 
-function entryId(entry: Entry): string {
+export function entryId(entry: Entry): string {
   return JSON.stringify([lineId(entry), entry.owner, entry.uid]);
 }
 
@@ -120,7 +126,11 @@ function entryOf({ repository, tag, owner, uid, version, imagePullPolicy }: Wish
   return { repository, tag, ...(owner && { owner, uid }), version: version ?? pullDefaults.version, always };
 }
 
-function merge(wishes: readonly Wish[]): Settings {
+function retains({ reclaimPolicy = pullDefaults.reclaimPolicy }: Wish): boolean {
+  return reclaimPolicy === "Retain";
+}
+
+function merge(wishes: readonly Wish[], reference: Reference | PullError): Settings {
   const most = (value: (wish: Wish) => number) => Math.max(...wishes.map(value));
   const deadline = most(({ pullPolicy }) => pullPolicy?.activeDeadlineSeconds ?? Infinity);
   const refresh = Math.min(...wishes.map(({ pullPolicy }) => pullPolicy?.refreshSeconds ?? Infinity));
@@ -134,8 +144,7 @@ function merge(wishes: readonly Wish[]): Settings {
     activeDeadlineSeconds: deadline === Infinity ? undefined : deadline,
     permanent: wishes.some(({ pullPolicy }) => pullPolicy?.ttlSecondsAfterFinished === undefined),
     pin: wishes.some(({ pin }) => pin ?? pullDefaults.pin),
-    reclaim: wishes.every(({ reclaimPolicy }) => (reclaimPolicy ?? pullDefaults.reclaimPolicy) === "Delete"),
-    refreshSeconds: refresh === Infinity ? undefined : refresh,
+    refreshSeconds: refresh === Infinity || "digest" in reference ? undefined : refresh,
     pullSecrets: [...new Map(secrets.map((secret) => [keyOf(secret), secret])).values()],
     secretsOptional: wishes.some(({ pullSecrets = [] }) => pullSecrets.length === 0),
     sandbox: { labels: sandboxMap("labels"), annotations: sandboxMap("annotations") },

@@ -43,15 +43,53 @@ export interface PullRequest {
   readonly onNotice?: (reason: string, message: string) => void;
 }
 
+export interface ListedImage {
+  readonly id: string;
+  /** Canonical: its tags and its digests. */
+  readonly names: readonly string[];
+  /** By anybody. */
+  readonly pinned: boolean;
+}
+
+export interface Removal {
+  readonly id: string;
+  readonly names: readonly string[];
+  /** These are all of its names, and the image goes with them. */
+  readonly whole: boolean;
+}
+
+/** Protects images, by their IDs, from the kubelet's clean-up. */
+export interface Pins {
+  /** The pins that we set. */
+  own(signal: AbortSignal): Promise<string[]>;
+  add(id: string, signal: AbortSignal): Promise<void>;
+  /** Only for one of `own`. */
+  release(id: string, signal: AbortSignal): Promise<void>;
+  /** The size of the image file system, or why nothing can be pinned. */
+  capacity(signal: AbortSignal): Promise<{ bytes: number } | { why: string }>;
+  /** Bytes on disk, by part. A part that images share has the same key in each. */
+  footprint(id: string, signal: AbortSignal): Promise<Map<string, number>>;
+}
+
 /** Where a node keeps images. Every method rejects with a PullError, or with its signal's reason. */
 export interface ImageBackend {
   readonly name: BackendName;
+  /** Absent where nothing cleans images up. */
+  readonly pins?: Pins;
   /** Looks only at the node. An image that is not whole counts as absent. */
   inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined>;
   /** One attempt. It always asks the registry, and fetches only what is missing, also after a cancelled attempt. */
   pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage>;
   /** The file system that images fill. Undefined if this process cannot see it. */
   diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined>;
+  /** What the name points at in the registry now. */
+  head(request: Pick<PullRequest, "reference" | "credentials">, signal: AbortSignal): Promise<Digest>;
+  /** Cheap, and does not check that the images are whole. */
+  list(signal: AbortSignal): Promise<ListedImage[]>;
+  /** False, with nothing removed, while a container uses the image or the runtime cannot remove single names. */
+  remove(removal: Removal, signal: AbortSignal): Promise<boolean>;
+  /** Frees what unfinished pulls of this name have left for a later attempt. */
+  abandon(reference: Reference, signal: AbortSignal): Promise<void>;
   close(): Promise<void>;
 }
 

@@ -59,6 +59,11 @@ export function canonicalName(reference: Reference): string {
   return `${repositoryName(reference)}${reference.digest ? `@${reference.digest}` : `:${reference.tag}`}`;
 }
 
+/** The repository of a canonical name. */
+export function repositoryOf(name: string): string {
+  return name.replace(/@.*|:[^:/]*$/, "");
+}
+
 function splitHost(name: string): { host: string; path: string } {
   const [first, rest] = cut(name, name.indexOf("/"));
   const hasHost = rest !== undefined && (first === "localhost" || /[.:A-Z]/.test(first));

@@ -200,12 +200,14 @@ describe("socket discovery", { concurrency: true }, () => {
     const { runtime, passedOver } = await discoverRuntime(sockets, signal);
     assert.deepEqual([runtime.socket, runtime.runtimeName], [containerd.socket, "containerd"]);
     assert.match(runtime.runtimeVersion, new RegExp(`^v?${containerd.version}\\.`));
+    const endpointAdvice =
+      "if the runtime listens elsewhere, set the chart value daemon.runtimeEndpoint (--runtime-endpoint)";
     assert.deepEqual(
       passedOver.map(({ exists, why }) => [exists, why]),
       [
         [false, "/run/none.sock does not exist"],
         [false, "/run/file.sock is not a socket"],
-        [true, `the runtime's socket ${dead.socket} has nothing listening on it`],
+        [true, `the runtime's socket ${dead.socket} has nothing listening on it; ${endpointAdvice}`],
         [true, `${plain.socket} does not serve CRI v1: check containerd's disabled_plugins`],
         [true, `${second.socket} serves containerd too, but ${containerd.socket} comes first`],
       ],

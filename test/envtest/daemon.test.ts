@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { daemonLeaseName } from "../../src/api/v1alpha1/index.ts";
 import { startCluster } from "../support/cluster.ts";
-import { applyImages, daemonKubeconfig, nodeImagesPath, startDaemon } from "../support/daemon.ts";
+import { applyImages, daemonKubeconfig, nodeImagesPath, startDaemon, watchNode } from "../support/daemon.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
 import { image, index, sampleImage } from "../support/image.ts";
 import { attempt } from "../support/process.ts";
@@ -42,26 +42,7 @@ async function startNode(t, name, flags = []) {
     async start(options = {}) {
       node.daemon = await startDaemon(scope, kubeconfig, name, { dataDir, flags, ...options });
     },
-    get: () => cluster.api("GET", `${nodeImagesPath}/${name}`),
-    apply: (tags, rest = {}) => applyImages(cluster, name, { [app]: { tags, ...rest } }),
-    /** Waits for a status of the current generation that passes `check`. */
-    async status(what, check) {
-      let last;
-      const probe = async () => {
-        const { metadata, status } = await node.get();
-        last = status;
-        return status.observedGeneration === metadata.generation && check(status) && status;
-      };
-      return until(what, probe, { intervalMs: 100 }).catch(({ message }) =>
-        assert.fail(`${message}\n${JSON.stringify(last)}\n${node.daemon.stderr}`),
-      );
-    },
-    async tag(tag, fields, check = (_tag) => true) {
-      const find = (status) => status.imageStatuses?.[app]?.tags.find((each) => each.tag === tag);
-      const matches = (found) => found && Object.entries(fields).every(([key, value]) => found[key] === value);
-      const what = `${tag} to have ${JSON.stringify(fields)}`;
-      return find(await node.status(what, (status) => matches(find(status)) && check(find(status))));
-    },
+    ...watchNode(cluster, name, app, () => node.daemon.stderr),
     /** Stops the big layer partway, until the returned function is called. */
     holdBigLayer() {
       const { promise, resolve } = Promise.withResolvers();

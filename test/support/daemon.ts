@@ -1,7 +1,9 @@
+import assert from "node:assert/strict";
 import { join } from "node:path";
 import { apiVersion } from "../../src/api/v1alpha1/index.ts";
 import { startService } from "./service.ts";
 import { projectRoot } from "./tools.ts";
+import { until } from "./wait.ts";
 
 export const nodeImagesPath = `/apis/${apiVersion}/nodeimages`;
 
@@ -23,4 +25,35 @@ export async function daemonKubeconfig(cluster) {
 export function startDaemon(scope, kubeconfig, nodeName, { dataDir = scope.tempDir(), flags = [] } = {}) {
   const store = ["--backend", "native", "--data-dir", dataDir, "--max-disk-percent", "100"];
   return startService(scope, "daemon", kubeconfig, ["--node-name", nodeName, ...store, ...flags]);
+}
+
+/** Edits and awaits one repository of one NodeImage. `context` gives more text for a wait that times out. */
+export function watchNode(cluster, name, repository, context = () => "") {
+  const node = {
+    get: () => cluster.api("GET", `${nodeImagesPath}/${name}`),
+    apply: (tags, rest = {}) => applyImages(cluster, name, { [repository]: { tags, ...rest } }),
+    /** Waits for a status of the current generation that passes `check`. */
+    async status(what, check) {
+      let last;
+      const probe = async () => {
+        const { metadata, status } = await node.get();
+        last = status;
+        return status.observedGeneration === metadata.generation && check(status) && status;
+      };
+      return until(what, probe, { intervalMs: 100 }).catch(({ message }) =>
+        assert.fail(`${message}\n${JSON.stringify(last)}\n${context()}`),
+      );
+    },
+    ready: () =>
+      node.status("Ready", ({ conditions }) =>
+        conditions.some((each) => each.type === "Ready" && each.status === "True"),
+      ),
+    async tag(tag, fields, check = (_tag) => true) {
+      const find = (status) => status.imageStatuses?.[repository]?.tags.find((each) => each.tag === tag);
+      const matches = (found) => found && Object.entries(fields).every(([key, value]) => found[key] === value);
+      const what = `${tag} to have ${JSON.stringify(fields)}`;
+      return find(await node.status(what, (status) => matches(find(status)) && check(find(status))));
+    },
+  };
+  return node;
 }

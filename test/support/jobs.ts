@@ -41,7 +41,12 @@ export async function startJobCluster(scope) {
         cluster.api("PATCH", `/api/v1/nodes/${name}/status`, { status: { conditions: [{ type: "Ready", status }] } }),
       stop: () => stop(),
       async start(options = {}) {
-        stop = await startDaemonHere(kubeconfig, { nodeName: name, backend: store.backend, ...options });
+        stop = await startDaemonHere(kubeconfig, {
+          nodeName: name,
+          backend: store.backend,
+          dataDir: store.dataDir,
+          ...options,
+        });
         await until(`${name} to be available`, async () => {
           const { status } = await cluster.api("GET", `${root}/nodeimages/${name}`);
           return status.backend;
@@ -97,7 +102,7 @@ async function startDaemonHere(kubeconfig, options) {
   const client = await connect({ kubeconfig });
   const events = new EventRecorder({ client, component: "nodeimage-daemon", log });
   const service = { client, events, log, metrics: new Metrics(), readiness: new Readiness(), clock: systemClock };
-  const settings = { namespace: "nodeimage-system", maxParallelPulls: 3, version: "1.0.0" };
+  const settings = { namespace: "nodeimage-system", maxParallelPulls: 3, maxPinnedPercent: 50, version: "1.0.0" };
   const stopping = new AbortController();
   const stopped = runDaemon({ ...service, ...settings, ...options }, stopping.signal).finally(async () => {
     await events.close(AbortSignal.timeout(1000));

@@ -8,6 +8,7 @@ import { version } from "../version.ts";
 export interface DaemonFlags extends ServiceFlags, EngineOptions {
   nodeName: string;
   maxParallelPulls: number;
+  maxPinnedPercent: number;
 }
 
 export function addDaemonFlags(command: Command): Command {
@@ -18,7 +19,13 @@ export function addDaemonFlags(command: Command): Command {
         .argParser(nodeName)
         .makeOptionMandatory(),
     )
-    .option("--max-parallel-pulls <count>", "how many images to pull at once", integer(1), 3);
+    .option("--max-parallel-pulls <count>", "how many images to pull at once", integer(1), 3)
+    .option(
+      "--max-pinned-percent <n>",
+      "the share of the image file system that pinned images may take",
+      integer(0, 100),
+      50,
+    );
   addEngineOptions(command);
   return addServiceFlags(command);
 }
@@ -27,10 +34,13 @@ export function define(command: Command): void {
   addDaemonFlags(command)
     .description("Pulls the images that this node's NodeImage asks for, and reports each pull in its status.")
     .action((flags: DaemonFlags) => {
-      const { nodeName, maxParallelPulls } = flags;
+      const { nodeName, dataDir, maxParallelPulls, maxPinnedPercent } = flags;
       return runService({ component: "nodeimage-daemon", host: nodeName }, flags, async ({ signal, ...service }) => {
         await using engine = await openEngine(flags, service.log, signal);
-        await runDaemon({ ...service, version, backend: engine.backend, nodeName, maxParallelPulls }, signal);
+        await runDaemon(
+          { ...service, version, backend: engine.backend, nodeName, dataDir, maxParallelPulls, maxPinnedPercent },
+          signal,
+        );
       });
     });
 }

@@ -9,9 +9,12 @@ import {
   asPullErrors,
   type Engine,
   type ImageBackend,
+  type ListedImage,
   type LocalImage,
+  type Pins,
   type PulledImage,
   type PullRequest,
+  type Removal,
 } from "../backend.ts";
 import { CriClient } from "../cri/client.ts";
 import { CriBackend } from "../cri/cri-backend.ts";
@@ -19,12 +22,12 @@ import { DiskGuard } from "../pipeline/disk-guard.ts";
 import { compressedSize, isWorthResuming, pullLayers, type Pipeline } from "../pipeline/pipeline.ts";
 import { Sweeper } from "../pipeline/sweeper.ts";
 import { WorkArea } from "../pipeline/work-area.ts";
-import { chainOfConfig } from "../image-config.ts";
+import { chainOfConfig, layersUnder } from "../image-config.ts";
 import type { Connection } from "../runtime/connection.ts";
 import { unless } from "../runtime/grpc-error.ts";
 import { ContainerdApi } from "./api/containerd-api.ts";
 import { HandOver, ownPrefix } from "./hand-over.ts";
-import { dropLeases, sweepLeases, takeLease } from "./leases.ts";
+import { dropLeases, leasedDigests, sweepLeases, takeLease } from "./leases.ts";
 import { readSetup, snapshotter, type NotUnderstood, type Setup } from "./setup.ts";
 
 const runtimeHandlerAnnotation = "io.containerd.cri.runtime-handler";
@@ -37,6 +40,7 @@ const setupLifeMs = 30_000;
  */
 export class ContainerdBackend implements ImageBackend {
   readonly name = "containerd";
+  readonly pins: Pins;
   readonly #api: ContainerdApi;
   readonly #cri: CriBackend;
   readonly #engine: Engine;
@@ -48,7 +52,8 @@ export class ContainerdBackend implements ImageBackend {
   /** Closing the backend closes `connection`. `configFile` is containerd's, where it is not the usual one. */
   constructor(connection: Connection, engine: Engine, configFile?: string) {
     this.#api = new ContainerdApi(connection);
-    this.#cri = new CriBackend(connection, engine);
+    this.#cri = new CriBackend(connection, engine, configFile);
+    this.pins = this.#cri.pins;
     this.#engine = engine;
     this.#readSetup = (signal) => readSetup(new CriClient(connection), configFile, signal);
     this.#sweeper = new Sweeper((signal) => this.#sweep(signal), engine.log);
@@ -86,6 +91,35 @@ export class ContainerdBackend implements ImageBackend {
 
   diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined> {
     return this.#cri.diskLimit(signal);
+  }
+
+  head(request: Pick<PullRequest, "reference" | "credentials">, signal: AbortSignal): Promise<Digest> {
+    return this.#cri.head(request, signal);
+  }
+
+  list(signal: AbortSignal): Promise<ListedImage[]> {
+    return this.#cri.list(signal);
+  }
+
+  remove(removal: Removal, signal: AbortSignal): Promise<boolean> {
+    return this.#cri.remove(removal, signal);
+  }
+
+  abandon(reference: Reference, signal: AbortSignal): Promise<void> {
+    return asPullErrors(signal, async () => {
+      const setup = await this.#setup(setupLifeMs, signal);
+      if ("why" in setup) return;
+      const name = canonicalName(reference);
+      const { work } = await this.#pipelineFor(setup);
+      // If another process pulls this name, the downloads are its own now.
+      using lock = work.tryLock("pull", digestOf(name));
+      if (!lock) return;
+      for (const target of await leasedDigests(this.#api, name, signal)) {
+        const layers = await layersUnder(target, (digest) => this.#readDocument(digest, signal));
+        for (const layer of layers) await work.dropBlob(layer);
+      }
+      await dropLeases(this.#api, name, signal, { sync: true });
+    });
   }
 
   async close(): Promise<void> {

@@ -1,5 +1,5 @@
 // The leases that keep an unfinished pull's blobs and snapshots from containerd's garbage collector.
-import { digestOf, splitDigest, type Digest } from "../../oci/digest.ts";
+import { digestOf, isDigest, splitDigest, type Digest } from "../../oci/digest.ts";
 import { keepUnfinishedMs } from "../pipeline/work-area.ts";
 import { unless } from "../runtime/grpc-error.ts";
 import type { ContainerdApi } from "./api/containerd-api.ts";
@@ -26,9 +26,18 @@ export async function takeLease(
   return id;
 }
 
+/** What the unfinished pulls of this name were after. */
+export async function leasedDigests(api: ContainerdApi, name: string, signal: AbortSignal): Promise<Digest[]> {
+  return (await leasesOf(api, name, signal)).map(({ labels }) => labels[digestLabel] ?? "").filter(isDigest);
+}
+
+function leasesOf(api: ContainerdApi, name: string, signal: AbortSignal) {
+  return api.leases.list([`labels."${nameLabel}"=="${name}"`], signal);
+}
+
 /** With `sync`, what only they held is gone when this returns. */
 export async function dropLeases(api: ContainerdApi, name: string, signal: AbortSignal, { sync = false } = {}) {
-  for (const { id } of await api.leases.list([`labels."${nameLabel}"=="${name}"`], signal)) {
+  for (const { id } of await leasesOf(api, name, signal)) {
     await api.leases.delete(id, signal, { sync });
   }
 }

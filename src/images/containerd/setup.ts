@@ -36,12 +36,12 @@ export async function readSetup(
 ): Promise<Setup | NotUnderstood> {
   const { runtimeName, runtimeVersion } = await cri.version(signal);
   if (runtimeName !== "containerd") return { why: `it is ${runtimeName}, not containerd` };
-  const [, major, minor] = (/^v?(\d+)\.(\d+)/.exec(runtimeVersion) ?? []).map(Number);
+  const [major, minor] = releaseOf(runtimeVersion);
   if (minor === undefined || !(major === 2 || (major === 1 && minor >= 6))) {
     return { why: `the fast path knows containerd 1.6 to 2.x, and this is ${runtimeVersion}` };
   }
 
-  const [{ info }, [imageFs]] = await Promise.all([cri.status(signal), cri.imageFsInfo(signal)]);
+  const [imageFs] = await cri.imageFsInfo(signal);
   const snapshotDir = imageFs?.mountPoint ?? "";
   if (basename(snapshotDir) !== `io.containerd.snapshotter.v1.${snapshotter}`) {
     return {
@@ -55,15 +55,33 @@ export async function readSetup(
     return { why: `${snapshotDir} is not writable here. Mount containerd's root folder at the same path` };
   }
 
+  const settings = await readSettings(cri, runtimeVersion, configFile, signal);
+  if ("why" in settings) return settings;
+  const { root, ...imageSettings } = settings;
+  return { ...imageSettings, snapshotDir, blobDir: join(root, "io.containerd.content.v1.content/blobs") };
+}
+
+/** The part of the setup that holds whatever the snapshotter. `root` is containerd's data folder. */
+export async function readSettings(
+  cri: CriClient,
+  runtimeVersion: string,
+  configFile: string | undefined,
+  signal: AbortSignal,
+): Promise<(ImageSettings & { root: string }) | NotUnderstood> {
+  const [major, minor = 0] = releaseOf(runtimeVersion);
+  const { info } = await cri.status(signal);
   const config = status.safeParse(JSON.parse(info["config"] ?? "null")).data;
   if (!config) return { why: "it does not report its config" };
   const root = config.containerdRootDir;
-  const folders = { snapshotDir, blobDir: join(root, "io.containerd.content.v1.content/blobs") };
   try {
-    if (major === 2) return { ...folders, ...(await readImageSettings(root, minor, configFile)) };
+    if (major === 2) return { root, ...(await readImageSettings(root, minor, configFile)) };
     const { discardUnpackedLayers = false } = config.containerd;
-    return { ...folders, registry: parseRuntimeRegistryConfig(config.registry), discardUnpackedLayers };
+    return { root, registry: parseRuntimeRegistryConfig(config.registry), discardUnpackedLayers };
   } catch (error) {
     return { why: `its registry settings are unknown: ${messageOf(error)}. Name its config with --containerd-config` };
   }
+}
+
+function releaseOf(version: string): number[] {
+  return (/^v?(\d+)\.(\d+)/.exec(version) ?? []).slice(1).map(Number);
 }

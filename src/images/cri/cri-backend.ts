@@ -1,10 +1,22 @@
-import { isDigest } from "../../oci/digest.ts";
+import { isDigest, type Digest } from "../../oci/digest.ts";
 import type { DiskLimit } from "../../oci/linux/disk-limit.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { canonicalName, repositoryName, type Reference } from "../../oci/reference.ts";
 import { formatPlatform, hostPlatform, platformDistance } from "../../oci/registry/platform.ts";
 import type { Credential } from "../../oci/registry/repository.ts";
-import type { Engine, ImageBackend, LocalImage, PulledImage, PullRequest } from "../backend.ts";
+import type {
+  Engine,
+  ImageBackend,
+  ListedImage,
+  LocalImage,
+  Pins,
+  PulledImage,
+  PullRequest,
+  Removal,
+} from "../backend.ts";
+import { ContainerdApi } from "../containerd/api/containerd-api.ts";
+import { ContainerdPins } from "../containerd/pins.ts";
+import { readSettings } from "../containerd/setup.ts";
 import type { Connection } from "../runtime/connection.ts";
 import { GrpcError } from "../runtime/grpc-error.ts";
 import { CriClient, type CriAuth, type CriImage, type CriImageDetails } from "./client.ts";
@@ -14,13 +26,17 @@ import { RuntimeDiskGuard } from "./runtime-disk-guard.ts";
 /** Lets the runtime pull, as the kubelet does. It works with every runtime, and cannot count bytes. */
 export class CriBackend implements ImageBackend {
   readonly name = "cri";
+  readonly pins: Pins;
+  readonly #configFile: string | undefined;
   readonly #connection: Connection;
   readonly #client: CriClient;
   readonly #engine: Engine;
   readonly #disk: RuntimeDiskGuard;
 
-  /** Closing the backend closes `connection`. */
-  constructor(connection: Connection, engine: Engine) {
+  /** Closing the backend closes `connection`. `configFile` is containerd's, where it is not the usual one. */
+  constructor(connection: Connection, engine: Engine, configFile?: string) {
+    this.pins = new ContainerdPins(connection);
+    this.#configFile = configFile;
     this.#engine = engine;
     this.#disk = new RuntimeDiskGuard(engine.maxDiskPercent);
     this.#connection = connection;
@@ -65,6 +81,48 @@ export class CriBackend implements ImageBackend {
     await this.#disk.follow(imageFs?.mountPoint);
     return this.#disk.limit;
   }
+
+  /** CRI has no such call, so our own client asks, by containerd's routes if that is the runtime. */
+  async head(
+    { reference, credentials }: Pick<PullRequest, "reference" | "credentials">,
+    signal: AbortSignal,
+  ): Promise<Digest> {
+    const { registries } = this.#engine;
+    const { runtimeName, runtimeVersion } = await this.#client.version(signal);
+    if (runtimeName === "containerd") {
+      const settings = await readSettings(this.#client, runtimeVersion, this.#configFile, signal);
+      if ("why" in settings)
+        throw new PullError("PullFailed", `containerd's route to the registry is needed, but ${settings.why}`);
+      registries.followRuntime(settings.registry);
+    }
+    return registries.repository(reference, credentials).head(signal);
+  }
+
+  async list(signal: AbortSignal): Promise<ListedImage[]> {
+    const images = await this.#client.listImages(signal);
+    return images.map(({ id, repoTags, repoDigests, pinned }) => ({
+      id: fullId(id),
+      names: [...repoTags, ...repoDigests],
+      pinned,
+    }));
+  }
+
+  async remove({ id, names, whole }: Removal, signal: AbortSignal): Promise<boolean> {
+    const containers = await this.#client.listContainers(signal);
+    const used = containers.flatMap(({ imageId, imageRef, image }) => [imageId, imageRef, image.image]);
+    if (used.some((each) => fullId(each) === id || names.includes(each))) return false;
+    if (whole) {
+      await this.#client.removeImage(id, signal);
+      return true;
+    }
+    // CRI would remove the other names too.
+    if ((await this.#client.version(signal)).runtimeName !== "containerd") return false;
+    for (const name of names) await new ContainerdApi(this.#connection).images.delete(name, signal);
+    return true;
+  }
+
+  /** What the runtime's own pull leaves is the runtime's to clear up. */
+  async abandon(): Promise<void> {}
 
   async close(): Promise<void> {
     this.#connection.close();
@@ -113,8 +171,12 @@ function localImage({ id, repoDigests, size }: CriImage, reference: Reference): 
   const digests = repoDigests.filter((name) => name.startsWith(prefix)).map((name) => name.slice(prefix.length));
   // When several manifests share one config, CRI does not say which of them a tag points at.
   const digest = reference.digest ?? (digests.length === 1 ? digests.find(isDigest) : undefined);
-  // CRI-O leaves out the algorithm.
-  return { id: id.includes(":") ? id : `sha256:${id}`, digest, size };
+  return { id: fullId(id), digest, size };
+}
+
+/** CRI-O leaves out the algorithm. */
+function fullId(id: string): string {
+  return id.includes(":") ? id : `sha256:${id}`;
 }
 
 function authOf(credential: Credential): CriAuth {

@@ -1,21 +1,23 @@
 import { mkdir, readdir } from "node:fs/promises";
 import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { chainIds } from "../../oci/digest.ts";
+import { chainIds, type Digest } from "../../oci/digest.ts";
 import type { DiskLimit } from "../../oci/linux/disk-limit.ts";
 import { describeSkipped, type Skipped } from "../../oci/layer/attributes.ts";
 import { exists } from "../../oci/linux/missing.ts";
 import { PullError } from "../../oci/pull-error.ts";
-import { canonicalName, repositoryName, type Reference } from "../../oci/reference.ts";
+import { canonicalName, type Reference } from "../../oci/reference.ts";
 import { formatPlatform } from "../../oci/registry/platform.ts";
 import type { ResolvedImage } from "../../oci/registry/repository.ts";
 import {
   asPullErrors,
   type Engine,
   type ImageBackend,
+  type ListedImage,
   type LocalImage,
   type PulledImage,
   type PullRequest,
+  type Removal,
 } from "../backend.ts";
 import { DiskGuard } from "../pipeline/disk-guard.ts";
 import { compressedSize, isWorthResuming, pullLayers, type Pipeline } from "../pipeline/pipeline.ts";
@@ -47,6 +49,8 @@ export class NativeBackend implements ImageBackend {
   readonly #layout: Layout;
   readonly #pipeline: Pipeline;
   readonly #sweeper: Sweeper;
+  /** Image IDs by their manifests' digests, as of the last list. */
+  #ids = new Map<Digest, Digest>();
 
   static async open(dataDir: string, engine: Engine): Promise<NativeBackend> {
     const layout = new Layout(dataDir);
@@ -77,7 +81,7 @@ export class NativeBackend implements ImageBackend {
       const layout = this.#layout;
       const repository = registries.repository(request.reference, request.credentials);
       const image = await repository.resolve(platform, signal, (digest) => records.readDocument(layout, digest));
-      const owner = `pull/${canonicalName(request.reference)}`;
+      const owner = pullOwner(request.reference);
       const parts = partsOf(image);
       {
         using _lock = await layout.lock(signal);
@@ -86,11 +90,12 @@ export class NativeBackend implements ImageBackend {
       try {
         const layers = { image, repository, target: layerTarget(layout, workers), onProgress: request.onProgress };
         const fetched = await pullLayers(this.#pipeline, layers, signal);
-        const isNew = await this.#record(request.reference, image, signal);
+        const naming = await this.#record(request.reference, image, signal);
         await records.removeHold(layout, owner);
+        if (naming === "moved") await this.#collect(signal);
         const skipped = describeSkipped((await readLayers(layout, parts.layers)).map((layer) => layer.skipped));
         if (skipped) request.onNotice?.("UnpackedWithoutRoot", `without root, these were skipped: ${skipped}`);
-        const method = fetched || isNew ? "stream" : "present";
+        const method = fetched || naming !== "unchanged" ? "stream" : "present";
         return { id: image.config.digest, digest: image.target.digest, size: compressedSize(image), method };
       } catch (error) {
         if (signal.aborted || isWorthResuming(error)) throw error;
@@ -98,6 +103,56 @@ export class NativeBackend implements ImageBackend {
         await this.#collect(signal);
         throw error;
       }
+    });
+  }
+
+  head(
+    { reference, credentials }: Pick<PullRequest, "reference" | "credentials">,
+    signal: AbortSignal,
+  ): Promise<Digest> {
+    return this.#engine.registries.repository(reference, credentials).head(signal);
+  }
+
+  list(signal: AbortSignal): Promise<ListedImage[]> {
+    return asPullErrors(signal, async () => {
+      const ids = new Map<Digest, Digest>();
+      const names = new Map<Digest, string[]>();
+      for (const entry of await this.#entries()) {
+        const id = this.#ids.get(entry.digest) ?? (await records.readParts(this.#layout, entry))?.id;
+        if (!id) continue;
+        ids.set(entry.digest, id);
+        names.set(id, [...(names.get(id) ?? []), ...records.namesOf(entry)]);
+      }
+      this.#ids = ids;
+      return [...names].map(([id, all]) => ({ id, names: [...new Set(all)], pinned: false }));
+    });
+  }
+
+  remove({ id, names }: Removal, signal: AbortSignal): Promise<boolean> {
+    return asPullErrors(signal, async () => {
+      const layout = this.#layout;
+      {
+        using _lock = await layout.lock(signal);
+        if ((await records.readHolds(layout)).some((hold) => hold.use && hold.id === id)) return false;
+        // A tag may have moved to another image meanwhile.
+        const own = (await this.list(signal)).find((image) => image.id === id)?.names ?? [];
+        const going = names.filter((name) => own.includes(name));
+        await records.writeIndex(layout, records.withoutNames(await records.readIndex(layout), going));
+      }
+      await this.#collect(signal);
+      return true;
+    });
+  }
+
+  abandon(reference: Reference, signal: AbortSignal): Promise<void> {
+    return asPullErrors(signal, async () => {
+      const hold = await records.readHold(this.#layout, pullOwner(reference));
+      if (!hold) return;
+      const others = (await records.readHolds(this.#layout)).filter(({ owner }) => owner !== hold.owner);
+      const shared = new Set(others.flatMap(({ blobs }) => blobs));
+      for (const blob of hold.blobs) if (!shared.has(blob)) await this.#pipeline.work.dropBlob(blob);
+      await records.removeHold(this.#layout, hold.owner);
+      await this.#collect(signal);
     });
   }
 
@@ -174,8 +229,9 @@ export class NativeBackend implements ImageBackend {
 
   async #find(reference: Reference): Promise<{ image: LocalImage; parts: records.ImageParts } | undefined> {
     const layout = this.#layout;
-    for (const entry of await records.readIndex(layout)) {
-      if (!this.#answersTo(entry, reference)) continue;
+    const name = canonicalName(reference);
+    for (const entry of await this.#entries()) {
+      if (!records.namesOf(entry).includes(name)) continue;
       const parts = await records.readParts(layout, entry);
       if (!parts || !(await this.#isWhole(parts))) continue;
       const digest = reference.digest ?? entry.annotations["dev.nodeimage.digest"];
@@ -184,13 +240,10 @@ export class NativeBackend implements ImageBackend {
     return undefined;
   }
 
-  /** As in a runtime, an image that was pulled by tag also answers to its digest. */
-  #answersTo({ annotations, digest }: records.IndexEntry, reference: Reference): boolean {
-    if (annotations["dev.nodeimage.platform"] !== formatPlatform(this.#engine.platform)) return false;
-    const name = annotations[records.nameAnnotation];
-    if (!reference.digest) return name === canonicalName(reference);
-    const sameRepository = name.replace(/@.*|:[^:/]*$/, "") === repositoryName(reference);
-    return sameRepository && [annotations["dev.nodeimage.digest"], digest].includes(reference.digest);
+  async #entries(): Promise<records.IndexEntry[]> {
+    const platform = formatPlatform(this.#engine.platform);
+    const index = await records.readIndex(this.#layout);
+    return index.filter(({ annotations }) => annotations["dev.nodeimage.platform"] === platform);
   }
 
   async #isWhole({ blobs, layers }: Pick<records.ImageParts, "blobs" | "layers">): Promise<boolean> {
@@ -201,8 +254,12 @@ export class NativeBackend implements ImageBackend {
     return found.every(Boolean);
   }
 
-  /** Gives the image its name, which is what makes it visible. False if it had that name already. */
-  async #record(reference: Reference, image: ResolvedImage, signal: AbortSignal): Promise<boolean> {
+  /** Gives the image its name, which is what makes it visible. */
+  async #record(
+    reference: Reference,
+    image: ResolvedImage,
+    signal: AbortSignal,
+  ): Promise<"new" | "moved" | "unchanged"> {
     const layout = this.#layout;
     await Promise.all(
       [...image.indexes, image.manifest, image.config].map(async ({ digest, bytes }) => {
@@ -224,13 +281,15 @@ export class NativeBackend implements ImageBackend {
     if (!(await this.#isWhole(partsOf(image))))
       throw new PullError("PullFailed", "part of the image was removed meanwhile");
     const index = await records.readIndex(layout);
-    if (index.some((other) => isDeepStrictEqual(other, entry))) return false;
-    await records.writeIndex(layout, [
-      ...index.filter((other) => other.annotations[records.nameAnnotation] !== name),
-      entry,
-    ]);
-    return true;
+    if (index.some((other) => isDeepStrictEqual(other, entry))) return "unchanged";
+    const others = index.filter((other) => other.annotations[records.nameAnnotation] !== name);
+    await records.writeIndex(layout, [...others, entry]);
+    return others.length < index.length ? "moved" : "new";
   }
+}
+
+function pullOwner(reference: Reference): string {
+  return `pull/${canonicalName(reference)}`;
 }
 
 function ownerOf({ pod, container }: Holder): string {

@@ -3,6 +3,7 @@ import { readdir, readFile, rm } from "node:fs/promises";
 import { z } from "zod";
 import { digestOf, splitDigest, type Digest } from "../../oci/digest.ts";
 import { unlessMissing } from "../../oci/linux/missing.ts";
+import { repositoryOf } from "../../oci/reference.ts";
 import { chainOfConfig, digestSchema as digest } from "../image-config.ts";
 import type { Layout } from "./layout.ts";
 
@@ -24,6 +25,23 @@ const indexEntry = z.looseObject({
 export type IndexEntry = z.infer<typeof indexEntry>;
 
 const index = z.object({ manifests: z.array(indexEntry) });
+
+/** Its name, and then the digests that it also answers to, as an image does in a runtime. */
+export function namesOf({ annotations, digest }: IndexEntry): string[] {
+  const name = annotations[nameAnnotation];
+  const byDigest = [annotations["dev.nodeimage.digest"], digest].map((each) => `${repositoryOf(name)}@${each}`);
+  return [...new Set([name, ...byDigest])];
+}
+
+/** The index without `names`. An entry that loses only its own name takes one of its digests in its place. */
+export function withoutNames(entries: readonly IndexEntry[], names: readonly string[]): IndexEntry[] {
+  const kept = entries.filter((entry) => !names.includes(entry.annotations[nameAnnotation]));
+  for (const entry of entries.filter((each) => !kept.includes(each))) {
+    const name = namesOf(entry).find((each) => !names.includes(each) && !kept.flatMap(namesOf).includes(each));
+    if (name) kept.push({ ...entry, annotations: { ...entry.annotations, [nameAnnotation]: name } });
+  }
+  return kept;
+}
 
 export async function readIndex(layout: Layout): Promise<IndexEntry[]> {
   return (await layout.readJson(layout.path("index.json"), index))?.manifests ?? [];

@@ -37,7 +37,7 @@ export class GrpcError extends PullError {
     super(
       reason,
       reason === "RuntimeUnavailable"
-        ? `the runtime's socket ${call.socket} ${trouble}`
+        ? `the runtime's socket ${call.socket} ${trouble}${endpointAdvice(status, details)}`
         : `the runtime refused ${call.path.split(".").at(-1)}: ${details}`,
     );
     this.status = status;
@@ -63,6 +63,14 @@ function troubleOf(status: GrpcStatus, details: string): string | undefined {
   if (/connect (EACCES|EPERM)/.test(details)) return "denies access to this user";
   if (/connect ECONNREFUSED/.test(details)) return "has nothing listening on it";
   return undefined;
+}
+
+/** For the failures that a wrong socket gives. */
+function endpointAdvice(status: GrpcStatus, details: string): string {
+  const wrongSocket = status === "Unimplemented" || /connect E[A-Z]+/.test(details);
+  return wrongSocket
+    ? "; if the runtime listens elsewhere, set the chart value daemon.runtimeEndpoint (--runtime-endpoint)"
+    : "";
 }
 
 export function hasStatus(error: unknown, status: GrpcStatus): boolean {

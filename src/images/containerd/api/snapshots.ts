@@ -1,7 +1,16 @@
 // Field numbers: containerd's api/services/snapshots/v1/snapshots.proto and api/types/mount.proto.
 import { service } from "../../runtime/connection.ts";
 import { unless } from "../../runtime/grpc-error.ts";
-import { empty, enumeration, message, repeated, string, stringMap, timestamp } from "../../runtime/protobuf.ts";
+import {
+  empty,
+  enumeration,
+  integer,
+  message,
+  repeated,
+  string,
+  stringMap,
+  timestamp,
+} from "../../runtime/protobuf.ts";
 import type { ValueOf } from "../../runtime/protobuf.ts";
 import type { Filters, Labels, Session } from "./session.ts";
 
@@ -27,6 +36,7 @@ const methods = {
   commit: method("Commit", commit, empty),
   remove: method("Remove", byKey, empty),
   stat: method("Stat", byKey, message({ info: [1, info] })),
+  usage: method("Usage", byKey, message({ size: [1, integer] })),
   list: method("List", search, message({ infos: [1, repeated(info)] })),
 };
 
@@ -75,6 +85,11 @@ export class Snapshots {
 
   async stat(key: string, signal: AbortSignal): Promise<SnapshotInfo | undefined> {
     return (await unless("NotFound", this.#session.call(methods.stat, this.#request({ key }), signal)))?.info;
+  }
+
+  /** Bytes on disk, without those of its parents. */
+  async usage(key: string, signal: AbortSignal): Promise<number | undefined> {
+    return (await unless("NotFound", this.#session.call(methods.usage, this.#request({ key }), signal)))?.size;
   }
 
   async list(filters: Filters, signal: AbortSignal): Promise<SnapshotInfo[]> {

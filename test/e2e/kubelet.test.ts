@@ -1,0 +1,68 @@
+// The real controller and the real daemon together, beside a real kubelet.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { controllerKubeconfig, startController } from "../support/controller.ts";
+import { daemonKubeconfig, watchNode } from "../support/daemon.ts";
+import { layer, sampleImage } from "../support/image.ts";
+import { busyboxImage, idle } from "../support/lab/busybox.ts";
+import { isolate } from "../support/lab/isolate.ts";
+import { startLab } from "../support/lab/lab.ts";
+import { lookInto } from "../support/lab/runtime.ts";
+import { never } from "../support/pulling.ts";
+import { testScope } from "../support/scope.ts";
+import { startService } from "../support/service.ts";
+import { until } from "../support/wait.ts";
+
+await isolate();
+
+const scope = testScope();
+const lab = await startLab(scope);
+const { cluster, registry, nodeName } = lab;
+const flags = ["--node-name", nodeName, "--data-dir", scope.tempDir(), "--max-disk-percent", "100"];
+const [asController, asDaemon] = [await controllerKubeconfig(cluster), await daemonKubeconfig(cluster)];
+const [daemon] = await Promise.all([
+  startService(scope, "daemon", asDaemon, flags),
+  startController(scope, asController),
+  registry.push("app:runnable", busyboxImage({ layers: [layer([{ name: "greeting", content: "hello\n" }])] })),
+  ...["once", "pinned", "warm"].map((tag) => registry.push(`app:${tag}`, sampleImage(tag))),
+]);
+const app = `${registry.host}/app`;
+const node = watchNode(cluster, nodeName, app, () => daemon.stderr);
+const { cri } = await lookInto(scope, lab.containerd);
+const onNode = async (tag) => (await cri.imageStatus(`${app}:${tag}`, never)) !== undefined;
+
+test("the controller makes the NodeImage, and removes a one-off entry when the daemon has pulled it", async () => {
+  assert.equal((await node.ready()).backend, "containerd");
+  await node.apply([{ tag: "once", pullPolicy: { ttlSecondsAfterFinished: 0 } }]);
+  await until("the entry to go", async () => !(await node.get()).spec.images[app]);
+  assert.equal((await node.ready()).desired, 0);
+  assert.ok(await onNode("once"));
+});
+
+test("a pod that may not pull runs from the fast path's image, which Delete leaves until the pod has gone", async () => {
+  await node.apply(["runnable", "warm"].map((tag) => ({ tag, reclaimPolicy: "Delete" })));
+  await node.ready();
+  assert.equal((await node.tag("runnable", {})).method, "stream");
+  const command = ["sh", "-c", `cat /greeting; ${idle}`];
+  await lab.runPod("never", { image: `${app}:runnable`, imagePullPolicy: "Never", command });
+  await until("the pod's log", async () => (await cluster.kubectl("logs", "never")) === "hello\n");
+
+  await node.apply([]);
+  await until("the unused image to go", async () => !(await onNode("warm")));
+  await node.apply([{ tag: "once", pin: true }]);
+  await node.ready();
+  assert.ok(await onNode("runnable"));
+  await cluster.kubectl("delete", "pod", "never");
+  await until("the pod's image to go", async () => !(await onNode("runnable")));
+});
+
+test("a pinned image survives the kubelet's clean-up, and one that it removes comes back", async () => {
+  await node.apply([{ tag: "pinned", pin: true }, { tag: "warm" }]);
+  await node.ready();
+  const [pinned, warm] = await Promise.all([node.tag("pinned", { pinned: true }), node.tag("warm", {})]);
+  await lab.kubelet.reclaimImages(async () => !(await onNode("once")) && !(await onNode("warm")));
+  await node.tag("warm", { phase: "Succeeded" }, ({ startTime }) => startTime !== warm.startTime);
+  await until("the image to be back", () => onNode("warm"));
+  assert.ok(await onNode("pinned"));
+  assert.deepEqual(await node.tag("pinned", {}), pinned);
+});

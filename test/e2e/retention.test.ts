@@ -1,0 +1,214 @@
+// Images that stay on the node and leave it: the built daemon under its shipped role, on each backend.
+import assert from "node:assert/strict";
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, test } from "node:test";
+import { parseReference } from "../../src/oci/reference.ts";
+import { startCluster } from "../support/cluster.ts";
+import { daemonKubeconfig, nodeImagesPath, watchNode } from "../support/daemon.ts";
+import { startFaultProxy } from "../support/fault-proxy.ts";
+import { sampleImage } from "../support/image.ts";
+import { startContainerd } from "../support/lab/containerd.ts";
+import { isolate } from "../support/lab/isolate.ts";
+import { lookInto, openFastPath } from "../support/lab/runtime.ts";
+import { run } from "../support/process.ts";
+import { never, openStore, storeFiles } from "../support/pulling.ts";
+import { startRegistry } from "../support/registry.ts";
+import { testScope } from "../support/scope.ts";
+import { startService } from "../support/service.ts";
+import { nodeimage } from "../support/tools.ts";
+import { until } from "../support/wait.ts";
+
+await isolate();
+
+const shared = testScope();
+const [cluster, registry] = await Promise.all([startCluster(shared), startRegistry(shared)]);
+const kubeconfig = await daemonKubeconfig(cluster);
+const has = assert.partialDeepStrictEqual;
+const reclaimPolicy = "Delete";
+const MB = 1 << 20;
+
+/** A node with a store, a daemon and a repository of its own. `store` is a second view of its images. */
+async function startNode(t, backend, name, { flags = [], diskMB } = {}) {
+  const scope = testScope(t);
+  const proxy = await startFaultProxy(scope, registry.host);
+  const dataDir = scope.tempDir();
+  const app = `${proxy.host}/${name}`;
+  const root = diskMB && (await smallDisk(scope, diskMB));
+  const containerd = backend === "native" ? undefined : await startContainerd(scope, { name, root });
+  const look = containerd && (await lookInto(scope, containerd));
+  const store = containerd ? openFastPath(scope, containerd) : await openStore(scope, { dataDir });
+  const runtime = containerd
+    ? ["--runtime-endpoint", containerd.socket, "--containerd-config", containerd.configFile]
+    : [];
+  const where = ["--node-name", name, "--backend", backend, "--data-dir", dataDir, "--max-disk-percent", "100"];
+  const node = {
+    ...watchNode(cluster, name, app, () => node.daemon.stderr),
+    proxy,
+    app,
+    dataDir,
+    containerd,
+    look,
+    store,
+    daemon: undefined,
+    async start() {
+      node.daemon = await startService(scope, "daemon", kubeconfig, [...where, ...runtime, ...flags]);
+    },
+    async push(tag, manifest = sampleImage(tag)) {
+      await registry.push(`${name}:${tag}`, manifest);
+      return manifest;
+    },
+    holds: async (tag) => (await store.inspect(`${app}:${tag}`)) !== undefined,
+    ids: async () => (await store.backend.list(never)).map(({ id }) => id).sort(),
+    isPinned: async (tag) => (await look.cri.imageStatus(`${app}:${tag}`, never)).pinned,
+  };
+  await node.start();
+  return node;
+}
+
+async function smallDisk(scope, megabytes) {
+  const volume = join(scope.tempDir(), "volume");
+  mkdirSync(volume);
+  await run("mount", ["-t", "tmpfs", "-o", `size=${megabytes}m`, "none", volume]);
+  scope.defer(() => run("umount", ["--lazy", volume]));
+  return join(volume, "containerd");
+}
+
+const idsOf = (...images) => images.map(({ config }) => config.digest).sort();
+const untilIds = (node, ...images) =>
+  until("the node to have just these images", async () => (assert.deepEqual(await node.ids(), idsOf(...images)), true));
+
+describe("retention", { concurrency: 4 }, () => {
+  for (const backend of ["native", "containerd", "cri"]) {
+    test(`${backend}: a removed image comes back, and a tag is followed by HEAD alone`, async (t) => {
+      const node = await startNode(t, backend, `warm-${backend}`);
+      const [warm] = await Promise.all([node.push("warm"), node.push("moving")]);
+      await node.apply([{ tag: "warm" }, { tag: "moving", reclaimPolicy, pullPolicy: { refreshSeconds: 1 } }]);
+      await node.ready();
+      node.proxy.requests.length = 0;
+      await until("two checks of the tag", () => node.proxy.matching({ method: "HEAD" }).length >= 2);
+      assert.deepEqual(node.proxy.matching({ method: "GET" }), []);
+
+      if (node.look) await node.look.cri.removeImage(`${node.app}:warm`, never);
+      else rmSync(join(node.dataDir, "blobs", warm.layers[0].digest.replace(":", "/")));
+      const lift = node.proxy.inject({ name: "moving" }, { status: 404 });
+      await node.tag("moving", { phase: "Succeeded" }, ({ message }) => /cannot check whether the tag/.test(message));
+      const moved = await node.push("moving", sampleImage("moved"));
+      lift();
+      await node.tag("moving", { phase: "Succeeded", imageID: moved.config.digest, message: undefined });
+
+      await until("the image to come back", () => node.holds("warm"));
+      await untilIds(node, warm, moved);
+    });
+
+    test(`${backend}: Delete removes only what the daemon brought, though it was down when the entries went`, async (t) => {
+      const node = await startNode(t, backend, `reclaim-${backend}`);
+      const [, retained, earlier, twice] = await Promise.all(
+        ["ours", "retained", "earlier", "twice"].map((tag) => node.push(tag)),
+      );
+      await Promise.all([node.push("alias", earlier), node.push("twin", twice)]);
+      await node.store.pull(`${node.app}:earlier`);
+      const deleted = ["ours", "earlier", "alias", "twice", "twin"].map((tag) => ({ tag, reclaimPolicy }));
+      await node.apply([{ tag: "retained" }, ...deleted]);
+      await node.ready();
+
+      await node.daemon.stop("SIGKILL");
+      await node.apply([{ tag: "twin", reclaimPolicy }]);
+      await node.start();
+      await untilIds(node, retained, earlier, twice);
+      await until("our names to go", async () => !(await node.holds("alias")) && !(await node.holds("twice")));
+      for (const tag of ["retained", "earlier", "twin"]) assert.ok(await node.holds(tag), tag);
+
+      await node.apply([]);
+      await untilIds(node, retained, earlier);
+      const layers = async () => (node.look ? await node.look.snapshots() : storeFiles(node.dataDir, "layers/sha256"));
+      await until("the layers to be freed", async () => (await layers()).length === 2);
+    });
+  }
+
+  for (const backend of ["native", "containerd"]) {
+    test(`${backend}: an unfinished download goes with its entry`, async (t) => {
+      const node = await startNode(t, backend, `unfinished-${backend}`);
+      const { layers } = await node.push("big", sampleImage("big", 3 * MB));
+      node.proxy.inject({ name: layers[0].digest }, { holdAt: { offset: 2 * MB, until: new Promise(() => {}) } });
+      const leftovers = async () => (node.look ? node.look.leftovers() : storeFiles(node.dataDir));
+      await node.apply([{ tag: "big" }]);
+      await node.tag("big", { phase: "Pulling" }, ({ bytesDone }) => bytesDone > 0);
+      assert.ok((await leftovers()).some((each) => each.includes("ingest/")));
+      await node.apply([]);
+      await until("nothing to be left", async () => (assert.deepEqual(await leftovers(), []), true));
+    });
+  }
+
+  test("native: a pod's hold puts a reclaim off, and a deleted NodeImage does so for ten minutes", async (t) => {
+    const node = await startNode(t, "native", "held");
+    const [held, orphan] = await Promise.all(["held", "orphan", "free"].map((tag) => node.push(tag)));
+    const entries = ["held", "free", "orphan"].map((tag) => ({ tag, reclaimPolicy, pin: true }));
+    await node.apply(entries);
+    await node.ready();
+    has(await node.tag("held", {}), { pinned: true });
+    await node.store.backend.hold({ pod: "uid", container: "main" }, parseReference(`${node.app}:held`), never);
+    await node.apply(entries.slice(2));
+    await untilIds(node, held, orphan);
+    await node.store.backend.release("uid", never);
+    await node.apply([{ ...entries[2], priority: 1 }]);
+    await untilIds(node, orphan);
+
+    await cluster.api("DELETE", `${nodeImagesPath}/held`);
+    const path = join(node.dataDir, "daemon/held/claims-native.json");
+    const graceUntil = await until(
+      "the wait to begin",
+      () => JSON.parse(readFileSync(path, "utf8")).claims[0].graceUntil,
+    );
+    assert.ok(graceUntil > Date.now() + 8 * 60_000 && (await node.holds("orphan")));
+    await node.daemon.stop();
+    writeFileSync(path, readFileSync(path, "utf8").replace(graceUntil, "1"));
+    await node.start();
+    await untilIds(node);
+  });
+
+  for (const backend of ["containerd", "cri"]) {
+    test(`${backend}: pins stay within their budget, and only ours are ever released`, async (t) => {
+      // Each image takes 8 MiB, half of it unpacked, and the budget is 20 MiB.
+      const node = await startNode(t, backend, `pins-${backend}`, {
+        diskMB: 100,
+        flags: ["--max-pinned-percent", "20"],
+      });
+      const [theirs] = await Promise.all([
+        node.push("theirs"),
+        ...["a", "b", "c"].map((tag) => node.push(tag, sampleImage(tag, 4 * MB))),
+      ]);
+      await node.look.pull(`${node.app}:theirs`);
+      await node.containerd.ctr("images", "label", theirs.config.digest, "io.cri-containerd.pinned=pinned");
+      const pins = (...tags) => tags.map((tag) => ({ tag, pin: true }));
+      await node.apply(pins("a", "b", "theirs"));
+      const { imageStatuses } = await node.ready();
+      assert.deepEqual(
+        imageStatuses[node.app].tags.map(({ pinned }) => pinned),
+        [true, true, true],
+      );
+
+      await node.apply([{ tag: "c", pin: true, priority: 9 }, ...pins("a", "b", "theirs")]);
+      assert.match((await node.tag("c", { phase: "Succeeded", pinned: false })).message, /--max-pinned-percent/);
+      await node.apply(pins("b", "c"));
+      has(await node.tag("c", {}), { pinned: true });
+
+      await node.look.pull(`${node.app}:b`);
+      await node.containerd.restart();
+      await node.look.ready();
+      const pinned = () => Promise.all(["a", "b", "c", "theirs"].map(node.isPinned));
+      assert.deepEqual(await pinned(), [false, true, true, true]);
+
+      await cluster.api("DELETE", `${nodeImagesPath}/pins-${backend}`);
+      await node.apply([{ tag: "a", pin: true }]);
+      await node.tag("a", { phase: "Succeeded" });
+      assert.deepEqual(await pinned(), [false, true, true, true], "a NodeImage that was replaced keeps its pins");
+
+      await node.daemon.stop();
+      const unpin = () => run(process.execPath, [nodeimage, "unpin", "--runtime-endpoint", node.containerd.socket]);
+      assert.match(await unpin(), /^(unpinned sha256:\w+\n){2}$/);
+      assert.deepEqual(await pinned(), [false, false, false, true]);
+      assert.match(await unpin(), /no pins/);
+    });
+  }
+});
