@@ -1,0 +1,37 @@
+// `nodeimage node --provider process`: the virtual node and the NodeImage daemon, on one native store.
+import { runDaemon } from "../daemon/daemon.ts";
+import { NativeBackend } from "../images/native/native-backend.ts";
+import { runTogether } from "../reconcile/run-together.ts";
+import { readConfigFile } from "../virtual-node/config-file.ts";
+import { processConfig } from "../virtual-node/process/config.ts";
+import { openProcessProvider } from "../virtual-node/process/process-provider.ts";
+import type { OpenProvider } from "../virtual-node/provider.ts";
+import { runVirtualNode } from "../virtual-node/virtual-node.ts";
+import { openEngine } from "./engine.ts";
+import { runService } from "./service.ts";
+import { version } from "./version.ts";
+import { virtualNodeOptions, type NodeFlags } from "./virtual-node.ts";
+
+export async function run(flags: NodeFlags): Promise<void> {
+  const { nodeName, dataDir, maxParallelPulls, maxDiskPercent } = flags;
+  if (flags.backend !== "auto" && flags.backend !== "native") {
+    throw new Error(`a process node runs pods from the native store: leave out --backend ${flags.backend}`);
+  }
+  const config = await readConfigFile(flags.config, processConfig);
+  await runService({ component: "nodeimage-node", host: nodeName }, flags, async ({ signal, ...service }) => {
+    const nodeOptions = await virtualNodeOptions(flags, service);
+    await using engine = await openEngine({ ...flags, backend: "native" }, service.log, signal);
+    const { backend } = engine;
+    if (!(backend instanceof NativeBackend)) throw new Error("the native store did not open");
+    const workDir = config.work_dir ?? dataDir;
+    const openProvider: OpenProvider = (context) =>
+      openProcessProvider(context, { config, workDir, backend, maxParallelPulls, maxDiskPercent });
+    await runTogether(
+      [
+        { run: (stop) => runVirtualNode(nodeOptions, openProvider, stop) },
+        { run: (stop) => runDaemon({ ...service, version, backend, nodeName, maxParallelPulls }, stop) },
+      ],
+      signal,
+    );
+  });
+}

@@ -1,0 +1,91 @@
+// Gets a container's image, by the engine and the store that the NodeImage daemon uses.
+import PQueue from "p-queue";
+import type { Holder, NativeBackend, StoredImage } from "../../images/native/native-backend.ts";
+import type { Secret } from "../../kube/builtin.ts";
+import { parsePullSecret } from "../../oci/credentials/docker-config.ts";
+import { matchCredentials } from "../../oci/credentials/logins.ts";
+import { parseReference, repositoryName, type Reference } from "../../oci/reference.ts";
+import { messageOf } from "../../telemetry/logger.ts";
+import { NotStarted, type Container } from "./spec.ts";
+
+export interface ImageRequest {
+  readonly holder: Holder;
+  readonly container: Container;
+  /** Called only for a pull. A Secret that does not exist is undefined. */
+  pullSecrets(): Promise<Map<string, Secret | undefined>>;
+  event(type: "Normal" | "Warning", reason: string, message: string): void;
+}
+
+export class PodImages {
+  readonly #backend: NativeBackend;
+  readonly #queue: PQueue;
+  readonly #timeoutSeconds: number;
+
+  constructor(backend: NativeBackend, maxParallelPulls: number, timeoutSeconds: number) {
+    this.#backend = backend;
+    this.#queue = new PQueue({ concurrency: maxParallelPulls });
+    this.#timeoutSeconds = timeoutSeconds;
+  }
+
+  /** One try. The image is then held for the container, so nothing reclaims it. */
+  async provide(request: ImageRequest, signal: AbortSignal): Promise<StoredImage> {
+    const { holder, container } = request;
+    const { image: name = "", imagePullPolicy } = container;
+    const reference = referenceOf(name);
+    const present = imagePullPolicy === "Always" ? undefined : await this.#backend.hold(holder, reference, signal);
+    if (present) {
+      request.event("Normal", "Pulled", `Container image "${name}" already present on machine`);
+      return present;
+    }
+    if (imagePullPolicy === "Never") {
+      throw new NotStarted("ErrImageNeverPull", `Container image "${name}" is not present with pull policy of Never`);
+    }
+    try {
+      await this.#pull(reference, request, signal);
+      const pulled = await this.#backend.hold(holder, reference, signal);
+      if (!pulled) throw new Error("it was removed as soon as it had been pulled");
+      request.event("Normal", "Pulled", `Successfully pulled image "${name}"`);
+      return pulled;
+    } catch (error) {
+      signal.throwIfAborted();
+      throw new NotStarted("ErrImagePull", `Failed to pull image "${name}": ${messageOf(error)}`);
+    }
+  }
+
+  async #pull(reference: Reference, request: ImageRequest, signal: AbortSignal): Promise<void> {
+    const logins = [...(await request.pullSecrets())].flatMap(([name, secret]) => {
+      try {
+        if (!secret) throw new Error(`Secret ${name} does not exist`);
+        return parsePullSecret(secret.data, `Secret ${name}`);
+      } catch (error) {
+        request.event("Warning", "FailedToRetrieveImagePullSecret", messageOf(error));
+        return [];
+      }
+    });
+    const credentials = matchCredentials(logins, reference);
+    const onNotice = (reason: string, message: string) => request.event("Warning", reason, message);
+    const pull = async () => {
+      request.event("Normal", "Pulling", `Pulling image "${request.container.image}"`);
+      const timeout = AbortSignal.timeout(this.#timeoutSeconds * 1000);
+      await this.#backend
+        .pull({ reference, credentials, onNotice }, AbortSignal.any([signal, timeout]))
+        .catch((error: unknown) => {
+          throw timeout.aborted ? new Error(`it took longer than max_timeout, ${this.#timeoutSeconds} s`) : error;
+        });
+    };
+    await this.#queue.add(pull, { signal });
+  }
+}
+
+function referenceOf(name: string): Reference {
+  try {
+    return parseReference(name);
+  } catch (error) {
+    throw new NotStarted("InvalidImageName", messageOf(error));
+  }
+}
+
+/** A container status's `imageID`. */
+export function imageIdOf(name: string, { id, digest }: StoredImage): string {
+  return digest ? `${repositoryName(parseReference(name))}@${digest}` : id;
+}

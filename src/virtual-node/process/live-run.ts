@@ -1,0 +1,265 @@
+// One run of a container, from when its supervisor exists until it has ended. A new run and an adopted one are alike.
+import { constants } from "node:fs";
+import { open } from "node:fs/promises";
+import { buffer } from "node:stream/consumers";
+import { messageOf } from "../../telemetry/logger.ts";
+import { retry } from "../../time/backoff.ts";
+import { RequestError, type Streams } from "../provider.ts";
+import { perform, type ActionTarget } from "./actions.ts";
+import type { PodContext } from "./context.ts";
+import type { RunPaths } from "./layout.ts";
+import { bootId, isAlive, listensOn, processTree, readProcessFile, sendSignal } from "./linux/processes.ts";
+import { keepLogs, readLog } from "./logs.ts";
+import { verdicts } from "./probes.ts";
+import { containerId, findStatus } from "./report.ts";
+import { killRun } from "./runtime/clean-up.ts";
+import { readEnding, untilCreated, untilEnded, type Ending, type Processes } from "./runtime/supervisor.ts";
+import { runCommand } from "./sessions.ts";
+import type { Member, Probe } from "./spec.ts";
+import type { ContainerRecord, Exit, Run } from "./state.ts";
+import { Wakeup } from "./wakeup.ts";
+
+/** As with the kubelet, a process has this long after its stop signal, however long preStop took. */
+const leastGraceMs = 2000;
+
+export class LiveRun {
+  readonly paths: RunPaths;
+  started = false;
+  ready = false;
+  readonly #context: PodContext;
+  readonly #member: Member;
+  readonly #record: ContainerRecord;
+  readonly #run: Run;
+  readonly #ended = new AbortController();
+  /** Aborts when the run is told to stop, which ends its postStart hook and the probes that could restart it. */
+  readonly #stopping = new AbortController();
+  readonly #killAtChanged: Wakeup;
+  readonly #target: ActionTarget;
+  #processes: Processes | undefined;
+  #killAt = Infinity;
+
+  constructor(context: PodContext, member: Member, record: ContainerRecord, run: Run) {
+    const { address, clock } = context.machine;
+    this.paths = context.paths.run(run.id);
+    this.#context = context;
+    this.#member = member;
+    this.#record = record;
+    this.#run = run;
+    this.#killAtChanged = new Wakeup(clock);
+    this.#target = { container: member.container, address, clock, exec: (...args) => this.exec(...args) };
+    // An agent that restarts must not take a ready pod out of its Services.
+    const status = findStatus(context.pod().status, member.container.name);
+    const known = status?.containerID === containerId(run) ? status : undefined;
+    this.started = known?.started ?? false;
+    this.ready = known?.ready ?? false;
+  }
+
+  /** Resolves when no process of the run is left. Rejects only when `signal` aborts, and then the container goes on. */
+  async follow(signal: AbortSignal): Promise<Exit> {
+    const { isolation, clock, log } = this.#context.machine;
+    const onRetry = (err: unknown) => log.warn({ err, container: this.#run.id }, "cannot follow a container");
+    const persistently = { backoff: { initialMs: 200, maxMs: 10_000 }, onRetry, clock, signal };
+    try {
+      const exit = await retry(() => this.#untilExit(signal), persistently);
+      await retry(() => killRun(this.paths, isolation), persistently);
+      return exit;
+    } finally {
+      this.#ended.abort();
+    }
+  }
+
+  /** Runs preStop, sends the stop signal, and kills at `killAt`. A later call can only bring that forward. */
+  stop(killAt: number, why: string): void {
+    this.#killAt = Math.min(this.#killAt, killAt);
+    this.#killAtChanged.notify();
+    if (this.#stopping.signal.aborted) return;
+    this.#stopping.abort();
+    this.#context.event("Normal", "Killing", why);
+  }
+
+  async exec(command: string[], streams: Streams, signal: AbortSignal): Promise<number> {
+    if (!this.#processes) throw new RequestError(400, `container ${this.#member.container.name} is not running`);
+    await using program = await this.#context.machine.isolation.exec(this.paths, command, streams.tty);
+    return await runCommand(program, streams, AbortSignal.any([signal, this.#ended.signal]));
+  }
+
+  listensOn(port: number): boolean {
+    const supervisor = this.#processes?.supervisor;
+    if (!isAlive(supervisor)) return false;
+    // What exec starts is not below the supervisor, but is in a sandbox's cgroup.
+    const isMember = ({ pid }: { pid: number }) =>
+      pid === supervisor.pid || readProcessFile(pid, "cgroup")?.includes(this.#run.id) === true;
+    return listensOn(port, processTree(isMember));
+  }
+
+  async usage() {
+    const usage = this.#processes && (await this.#context.machine.isolation.usage(this.paths, this.#processes));
+    return usage && { ...usage, startedAt: this.#run.startedAt };
+  }
+
+  async #untilExit(signal: AbortSignal): Promise<Exit> {
+    const { isolation, config, clock } = this.#context.machine;
+    if (this.#run.bootId !== bootId()) return this.#exitOf(await readEnding(this.paths), "the machine restarted");
+    if (!this.#processes) {
+      try {
+        const processes = await untilCreated(this.paths, signal);
+        if (isAlive(processes.main)) await isolation.start(this.paths);
+        this.#processes = processes;
+      } catch (error) {
+        signal.throwIfAborted();
+        // A container that is killed as it starts has an exit code of its own.
+        const ending = await readEnding(this.paths);
+        return ending ? this.#exitOf(ending, "") : startError(error, clock.now());
+      }
+      this.#whileAlive((alive) => this.#keepHealthy(alive));
+      this.#whileAlive((alive) => this.#stopWhenTold(alive));
+    }
+    const ending = await untilEnded(
+      this.paths,
+      this.#processes,
+      () => keepLogs(this.paths.logs, config.logs.max_files),
+      signal,
+    );
+    return this.#exitOf(ending, "the container's supervisor was killed");
+  }
+
+  async #exitOf(ending: Ending | undefined, whyUnknown: string): Promise<Exit> {
+    const { isolation, clock } = this.#context.machine;
+    if (!ending) return { code: 255, reason: "Unknown", message: whyUnknown, at: clock.now() };
+    const { code, at } = ending;
+    const reason = code === 0 ? "Completed" : (await isolation.ranOutOfMemory(this.paths)) ? "OOMKilled" : "Error";
+    return { code, reason, at, message: await this.#terminationMessage(code).catch(() => undefined) };
+  }
+
+  /** Within the kubelet's limits: 4 KiB of the file, else 80 lines or 2 KiB of the log, and 12 KiB for a pod. */
+  async #terminationMessage(code: number): Promise<string | undefined> {
+    const { containers, initContainers = [] } = this.#context.pod().spec;
+    const most = Math.min(4096, Math.floor((12 << 10) / (containers.length + initContainers.length)));
+    await using file = await open(this.paths.terminationLog, constants.O_NOFOLLOW | constants.O_NONBLOCK);
+    const { buffer: bytes, bytesRead } = await file.read(
+      Buffer.alloc(most),
+      0,
+      most,
+      Math.max(0, (await file.stat()).size - most),
+    );
+    if (bytesRead > 0) return bytes.toString("utf8", 0, bytesRead);
+    if (code === 0 || this.#member.container.terminationMessagePolicy !== "FallbackToLogsOnError") return undefined;
+    const source = {
+      folder: this.paths.logs,
+      maxFiles: this.#context.machine.config.logs.max_files,
+      hasEnded: () => true,
+    };
+    const tail = await buffer(readLog(source, { follow: false, timestamps: false, tailLines: 80 }, this.#ended.signal));
+    return tail.subarray(-Math.min(most, 2048)).toString() || undefined;
+  }
+
+  #whileAlive(work: (alive: AbortSignal) => Promise<void>): void {
+    this.#context.background(async () => {
+      await work(this.#ended.signal).catch((error: unknown) =>
+        this.#ended.signal.aborted ? undefined : Promise.reject(error),
+      );
+    });
+  }
+
+  async #keepHealthy(alive: AbortSignal): Promise<void> {
+    const { name, startupProbe, readinessProbe, livenessProbe } = this.#member.container;
+    const { event, changed } = this.#context;
+    const wanted = AbortSignal.any([alive, this.#stopping.signal]);
+    if (this.#record.step !== "Running") {
+      event("Normal", "Started", `Started container ${name}`);
+      if (!(await this.#hook("postStart", wanted))) return this.#fail("its postStart hook");
+      if (alive.aborted) return;
+      this.#record.step = "Running";
+      this.#context.background(() => this.#context.save());
+    }
+    if (startupProbe && !this.started) {
+      changed();
+      const passed = (await this.#verdicts("Startup", startupProbe, wanted).next()).value;
+      if (passed === false) this.#fail("startup probe", startupProbe);
+      if (passed !== true) return;
+    }
+    this.started = true;
+    this.ready ||= !readinessProbe;
+    changed();
+    if (readinessProbe) this.#whileAlive(() => this.#followReadiness(readinessProbe, alive));
+    if (!livenessProbe) return;
+    for await (const passed of this.#verdicts("Liveness", livenessProbe, wanted)) {
+      if (!passed) return this.#fail("liveness probe", livenessProbe);
+    }
+  }
+
+  async #followReadiness(probe: Probe, alive: AbortSignal): Promise<void> {
+    for await (const passed of this.#verdicts("Readiness", probe, alive)) {
+      if (passed === this.ready) continue;
+      this.ready = passed;
+      this.#context.changed();
+    }
+  }
+
+  #verdicts(kind: string, probe: Probe, signal: AbortSignal): AsyncGenerator<boolean, void> {
+    const onFailure = (message: string) =>
+      this.#context.event("Warning", "Unhealthy", `${kind} probe failed: ${message}`);
+    return verdicts(probe, { target: this.#target, startedAt: this.#run.startedAt, onFailure }, signal);
+  }
+
+  #fail(what: string, probe?: Probe): void {
+    const { restartPolicy, terminationGracePeriodSeconds = 30 } = this.#context.pod().spec;
+    const graceSeconds = probe?.terminationGracePeriodSeconds ?? terminationGracePeriodSeconds;
+    if (probe && restartPolicy !== "Never") this.#run.replaced = true;
+    const killAt = this.#context.machine.clock.now() + graceSeconds * 1000;
+    this.stop(killAt, `Container ${this.#member.container.name} failed ${what}`);
+  }
+
+  /** False if it failed. One that is cut short has not. */
+  async #hook(kind: "postStart" | "preStop", signal: AbortSignal): Promise<boolean> {
+    const hook = this.#member.container.lifecycle?.[kind];
+    try {
+      if (hook) await perform(hook, this.#target, signal);
+      return true;
+    } catch (error) {
+      if (signal.aborted) return true;
+      const reason = kind === "postStart" ? "FailedPostStartHook" : "FailedPreStopHook";
+      this.#context.event(
+        "Warning",
+        reason,
+        `The ${kind} hook of container ${this.#member.container.name} failed: ${messageOf(error)}`,
+      );
+      return false;
+    }
+  }
+
+  async #stopWhenTold(alive: AbortSignal): Promise<void> {
+    const { clock } = this.#context.machine;
+    const waitUntil = async (time: () => number) => {
+      while (clock.now() < time()) await this.#killAtChanged.next(time() - clock.now(), alive);
+    };
+    await waitUntil(() => (this.#stopping.signal.aborted ? 0 : Infinity));
+
+    const hookIsOver = new AbortController();
+    if (clock.now() < this.#killAt) {
+      void this.#hook("preStop", AbortSignal.any([alive, hookIsOver.signal])).then(() => {
+        hookIsOver.abort();
+        this.#killAtChanged.notify();
+      });
+    }
+    await waitUntil(() => (hookIsOver.signal.aborted ? 0 : this.#killAt));
+    hookIsOver.abort();
+
+    this.#signal(this.#run.stopSignal);
+    const soonest = clock.now() + leastGraceMs;
+    await waitUntil(() => Math.max(this.#killAt, soonest));
+    this.#signal("SIGKILL");
+  }
+
+  #signal(signal: NodeJS.Signals | number): void {
+    const main = this.#processes?.main;
+    if (isAlive(main)) sendSignal(main.pid, signal);
+  }
+}
+
+export const startError = (error: unknown, at: number): Exit => ({
+  code: 128,
+  reason: "StartError",
+  message: messageOf(error),
+  at,
+});

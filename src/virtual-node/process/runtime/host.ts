@@ -1,0 +1,175 @@
+// Host isolation: a plain process of the agent's user, in its own copy of the image.
+import { lstat, mkdir, readFile, readlink, realpath, rm, statfs, symlink, writeFile } from "node:fs/promises";
+import { basename, dirname, extname, join, posix } from "node:path";
+import { fileURLToPath } from "node:url";
+import type { NativeBackend, StoredImage } from "../../../images/native/native-backend.ts";
+import { resolveIn } from "../../../oci/layer/paths.ts";
+import { unlessMissing } from "../../../oci/linux/missing.ts";
+import { toByteString } from "../../../oci/linux/syscalls.ts";
+import type { Logger } from "../../../telemetry/logger.ts";
+import type { Abilities } from "../admission.ts";
+import { defaultPath } from "../environment.ts";
+import { readAccounts, resolveUser } from "../image-config.ts";
+import type { PodPaths, RunPaths } from "../layout.ts";
+import type { Usage } from "../linux/cgroups.ts";
+import { removeWithMounts } from "../linux/mounts.ts";
+import { isAlive, nanosecondsPerTick, processTree, readProcessFile } from "../linux/processes.ts";
+import { configError, securityOf } from "../spec.ts";
+import { openSubPath } from "../volumes/sub-path.ts";
+import { findProgram, isProgram, type ExecCommand, type Isolation, type Launch, type Mount } from "./isolation.ts";
+import type { Processes } from "./supervisor.ts";
+
+/** The bundle's process.json. */
+export interface HostProcess {
+  readonly file: string;
+  readonly args: readonly string[];
+  readonly cwd: string;
+  readonly env: Record<string, string>;
+}
+
+/** The bundle keeps it beside this code, as the source tree does. It is needed only while a container starts. */
+const launcher = fileURLToPath(new URL(`./host-launcher${extname(import.meta.url)}`, import.meta.url));
+
+const TMPFS_MAGIC = 0x0102_1994;
+
+export class Host implements Isolation {
+  readonly abilities: Abilities & { isolation: "host" };
+  readonly #backend: NativeBackend;
+  readonly #memoryRoot: string | undefined;
+
+  static async open(backend: NativeBackend, log: Logger): Promise<Host> {
+    // Not XDG_RUNTIME_DIR first: that goes when the user logs out.
+    for (const folder of ["/dev/shm", process.env.XDG_RUNTIME_DIR ?? ""]) {
+      if ((await statfs(folder).catch(() => undefined))?.type === TMPFS_MAGIC) return new Host(backend, folder);
+    }
+    log.warn("found no memory-backed folder, so pods' Secrets will be on disk while they run");
+    return new Host(backend, undefined);
+  }
+
+  private constructor(backend: NativeBackend, memoryRoot: string | undefined) {
+    const [uid, gid] = [process.geteuid?.() ?? 0, process.getegid?.() ?? 0];
+    this.abilities = { isolation: "host", uid, gid, groups: process.getgroups?.() ?? [gid] };
+    this.#backend = backend;
+    this.#memoryRoot = memoryRoot;
+  }
+
+  /** Without root we cannot mount, so `pod.memory` is a link to a private folder in shared memory. */
+  async preparePod(pod: PodPaths): Promise<void> {
+    if (await this.#memoryOf(pod)) return;
+    await rm(pod.memory, { force: true });
+    const folder = join(this.#memoryRoot ?? pod.dir, `nodeimage-${crypto.randomUUID()}`);
+    await symlink(folder, pod.memory);
+    await mkdir(folder, { mode: 0o700 });
+  }
+
+  async removeMemory(pod: PodPaths): Promise<void> {
+    const folder = await this.#memoryOf(pod);
+    if (folder) await removeWithMounts(folder);
+    await rm(pod.memory, { force: true });
+  }
+
+  /** After a reboot, another user could have taken the folder's name. */
+  async #memoryOf(pod: PodPaths): Promise<string | undefined> {
+    const folder = await unlessMissing(readlink(pod.memory));
+    const stats = folder ? await unlessMissing(lstat(folder)) : undefined;
+    return stats?.isDirectory() && stats.uid === this.abilities.uid ? folder : undefined;
+  }
+
+  async unpack(run: RunPaths, image: StoredImage, signal: AbortSignal): Promise<void> {
+    await this.#backend.flatten(image, run.root, signal);
+  }
+
+  async configure(run: RunPaths, { pod, container, image, args, env, mounts }: Launch): Promise<[string, string]> {
+    const asksForUser = securityOf(pod, container).runAsUser !== undefined;
+    if (
+      this.abilities.uid === 0 &&
+      !asksForUser &&
+      resolveUser(image.User ?? "", {}, readAccounts(run.root)).uid !== 0
+    ) {
+      throw configError(`the image's User is ${image.User}, but host isolation would run it as root, like the agent`);
+    }
+    const places = mounts.map(({ destination }) => placeOf(run.root, destination));
+    for (const [at, mount] of mounts.entries()) await linkVolume(mount, places[at] ?? "", places);
+    const cwd = within(run.root, container.workingDir || image.WorkingDir || "");
+    await mkdir(cwd, { recursive: true });
+
+    const inImage = (env.get("PATH") ?? "").split(":").map((folder) => within(run.root, folder));
+    const PATH = [...new Set([run.root, ...inImage]), defaultPath].join(":");
+    const place = { cwd, env: { HOME: run.root, ...Object.fromEntries(env), PATH } };
+    const content: HostProcess = { ...place, args, file: await findCommand(run.root, args[0] ?? "", place) };
+    await writeFile(join(run.bundle, "process.json"), JSON.stringify(content));
+    return [process.execPath, launcher];
+  }
+
+  async start(): Promise<void> {}
+
+  async exec(run: RunPaths, [name = "", ...args]: readonly string[], tty: boolean): Promise<ExecCommand> {
+    const { cwd, env } = JSON.parse(await readFile(join(run.bundle, "process.json"), "utf8")) as HostProcess;
+    const file = await findCommand(run.root, name, { cwd, env });
+    const nothing = { [Symbol.asyncDispose]: async () => {} };
+    if (!tty) return { ...nothing, file, args, options: { argv0: name, cwd, env, detached: true } };
+    // Node.js cannot give a child a controlling terminal, without which Ctrl-C does nothing.
+    const setsid = findProgram(["setsid"]) ?? "setsid";
+    return {
+      ...nothing,
+      file: setsid,
+      args: ["-c", file, ...args],
+      options: { cwd, env: { TERM: "xterm", ...env }, detached: false },
+    };
+  }
+
+  async usage(_run: RunPaths, { supervisor }: Processes): Promise<Usage | undefined> {
+    if (!isAlive(supervisor)) return undefined;
+    const usage = { cpuNanoseconds: 0, workingSetBytes: 0 };
+    for (const { pid, cpuTicks } of processTree(({ parent }) => parent === supervisor.pid)) {
+      usage.cpuNanoseconds += cpuTicks * nanosecondsPerTick;
+      usage.workingSetBytes += 1024 * Number(/^VmRSS:\s*(\d+)/m.exec(readProcessFile(pid, "status") ?? "")?.[1] ?? 0);
+    }
+    return usage;
+  }
+
+  async ranOutOfMemory(): Promise<boolean> {
+    return false;
+  }
+
+  async destroy(): Promise<void> {}
+}
+
+/** Where a path of the image is on the host. The image's symlinks cannot lead out of it. */
+function within(root: string, path: string): string {
+  return join(root, Buffer.from(resolveIn(toByteString(root), toByteString(path)), "latin1").toString());
+}
+
+/** Like `within`, but a link at the path's end is not followed. */
+function placeOf(root: string, path: string): string {
+  const clean = posix.resolve("/", path);
+  return join(within(root, dirname(clean)), basename(clean));
+}
+
+async function linkVolume({ source, subPath, destination }: Mount, place: string, places: string[]): Promise<void> {
+  // Through the other volume's link, this would remove and create files in that volume.
+  if (places.some((other) => place.startsWith(`${other}/`)) || posix.resolve("/", destination) === "/") {
+    throw configError(`host isolation cannot put a volume at ${destination}, within another or at the root`);
+  }
+  if (subPath) await (await openSubPath(source, subPath)).close();
+  await mkdir(dirname(place), { recursive: true });
+  await rm(place, { recursive: true, force: true });
+  await symlink(join(source, subPath ?? ""), place);
+}
+
+/** The image's program if it has one, else the host's. What is not found is left for the start to fail on. */
+async function findCommand(
+  root: string,
+  name: string,
+  { cwd, env }: Pick<HostProcess, "cwd" | "env">,
+): Promise<string> {
+  const folders = name.startsWith("/") ? [root, "/"] : name.includes("/") ? [cwd] : (env.PATH ?? "").split(":");
+  for (const folder of folders) {
+    const path = join(folder, name);
+    // An absolute link in the image means a file of the image. Otherwise the name stays, as busybox needs.
+    const inImage = path.startsWith(`${root}/`) ? within(root, path.slice(root.length)) : path;
+    if (isProgram(inImage)) return (await realpath(path).catch(() => undefined)) === inImage ? path : inImage;
+    if (isProgram(path)) return path;
+  }
+  return name;
+}

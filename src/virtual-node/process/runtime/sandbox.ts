@@ -1,0 +1,170 @@
+// Sandbox isolation: an overlay of the store's layers, run by runc or crun.
+import { execFile } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { chmod, chown, mkdir, readFile, rm, stat, writeFile } from "node:fs/promises";
+import { hostname, totalmem } from "node:os";
+import { basename, join } from "node:path";
+import type { StoredImage } from "../../../images/native/native-backend.ts";
+import { isPrivileged } from "../../../oci/layer/attributes.ts";
+import { exists, unlessMissing } from "../../../oci/linux/missing.ts";
+import type { Abilities } from "../admission.ts";
+import type { ProcessConfig } from "../config.ts";
+import { readAccounts, resolveUser } from "../image-config.ts";
+import type { PodPaths, RunPaths } from "../layout.ts";
+import { Cgroups } from "../linux/cgroups.ts";
+import { descriptorPath, mountBind, mountOverlay, provideTmpfs, removeWithMounts } from "../linux/mounts.ts";
+import { readProcessFile } from "../linux/processes.ts";
+import { hostnameOf, hostsFile, resolvConf } from "../network-files.ts";
+import { securityOf } from "../spec.ts";
+import { openSubPath } from "../volumes/sub-path.ts";
+import { findProgram, helperEnv, type ExecCommand, type Isolation, type Launch, type Mount } from "./isolation.ts";
+import { ociSpec, type OciSpec } from "./oci-spec.ts";
+import { sawOutOfMemory } from "./supervisor.ts";
+
+const cgroupOf = (run: RunPaths) => `/nodeimage/${run.id}`;
+/** The runtime's own state is in the pod's memory, so it goes with the pod, and with a reboot. */
+const runtimeRoot = (run: RunPaths) => join(run.pod.memory, "runtime");
+
+export class Sandbox implements Isolation {
+  readonly abilities: Abilities;
+  readonly #runtime: string;
+  readonly #cgroups: Cgroups;
+  readonly #network: ProcessConfig & { address: string };
+
+  static async open(config: ProcessConfig, address: string): Promise<Sandbox> {
+    if (!isPrivileged()) {
+      throw new Error(
+        'sandbox isolation needs root; to run pods as plain processes of this user, set isolation = "host" in --config',
+      );
+    }
+    const names = config.runtime ? [config.runtime] : ["runc", "crun"];
+    const runtime = findProgram(names);
+    if (!runtime) throw new Error(`cannot find ${names.join(" or ")}: install it, or set "runtime" in --config`);
+    const cgroups = new Cgroups();
+    const limits = [];
+    for (const name of ["cpu", "memory"] as const) if (await cgroups.canLimit(name)) limits.push(name);
+    return new Sandbox(runtime, cgroups, limits, { ...config, address });
+  }
+
+  private constructor(
+    runtime: string,
+    cgroups: Cgroups,
+    limits: string[],
+    network: ProcessConfig & { address: string },
+  ) {
+    this.abilities = { isolation: "sandbox", limits };
+    this.#runtime = runtime;
+    this.#cgroups = cgroups;
+    this.#network = network;
+  }
+
+  async preparePod(pod: PodPaths): Promise<void> {
+    await provideTmpfs(pod.memory, "mode=700");
+    await provideTmpfs(join(pod.memory, "shm"), "mode=1777,size=64m");
+  }
+
+  removeMemory(pod: PodPaths): Promise<void> {
+    return removeWithMounts(pod.memory);
+  }
+
+  async unpack(run: RunPaths, { layers }: StoredImage): Promise<void> {
+    const [upper, work, empty] = [join(run.scratch, "upper"), join(run.scratch, "work"), join(run.scratch, "empty")];
+    await mkdir(run.root, { recursive: true });
+    await Promise.all([upper, work, empty].map((folder) => mkdir(folder)));
+    // The container's / shows the upper folder's owner and mode.
+    const top = layers[0] ? await stat(layers[0].directory) : { uid: 0, gid: 0, mode: 0o755 };
+    await chown(upper, top.uid, top.gid);
+    await chmod(upper, top.mode & 0o7777);
+    mountOverlay(run.root, {
+      lower: layers.length > 0 ? layers.map(({ directory }) => directory) : [empty],
+      upper,
+      work,
+    });
+  }
+
+  async configure(run: RunPaths, launch: Launch): Promise<[string, string]> {
+    const { pod, container, image } = launch;
+    const security = securityOf(pod, container);
+    const user = resolveUser(image.User ?? "", security, readAccounts(run.root));
+    const read = async (path: string) => (await unlessMissing(readFile(path, "utf8"))) ?? "";
+    const host = {
+      ...this.#network,
+      hostname: hostname(),
+      hosts: await read("/etc/hosts"),
+      resolvConf: await read("/etc/resolv.conf"),
+    };
+    const name = hostnameOf(pod, host.hostname);
+    const files = { hostname: `${name}\n`, hosts: hostsFile(pod, host), "resolv.conf": resolvConf(pod, host) };
+    const mounts: Mount[] = [
+      { source: pod.spec.hostIPC ? "/dev/shm" : join(run.pod.memory, "shm"), destination: "/dev/shm", readOnly: false },
+    ];
+    for (const [file, content] of Object.entries(files)) {
+      const source = join(run.bundle, file);
+      await writeFile(source, content);
+      await chmod(source, 0o644);
+      mounts.push({ source, destination: `/etc/${file}`, readOnly: security.readOnlyRootFilesystem ?? false });
+    }
+    for (const [at, mount] of launch.mounts.entries())
+      mounts.push(await pinned(mount, join(run.bundle, `sub-path-${at}`)));
+
+    const available = BigInt(`0x${/^CapBnd:\s*(\w+)/m.exec(readProcessFile(process.pid, "status") ?? "")?.[1]}`);
+    const place = { root: run.root, cgroup: cgroupOf(run), cgroups: this.#cgroups };
+    const spec = ociSpec({ ...launch, mounts }, { ...place, user, hostname: name, available, memoryBytes: totalmem() });
+    await writeFile(join(run.bundle, "config.json"), JSON.stringify(spec));
+    return [this.#runtime, `--root=${runtimeRoot(run)}`];
+  }
+
+  async start(run: RunPaths): Promise<void> {
+    // Both runtimes hold a created container at this FIFO.
+    if (await exists(join(runtimeRoot(run), run.id, "exec.fifo"))) await this.#call(run, "start");
+  }
+
+  async exec(run: RunPaths, command: readonly string[], tty: boolean): Promise<ExecCommand> {
+    const spec = JSON.parse(await readFile(join(run.bundle, "config.json"), "utf8")) as OciSpec;
+    const processFile = join(run.bundle, `exec-${randomUUID()}.json`);
+    const env = tty && !spec.process.env.some((entry) => entry.startsWith("TERM=")) ? ["TERM=xterm"] : [];
+    await writeFile(
+      processFile,
+      JSON.stringify({ ...spec.process, env: [...spec.process.env, ...env], args: command, terminal: tty }),
+    );
+    const flags = [`--process=${processFile}`, ...(tty ? ["--tty"] : [])];
+    return {
+      file: this.#runtime,
+      args: [`--root=${runtimeRoot(run)}`, "exec", ...flags, run.id],
+      options: { env: helperEnv, detached: true },
+      [Symbol.asyncDispose]: () => rm(processFile, { force: true }),
+    };
+  }
+
+  usage(run: RunPaths) {
+    return this.#cgroups.usage(cgroupOf(run));
+  }
+
+  /** The supervisor can miss the event when the exit follows at once, and the counter goes with a reboot. */
+  async ranOutOfMemory(run: RunPaths): Promise<boolean> {
+    return (await this.#cgroups.ranOutOfMemory(cgroupOf(run))) || sawOutOfMemory(run);
+  }
+
+  async destroy(run: RunPaths): Promise<void> {
+    if (await exists(join(runtimeRoot(run), run.id))) await this.#call(run, "delete", "--force");
+  }
+
+  #call(run: RunPaths, ...args: string[]): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const options = { env: helperEnv, timeout: 60_000 };
+      execFile(this.#runtime, [`--root=${runtimeRoot(run)}`, ...args, run.id], options, (error, _, stderr) => {
+        if (error) reject(new Error(`${basename(this.#runtime)} ${args[0]} failed: ${stderr.trim() || error.message}`));
+        else resolve();
+      });
+    });
+  }
+}
+
+/** Mounts a `subPath` at a place of ours, since another container could swap a link in before the runtime reads it. */
+async function pinned(mount: Mount, place: string): Promise<Mount> {
+  if (!mount.subPath) return mount;
+  await using target = await openSubPath(mount.source, mount.subPath);
+  await ((await target.stat()).isDirectory() ? mkdir(place) : writeFile(place, ""));
+  mountBind(descriptorPath(target.fd), place);
+  return { ...mount, source: place };
+}

@@ -1,0 +1,107 @@
+// Exec, attach and port-forward.
+import { spawn, type ChildProcess } from "node:child_process";
+import { once } from "node:events";
+import { closeSync } from "node:fs";
+import { connect, type Socket } from "node:net";
+import { constants } from "node:os";
+import type { Readable, Writable } from "node:stream";
+import { messageOf } from "../../telemetry/logger.ts";
+import { RequestError, type Streams, type TerminalSize } from "../provider.ts";
+import type { RunPaths } from "./layout.ts";
+import { openTerminal } from "./linux/descriptors.ts";
+import { killTree } from "./linux/processes.ts";
+import type { ExecCommand } from "./runtime/isolation.ts";
+import { connectConsole, resizeConsole } from "./runtime/supervisor.ts";
+
+/** Resolves with the exit code once all output is written. If `signal` aborts, the command and its children die. */
+export async function runCommand(
+  { file, args, options }: ExecCommand,
+  streams: Streams,
+  signal: AbortSignal,
+): Promise<number> {
+  signal.throwIfAborted();
+  using open = new DisposableStack();
+  const terminal = streams.tty ? open.adopt(openTerminal(), ({ stream }) => void stream.destroy()) : undefined;
+  const stdio = [streams.stdin, streams.stdout, streams.stderr].map(
+    (wanted) => terminal?.programFd ?? (wanted ? "pipe" : "ignore"),
+  );
+  let child: ChildProcess;
+  try {
+    child = spawn(file, args, { ...options, stdio });
+  } finally {
+    if (terminal) closeSync(terminal.programFd);
+  }
+  open.defer(() => {
+    // Until it has been waited for, its PID is still its own.
+    const isAlive = child.pid !== undefined && child.exitCode === null && child.signalCode === null;
+    if (isAlive) killTree(({ pid, session }) => pid === child.pid || session === child.pid);
+    for (const stream of child.stdio) stream?.destroy();
+  });
+
+  const input = terminal?.stream ?? child.stdin?.on("error", () => undefined);
+  if (input) streams.stdin?.pipe(input, { end: !terminal });
+  followSizes(streams, (size) => {
+    terminal?.resize(size);
+    // The runtime has the terminal open, but not as its controlling one.
+    if (terminal && options.detached) child.kill("SIGWINCH");
+  });
+  await Promise.all([
+    once(child, "exit", { signal }),
+    copy(terminal?.stream ?? child.stdout, streams.stdout, signal),
+    copy(child.stderr, streams.stderr, signal),
+  ]);
+  return child.exitCode ?? 128 + constants.signals[child.signalCode ?? "SIGKILL"];
+}
+
+async function copy(from: Readable | null, to: Writable | undefined, signal: AbortSignal): Promise<void> {
+  if (!from) return;
+  if (to) from.pipe(to, { end: false });
+  else from.resume();
+  await once(from, "end", { signal });
+}
+
+function followSizes({ resizes }: Streams, resize: (size: TerminalSize) => Promise<void> | void): void {
+  // A size that cannot be set any more belongs to a session that is ending.
+  void (async () => {
+    for await (const size of resizes ?? []) await resize(size);
+  })().catch(() => undefined);
+}
+
+const STDERR_PACKET = 3;
+
+/** Resolves when the container ends. */
+export async function attachTo(run: RunPaths, streams: Streams, signal: AbortSignal): Promise<void> {
+  const console = connectConsole(run);
+  const leave = () => console.destroy();
+  signal.addEventListener("abort", leave);
+  try {
+    streams.stdin?.pipe(console);
+    followSizes(streams, (size) => resizeConsole(run, size));
+    for await (const packet of console as AsyncIterable<Buffer>) {
+      const output = packet[0] === STDERR_PACKET && !streams.tty ? streams.stderr : streams.stdout;
+      if (output?.write(packet.subarray(1)) === false) await once(output, "drain", { signal });
+    }
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    signal.removeEventListener("abort", leave);
+    leave();
+  }
+}
+
+/** Pods are on the host's network, where a program may listen on either loopback address or on the node's. */
+export async function connectToPort(address: string, port: number, signal: AbortSignal): Promise<Socket> {
+  let failure: unknown;
+  for (const host of new Set(["127.0.0.1", "::1", address])) {
+    const socket = connect({ host, port, allowHalfOpen: true });
+    try {
+      await once(socket, "connect", { signal });
+      return socket;
+    } catch (error) {
+      socket.destroy();
+      signal.throwIfAborted();
+      failure ??= error;
+    }
+  }
+  throw new RequestError(502, `cannot connect to port ${port}: ${messageOf(failure)}`);
+}

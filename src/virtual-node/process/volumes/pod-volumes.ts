@@ -1,0 +1,115 @@
+import type { Stats } from "node:fs";
+import { chmod, chown, mkdir, realpath, stat, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { exists, unlessMissing } from "../../../oci/linux/missing.ts";
+import { messageOf } from "../../../telemetry/logger.ts";
+import { parseQuantity } from "../../../kube/quantity.ts";
+import type { TokenSource } from "../../tokens.ts";
+import { expand, type Sources } from "../environment.ts";
+import type { PodPaths } from "../layout.ts";
+import { provideTmpfs } from "../linux/mounts.ts";
+import type { Mount } from "../runtime/isolation.ts";
+import { configError, type Container, type PodSpec, type Volume } from "../spec.ts";
+import { hasContent, versionOf, writeAtomically } from "./atomic-writer.ts";
+import { filesOf, projectionOf } from "./content.ts";
+
+export interface VolumeProblem {
+  readonly message: string;
+  /** False if the volume keeps what it had, which is good enough to start a container with. */
+  readonly blocks: boolean;
+}
+
+export class PodVolumes {
+  readonly #paths: PodPaths;
+  /** The version that each volume has, or "" for one without content. */
+  readonly #ready = new Map<string, string>();
+
+  constructor(paths: PodPaths) {
+    this.#paths = paths;
+  }
+
+  /** Makes each volume that a container uses, or brings it up to date. Call it once at a time. */
+  async sync(sources: Sources, token: (source: TokenSource) => Promise<string>): Promise<VolumeProblem[]> {
+    const { volumes = [], initContainers = [], containers } = sources.pod.spec;
+    const used = [...initContainers, ...containers].flatMap(({ volumeMounts = [] }) =>
+      volumeMounts.map(({ name }) => name),
+    );
+    const problems: VolumeProblem[] = [];
+    for (const volume of volumes.filter(({ name }) => used.includes(name))) {
+      try {
+        await this.#syncOne(volume, sources, token);
+      } catch (error) {
+        const message = `MountVolume.SetUp failed for volume "${volume.name}" : ${messageOf(error)}`;
+        problems.push({ message, blocks: !projectionOf(volume) || !(await hasContent(this.#pathOf(volume))) });
+      }
+    }
+    return problems;
+  }
+
+  async mountsOf(spec: PodSpec, container: Container, variables: ReadonlyMap<string, string>): Promise<Mount[]> {
+    const mounts: Mount[] = [];
+    for (const { name, mountPath, readOnly, subPath, subPathExpr, mountPropagation } of container.volumeMounts ?? []) {
+      const volume = spec.volumes?.find((each) => each.name === name);
+      if (!volume) throw configError(`the pod has no volume ${name}`);
+      const unset = [...(subPathExpr ?? "").matchAll(/\$\(([^)]*)\)/g)].find(([, key = ""]) => !variables.get(key));
+      if (unset) throw configError(`missing value for ${unset[1]} in subPathExpr`);
+      mounts.push({
+        source: await realpath(this.#pathOf(volume)),
+        subPath: subPathExpr ? expand(subPathExpr, variables) : subPath,
+        destination: mountPath,
+        readOnly: readOnly === true || projectionOf(volume) !== undefined,
+        followsHost: mountPropagation === "HostToContainer",
+      });
+    }
+    return mounts;
+  }
+
+  /** Only a disk-backed emptyDir outlives a reboot. All that comes from the API is written again, so never torn. */
+  #pathOf({ name, hostPath, emptyDir }: Volume): string {
+    if (hostPath) return hostPath.path;
+    return emptyDir && emptyDir.medium !== "Memory"
+      ? join(this.#paths.volumes, name)
+      : join(this.#paths.memory, "volumes", name);
+  }
+
+  async #syncOne(volume: Volume, sources: Sources, token: (source: TokenSource) => Promise<string>): Promise<void> {
+    const projection = projectionOf(volume);
+    const files = projection && (await filesOf(projection, sources, token));
+    const version = files ? versionOf(files) : "";
+    if (this.#ready.get(volume.name) === version) return;
+    const path = this.#pathOf(volume);
+    const { fsGroup } = sources.pod.spec.securityContext ?? {};
+    if (volume.hostPath) {
+      await provideHostPath(path, volume.hostPath.type);
+    } else {
+      const size = Math.ceil(parseQuantity(volume.emptyDir?.sizeLimit ?? "0") ?? 0);
+      const isNew = !(await exists(path));
+      if (size > 0) await provideTmpfs(path, `size=${size}`);
+      await mkdir(path, { recursive: true });
+      // Later, the mode is the containers' own business.
+      if (isNew && fsGroup !== undefined) await chown(path, -1, fsGroup);
+      if (isNew) await chmod(path, (files ? 0o755 : 0o777) | (fsGroup === undefined ? 0 : 0o2000));
+      if (files) await writeAtomically(path, files, fsGroup);
+    }
+    this.#ready.set(volume.name, version);
+  }
+}
+
+const hostPathKinds: Record<string, (stats: Stats) => boolean> = {
+  Directory: (stats) => stats.isDirectory(),
+  File: (stats) => stats.isFile(),
+  Socket: (stats) => stats.isSocket(),
+  CharDevice: (stats) => stats.isCharacterDevice(),
+  BlockDevice: (stats) => stats.isBlockDevice(),
+};
+
+async function provideHostPath(path: string, type = ""): Promise<void> {
+  if (!(await exists(path))) {
+    if (type === "FileOrCreate") await writeFile(path, "", { flag: "a", mode: 0o644 });
+    else if (type === "" || type === "DirectoryOrCreate") await mkdir(path, { recursive: true, mode: 0o755 });
+  }
+  const kind = type.replace(/OrCreate$/, "");
+  const stats = await unlessMissing(stat(path));
+  if (!stats || hostPathKinds[kind]?.(stats) === false)
+    throw new Error(`hostPath type check failed: ${path} is not a ${kind}`);
+}

@@ -1,0 +1,165 @@
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { chownSync, copyFileSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { killTree, readProcessFile } from "../../../src/virtual-node/process/linux/processes.ts";
+import { removeWithMounts } from "../../../src/virtual-node/process/linux/mounts.ts";
+import { projectRoot, toolFile } from "../tools.ts";
+import { nodeKubeconfig, startVirtualNode, tolerations } from "../virtual-node.ts";
+import { until } from "../wait.ts";
+import { addAddress, nodeAddress } from "./kubelet.ts";
+
+export const nobody = 65_534;
+
+/** A process node. With `isolation: "host"` it runs as `nobody`. `settings` is more of its TOML file. */
+export async function startProcessNode(
+  scope,
+  cluster,
+  { nodeName, isolation = "sandbox", settings = "", env = {} },
+) {
+  await addAddress(nodeAddress);
+  // The name tries every path that is passed to the kernel, conmon and the runtime.
+  const dataDir = mkdtempSync("/var/lib/nodé, ");
+  const [config, kubeconfig] = [join(dataDir, "node.toml"), join(dataDir, "kubeconfig")];
+  writeFileSync(config, `isolation = "${isolation}"\n${settings}`);
+  copyFileSync(await nodeKubeconfig(cluster, nodeName), kubeconfig);
+  if (isolation === "host") for (const path of [dataDir, kubeconfig]) chownSync(path, nobody, nobody);
+  const launch = isolation === "host" ? asNobody(env) : { env };
+
+  const node = {
+    nodeName,
+    dataDir,
+    /** The running agent. */
+    agent: undefined,
+    async start() {
+      const options = { provider: "process", nodeName, config, kubeconfig, address: nodeAddress, dataDir, launch };
+      node.agent = await startVirtualNode(scope, cluster, options);
+    },
+    kill: () => node.agent.stop("SIGKILL"),
+    /** The PIDs of the node's conmon processes. */
+    supervisors: () => findProcesses(`--persist-dir=${dataDir}`),
+    /** Ends the agent and its pods, and drops its mounts and what it has in memory, as a power cut would. */
+    async powerOff() {
+      await node.kill();
+      const supervisors = node.supervisors();
+      killTree(({ pid }) => supervisors.includes(pid));
+      const pods = readdirSync(join(dataDir, "pods")).filter((name) => name !== "lock");
+      for (const uid of pods) await removeWithMounts(realpathOrSelf(join(dataDir, "pods", uid, "memory")));
+    },
+    podDir: ({ metadata }) => join(dataDir, "pods", metadata.uid),
+  };
+  scope.defer(async () => {
+    if (node.agent) await node.powerOff();
+    await removeWithMounts(dataDir);
+  });
+  await node.start();
+  return node;
+}
+
+function realpathOrSelf(path) {
+  try {
+    return realpathSync(path);
+  } catch {
+    return path;
+  }
+}
+
+/** The PIDs of the lab's processes that have `text` in their command line. */
+export function findProcesses(text) {
+  const pids = readdirSync("/proc")
+    .filter((name) => /^\d+$/.test(name))
+    .map(Number);
+  return pids.filter((pid) => readProcessFile(pid, "cmdline")?.replaceAll("\0", " ").includes(text));
+}
+
+let shared;
+
+/** The project may lie where only root can read, so its parts are mounted where anyone can. */
+function asNobody(env) {
+  if (!shared) {
+    shared = mkdtempSync("/run/shared-");
+    execFileSync("chmod", ["755", shared]);
+    const parts = { project: projectRoot, node: dirname(dirname(process.execPath)), tools: toolFile("process") };
+    for (const [name, source] of Object.entries(parts)) {
+      mkdirSync(join(shared, name));
+      execFileSync("mount", ["--bind", source, join(shared, name)]);
+    }
+  }
+  return {
+    commandLine: [join(shared, "node/bin/node"), join(shared, "project/dist/nodeimage.js")],
+    env: { PATH: `${shared}/tools/bin:/usr/bin:/bin`, HOME: "/nonexistent", TMPDIR: "/tmp", ...env },
+    cwd: "/",
+    uid: nobody,
+    gid: nobody,
+  };
+}
+
+/** A container's command that runs a shell script. */
+export const sh = (script) => ({ command: ["sh", "-c", script] });
+
+/** Creates a namespace, and gives short ways to run pods of `image` in it on one node. */
+export async function podsOn(cluster, nodeName, image, namespace = nodeName) {
+  const base = `/api/v1/namespaces/${namespace}`;
+  await cluster.api("POST", "/api/v1/namespaces", { metadata: { name: namespace } });
+  await until(`the namespace ${namespace} to be set up`, async () => {
+    await cluster.api("GET", `${base}/serviceaccounts/default`);
+    return cluster.api("GET", `${base}/configmaps/kube-root-ca.crt`);
+  });
+  const withImage = (containers) => containers?.map((container) => ({ image, ...container }));
+  const pods = {
+    namespace,
+    /** `path` is below the namespace, such as `configmaps/settings`. */
+    api: (method, path, body?) => cluster.api(method, `${base}/${path}`, body),
+    kubectl: (...args) => cluster.kubectl("-n", namespace, ...args),
+    tryKubectl: (...args) => cluster.tryKubectl("-n", namespace, ...args),
+    /** A pod of one container, `main`, that is never restarted, unless `spec` says otherwise. */
+    create(name, container = {}, { metadata, containers = [{ name: "main", ...container }], ...spec } = {}) {
+      const defaults = { nodeName, tolerations, restartPolicy: "Never" };
+      const all = { containers: withImage(containers), initContainers: withImage(spec.initContainers) };
+      return pods.api("POST", "pods", { metadata: { name, ...metadata }, spec: { ...defaults, ...spec, ...all } });
+    },
+    get: (name) => pods.api("GET", `pods/${name}`),
+    /** Waits for a phase, or until `holds(status of the first container, pod)`, and returns the pod. */
+    until: (name, holds) =>
+      until(
+        `the pod ${namespace}/${name} to be ${holds}`,
+        async () => {
+          const pod = await pods.get(name);
+          const [first = {}] = pod.status.containerStatuses ?? [];
+          assert.ok(
+            typeof holds === "string" ? pod.status.phase === holds : holds(first, pod),
+            JSON.stringify(pod.status),
+          );
+          return pod;
+        },
+        { intervalMs: 200 },
+      ),
+    /** Creates a pod, and waits until it is Running, or in another phase. */
+    async run(name, container = {}, spec = {}, phase = "Running") {
+      await pods.create(name, container, spec);
+      return pods.until(name, phase);
+    },
+    logs: (name, query = "") => pods.api("GET", `pods/${name}/log?${query}`),
+    untilLogs: (name, pattern, query = "") =>
+      until(
+        `the log of ${namespace}/${name} to match`,
+        async () => {
+          const text = await pods.logs(name, query);
+          assert.match(text, pattern);
+          return text;
+        },
+        { intervalMs: 200 },
+      ),
+    async remove(name, options = {}) {
+      await pods.api("DELETE", `pods/${name}`, options);
+      await until(`the pod ${namespace}/${name} to go`, () =>
+        pods.get(name).then(
+          () => false,
+          ({ status }) => status === 404,
+        ),
+      );
+    },
+    events: async (name) => (await pods.api("GET", `events?fieldSelector=involvedObject.name=${name}`)).items,
+  };
+  return pods;
+}
