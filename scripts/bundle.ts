@@ -10,7 +10,11 @@ import { projectRoot } from "./project.ts";
 export async function bundle(outdir: string, version?: string): Promise<void> {
   await rm(outdir, { recursive: true, force: true });
   await build({
-    entryPoints: { nodeimage: "src/cli/bin.ts", "layer-worker": "src/oci/workers/layer-worker.ts" },
+    entryPoints: {
+      nodeimage: "src/cli/bin.ts",
+      "host-launcher": "src/virtual-node/process/runtime/host-launcher.ts",
+      "layer-worker": "src/oci/workers/layer-worker.ts",
+    },
     absWorkingDir: projectRoot,
     outdir,
     define: version ? { STAMPED_VERSION: JSON.stringify(version) } : {},

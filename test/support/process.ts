@@ -15,7 +15,8 @@ function launch(command, args, { env = {}, input, ...options } = {}) {
     ...options,
   });
   running.add(child);
-  child.stdin?.on("error", () => {}).end(input);
+  child.stdin?.on("error", () => {});
+  if (input !== undefined) child.stdin.end(input);
   const program = {
     child,
     pid: child.pid,

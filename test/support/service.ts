@@ -2,10 +2,14 @@ import { start } from "./process.ts";
 import { nodeimage } from "./tools.ts";
 import { until } from "./wait.ts";
 
-/** Starts a long-running command of the built CLI, such as `daemon`, and waits until it is ready. */
-export async function startService(scope, command, kubeconfig, flags = []) {
+/**
+ * Starts a long-running command of the built CLI, such as `daemon`, and waits until it is ready. `launch` has options
+ * for spawn, and may have another `commandLine` for the CLI.
+ */
+export async function startService(scope, command, kubeconfig, flags = [], launch = {}) {
   const args = [command, "--kubeconfig", kubeconfig, "--metrics-address", "127.0.0.1:0", ...flags];
-  const program = start(scope, process.execPath, [nodeimage, ...args], { env: { POD_NAMESPACE: "" } });
+  const { commandLine: [file, ...first] = [process.execPath, nodeimage], env, ...options } = launch;
+  const program = start(scope, file, [...first, ...args], { env: { POD_NAMESPACE: "", ...env }, ...options });
   const get = (path) => fetch(`http://127.0.0.1:${/"metricsPort":(\d+)/.exec(program.stderr)?.[1]}${path}`);
   const ended = () => program.child.exitCode !== null || program.child.signalCode !== null;
   await until(`the ${command} to be ready`, async () => ended() || (await get("/readyz")).ok);

@@ -26,12 +26,18 @@ export async function nodeKubeconfig(cluster, nodeName, options = {}) {
 export async function startVirtualNode(
   scope,
   cluster,
-  { provider, nodeName, config, kubeconfig, address = "127.0.0.1", dataDir = scope.tempDir(), flags = [] },
+  { provider, nodeName, config, kubeconfig, address = "127.0.0.1", dataDir = scope.tempDir(), flags = [], launch },
 ) {
   const identity = ["--provider", provider, "--node-name", nodeName, "--address", address, "--port", "0"];
   const store = ["--data-dir", dataDir, "--max-disk-percent", "100"];
   const all = [...identity, ...store, ...(config ? ["--config", config] : []), ...flags];
-  const program = await startService(scope, "node", kubeconfig ?? (await nodeKubeconfig(cluster, nodeName)), all);
+  const program = await startService(
+    scope,
+    "node",
+    kubeconfig ?? (await nodeKubeconfig(cluster, nodeName)),
+    all,
+    launch,
+  );
   const { status } = await cluster.api("GET", `/api/v1/nodes/${nodeName}`);
   return Object.assign(program, {
     nodeName,

@@ -2,7 +2,9 @@ import { Option, type Command } from "commander";
 import { addNodeFlags, type NodeFlags } from "../virtual-node.ts";
 
 /** Each module's `run` starts the service, and calls `runVirtualNode` in it. Only the one asked for is loaded. */
-const providers: Record<string, () => Promise<{ run(flags: NodeFlags): Promise<void> }>> = {};
+const providers: Record<string, () => Promise<{ run(flags: NodeFlags): Promise<void> }>> = {
+  process: () => import("../process-node.ts"),
+};
 
 export function define(command: Command): void {
   command.addOption(

@@ -2,6 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { open, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
+import { oneAtATime } from "../../time/one-at-a-time.ts";
 import { syncFileSystem } from "./syscalls.ts";
 
 /** Readers see the old content or the new. `scratchDir` must be on the same file system. */
@@ -29,18 +30,8 @@ export async function syncDirectory(path: string): Promise<void> {
  * One syncfs is far cheaper than an fsync for each file of a layer. Callers that wait together share one.
  */
 export function fileSystemFlusher(path: string): () => Promise<void> {
-  let running: Promise<unknown> = Promise.resolve();
-  let next: Promise<void> | undefined;
-  const flush = async () => {
-    next = undefined;
+  return oneAtATime(async () => {
     await using directory = await open(path, "r");
     await syncFileSystem(directory.fd);
-  };
-  return () => {
-    if (!next) {
-      next = running.then(flush);
-      running = next.catch(() => undefined);
-    }
-    return next;
-  };
+  });
 }

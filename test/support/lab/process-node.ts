@@ -12,11 +12,7 @@ import { addAddress, nodeAddress } from "./kubelet.ts";
 export const nobody = 65_534;
 
 /** A process node. With `isolation: "host"` it runs as `nobody`. `settings` is more of its TOML file. */
-export async function startProcessNode(
-  scope,
-  cluster,
-  { nodeName, isolation = "sandbox", settings = "", env = {} },
-) {
+export async function startProcessNode(scope, cluster, { nodeName, isolation = "sandbox", settings = "", env = {} }) {
   await addAddress(nodeAddress);
   // The name tries every path that is passed to the kernel, conmon and the runtime.
   const dataDir = mkdtempSync("/var/lib/nodé, ");
