@@ -1,7 +1,10 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { describe, test } from "node:test";
-import { apiVersion, findRequest, startupTaintKey } from "../../src/api/v1alpha1/index.ts";
+import { apiVersion, findRequest, nodeImageKind, startupTaintKey } from "../../src/api/v1alpha1/index.ts";
+import { applyRequest, removeRequest } from "../../src/controllers/rollout/requests.ts";
+import { isConflict } from "../../src/kube/api-error.ts";
+import { connect } from "../../src/kube/client.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
 import { startCluster } from "../support/cluster.ts";
 import { controllerKubeconfig, startController } from "../support/controller.ts";
@@ -126,13 +129,13 @@ describe("an ImageCache", { concurrency: true }, () => {
     await untilStatus("fresh", { state: "Ready", succeeded: 2 });
     assert.equal(await digestOnNode(), moved.digest);
 
-    // As if the last run had been long ago, so that one is due.
     await registry.push("real:v1", movedAgain);
     await edit("real", { schedule: "@yearly", timeZone: "Asia/Tokyo" });
     const { nextScheduleTime, lastScheduleTime } = await untilStatus("real", { state: "Ready" });
     assert.match(nextScheduleTime, /-12-31T15:00:00Z$/);
     assert.equal(lastScheduleTime, undefined);
     assert.equal(await digestOnNode(), moved.digest);
+    // As if the last run had been long ago, so that one is due.
     await cluster.api("PATCH", `${caches}/real/status`, { status: { lastScheduleTime: "2001-01-01T00:00:00Z" } });
     await until("the run", async () => (await digestOnNode()) === movedAgain.digest);
     assert.match((await untilStatus("real", { state: "Ready" })).lastScheduleTime, /-12-31T15:00:00Z$/);
@@ -302,6 +305,17 @@ describe("an ImageCache", { concurrency: true }, () => {
     await cluster.api("PATCH", `${pods}/b`, { metadata: { labels: { app: "web" } } });
     await cluster.api("PATCH", `${pods}/a/status`, { status: { phase: "Succeeded" } });
     await Promise.all([untilAsked("pods-2", "pods"), untilWithdrawn("pods-1", "pods")]);
+  });
+
+  test("does not bring back a NodeImage that was deleted a moment ago", async (t) => {
+    const client = await connect({ kubeconfig });
+    t.after(() => client.close());
+    const stale = await client.create(nodeImageKind, { metadata: { name: "deleted" } });
+    await client.delete(nodeImageKind, "deleted");
+    const writer = { client, nodeImages: fleet.nodeImages };
+    await assert.rejects(applyRequest(writer, stale, { owner: "Test/a", images: ["app"] }, t.signal), isConflict);
+    await assert.rejects(removeRequest(writer, stale, "Test/a", t.signal), isConflict);
+    await assert.rejects(readNodeImage("deleted"), { status: 404 });
   });
 
   test("takes the longest name", async () => {

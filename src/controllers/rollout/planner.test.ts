@@ -73,6 +73,17 @@ test("a plan fills every free slot, whatever the order of the nodes", () => {
   fc.assert(property, seeded);
 });
 
+test("a start with no answer keeps its slot until it is confirmed or forgotten, and stops no other", async () => {
+  const starter = new Starter();
+  const write = (node) => (node === "ok" ? Promise.resolve() : Promise.reject(new Error("reset")));
+  await assert.rejects(starter.start(["lost", "seen", "ok"], write), /reset/);
+  starter.forget("seen");
+  assert.deepEqual(
+    ["lost", "seen", "ok"].map((node) => starter.stateOf(node)),
+    ["starting", "pending", "pending"],
+  );
+});
+
 /** Nodes as they are, and a leader who sees them through a watch that lags. */
 function simulation(concurrency) {
   const truth = new Map();
