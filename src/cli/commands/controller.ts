@@ -13,7 +13,8 @@ interface Flags extends ServiceFlags {
 export function define(command: Command): void {
   addServiceFlags(command)
     .description(
-      "Keeps one NodeImage for each Node, removes entries at their TTL, and reports nodes whose daemon is not alive. " +
+      "Keeps one NodeImage for each Node, rolls out caches and jobs, removes entries at their TTL, " +
+        "and reports nodes whose daemon is not alive. " +
         "Run several for fail-over: they elect a leader.",
     )
     .option(
