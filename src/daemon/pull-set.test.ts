@@ -380,6 +380,16 @@ test("a new owner with Always gets a check of its own, whose failure leaves with
   has(n.result(cache.owner), { phase: "Succeeded", method: "present" });
 });
 
+test("a new owner does not take over a success whose image has gone", async () => {
+  const first = { ...job, imagePullPolicy: "IfNotPresent" };
+  const n = node();
+  await n.apply([], { requests: [first] });
+  await n.calls[0].succeed();
+  await n.remove("a");
+  await n.apply([], { requests: [first, { ...first, owner: "Job/k" }] });
+  has(n.result("Job/k"), { phase: "Pulling" });
+});
+
 test("after a restart, only the requests that ask for something new reach the registry", async () => {
   const cases = [
     [[cache, job], []],

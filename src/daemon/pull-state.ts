@@ -53,6 +53,8 @@ export type PullEvent =
   | { readonly type: "inputsChanged" }
   /** The entries that wanted the registry asked are gone, and their failure must not stay with the others. */
   | { readonly type: "askerLeft" }
+  /** It takes over no result unchecked: a failure is tried again, and an image is looked for again. */
+  | { readonly type: "entryAdded" }
   /** Time has passed. Harmless before `alarmAt`. */
   | { readonly type: "tick" };
 
@@ -115,6 +117,9 @@ export function advance(state: PullState, event: PullEvent, settings: Settings, 
       return { ...newPull(state.askRegistry), ...history(state), round: { attemptsBefore: state.attempts } };
     case "askerLeft":
       return advance({ ...state, askRegistry: false }, { type: "inputsChanged" }, settings, moment);
+    case "entryAdded":
+      if (state.phase === "Succeeded") return { ...state, step: "inspect" };
+      return advance(state, { type: "inputsChanged" }, settings, moment);
     case "tick":
       return tick(state, settings, moment);
   }

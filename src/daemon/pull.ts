@@ -58,10 +58,10 @@ export class Pull {
     this.#wanted = wanted;
     if (asksAgain(before.entries, wanted.entries)) {
       this.#enter(newPull(true), true);
-    } else if (this.#lostItsAsker(before)) {
-      this.#dispatch({ type: "askerLeft" });
-    } else if (hasMore(wanted.entries, before.entries) || !sameInputs(before.settings, wanted.settings)) {
-      this.#dispatch({ type: "inputsChanged" });
+    } else {
+      if (this.#lostItsAsker(before)) this.#dispatch({ type: "askerLeft" });
+      if (!sameInputs(before.settings, wanted.settings)) this.#dispatch({ type: "inputsChanged" });
+      if (hasMore(wanted.entries, before.entries)) this.#dispatch({ type: "entryAdded" });
     }
     if (before.settings.priority !== wanted.settings.priority && this.#state.step === "queue") this.#startStep();
     this.#setAlarm();

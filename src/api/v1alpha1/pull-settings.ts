@@ -55,7 +55,9 @@ export const pullPolicySchema = z
     ttlSecondsAfterFinished: int32()
       .min(0)
       .optional()
-      .describe("Removes the entry this long after it succeeds or fails; the image stays. Unset, the entry stays."),
+      .describe(
+        "Makes the entry one-off: its failure is final, and its image is not kept warm. A tag is removed this long after it succeeds or fails; a request only by its owner.",
+      ),
     refreshSeconds: int32()
       .min(1)
       .optional()

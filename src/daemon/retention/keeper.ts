@@ -115,11 +115,11 @@ export class Keeper implements ImageSource {
       const { signal } = this.#stopping;
       const spec = this.#spec;
       if (!spec || signal.aborted) return undefined;
-      const images = await this.#logFailure("cannot check or pin images", this.#survey(spec.wanted, signal));
+      const images = await this.#logFailure("cannot list the images", this.#survey(spec.wanted, signal));
       if (spec === this.#spec) this.#settling = false;
       this.#options.onChange();
       if (images) {
-        await this.#logFailure("cannot reclaim images", this.#reclaim(images, signal));
+        await this.#reclaim(images, signal);
         await this.#logFailure("cannot drop unfinished downloads", this.#dropEnded(signal));
       }
       await this.#save();
@@ -139,7 +139,11 @@ export class Keeper implements ImageSource {
     const running = new Set([...this.#attempts].map(({ name }) => name));
     let images = await backend.list(signal);
     this.#claims = followNode(followSpec(this.#claims, this.#wanted(), this.#spec?.uid, clock.now()), images, running);
-    const pinning = await this.#pinner?.pinOnly(this.#idsToPin(inventoryOf(images)), signal);
+    const ids = this.#idsToPin(inventoryOf(images));
+    // Trouble with pins must not stop images from being kept warm.
+    const pinning = await this.#pinner
+      ?.pinOnly(ids, signal)
+      .catch((error: unknown) => ({ changed: true, refused: new Map(ids.map((id) => [id, messageOf(error)])) }));
     if (pinning?.changed) images = await backend.list(signal);
     this.#notePins(wanted, inventoryOf(images), pinning?.refused);
     return images;
@@ -182,7 +186,7 @@ export class Keeper implements ImageSource {
       if (spec !== this.#spec) return;
       const { removal } = parting;
       if (removal) {
-        if (!(await backend.remove(removal, signal))) continue;
+        if (!(await this.#logFailure("cannot reclaim an image", backend.remove(removal, signal)))) continue;
         log.info(removal, "reclaimed an image");
         recordEvent("Normal", "Reclaimed", `removed ${removal.names.join(", ") || removal.id}`);
       }
