@@ -204,7 +204,7 @@ spec:
                                   minimum: 1
                                   format: int64
                                 ttlSecondsAfterFinished:
-                                  description: Removes the entry this long after it succeeds or fails; the image stays. Unset, the entry stays.
+                                  description: "Makes the entry one-off: its failure is final, and its image is not kept warm. A tag is removed this long after it succeeds or fails; a request only by its owner."
                                   type: integer
                                   minimum: 0
                                   maximum: 2147483647
@@ -324,7 +324,7 @@ spec:
                             minimum: 1
                             format: int64
                           ttlSecondsAfterFinished:
-                            description: Removes the entry this long after it succeeds or fails; the image stays. Unset, the entry stays.
+                            description: "Makes the entry one-off: its failure is final, and its image is not kept warm. A tag is removed this long after it succeeds or fails; a request only by its owner."
                             type: integer
                             minimum: 0
                             maximum: 2147483647
