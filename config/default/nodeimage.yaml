@@ -238,6 +238,24 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   labels:
+    app.kubernetes.io/component: virtual-node
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+  name: nodeimage-node-cluster-id
+rules:
+  - apiGroups:
+      - ""
+    resourceNames:
+      - kube-system
+    resources:
+      - namespaces
+    verbs:
+      - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
     app.kubernetes.io/component: users
     app.kubernetes.io/instance: nodeimage
     app.kubernetes.io/name: nodeimage
@@ -380,6 +398,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: nodeimage-daemon
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: nodeimage:nodes
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: virtual-node
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+  name: nodeimage-node-cluster-id
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: nodeimage-node-cluster-id
 subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group

@@ -26,3 +26,22 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodeimage:nodes"}
+---
+# A remote node marks what it creates with this namespace's UID, which tells its cluster from others.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeimage-node-cluster-id
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodeimage-node-cluster-id
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeimage-node-cluster-id}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodeimage:nodes"}

@@ -25,7 +25,8 @@ export interface NodeState {
   readonly requests?: ObservedRequest[];
   /** By the key of the pull. */
   readonly pins?: ReadonlyMap<string, PinStatus>;
-  readonly backend: BackendName;
+  /** Undefined on a node that has others pull for it. */
+  readonly backend: BackendName | undefined;
 }
 
 interface Line {

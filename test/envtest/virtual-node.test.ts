@@ -112,16 +112,16 @@ async function startNode(nodeScope, nodeName, { known, ...options } = {}) {
   const events = new EventRecorder({ client, component: "test", log });
   const services = { client, events, log, metrics: new Metrics(), clock: systemClock, readiness };
   const identity = { nodeName, address: "127.0.0.1", port, labels: { site: "a" }, version: "1.2.3" };
-  const node = { client, port, provider: undefined, ended: undefined };
+  const node = { client, port, provider: undefined };
   const open = async (context) => (node.provider = hostProvider(context, known));
-  node.ended = runVirtualNode({ ...services, ...identity, ...options }, open, stop.signal);
+  const ended = runVirtualNode({ ...services, ...identity, ...options }, open, stop.signal);
   nodeScope.defer(async () => {
     stop.abort();
-    await node.ended.catch(() => {});
+    await ended.catch(() => {});
     await client.close();
   });
   await Promise.race([
-    node.ended,
+    ended,
     until("the node to be ready", () => stop.signal.aborted || readiness.failing().length === 0),
   ]);
   return node;

@@ -4,6 +4,7 @@ import { addNodeFlags, type NodeFlags } from "../virtual-node.ts";
 /** Each module's `run` starts the service, and calls `runVirtualNode` in it. Only the one asked for is loaded. */
 const providers: Record<string, () => Promise<{ run(flags: NodeFlags): Promise<void> }>> = {
   process: () => import("../process-node.ts"),
+  remote: () => import("../remote-node.ts"),
 };
 
 export function define(command: Command): void {

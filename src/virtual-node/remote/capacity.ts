@@ -1,7 +1,7 @@
 // Decides how much room the remote cluster has for our pods.
 import type { Node, Pod } from "../../kube/builtin.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
-import { parseQuantity } from "../quantity.ts";
+import { parseQuantity } from "../../kube/quantity.ts";
 
 type Amounts = Map<string, number>;
 

@@ -1,5 +1,5 @@
 import { ApiError, hasStatus } from "../../kube/api-error.ts";
-import { nodes, pods } from "../../kube/builtin.ts";
+import { namespaces, nodes, pods } from "../../kube/builtin.ts";
 import { collectionPath } from "../../kube/resource.ts";
 import { runTogether } from "../../reconcile/run-together.ts";
 import { messageOf } from "../../telemetry/logger.ts";
@@ -10,7 +10,6 @@ import { FreeCapacity } from "./capacity.ts";
 import type { RemoteCluster } from "./cluster.ts";
 import type { RemoteConfig } from "./config.ts";
 import { labels, ownerSelector } from "./names.ts";
-import { namespaces } from "./workspaces.ts";
 
 interface Options extends Pick<NodeContext, "log" | "clock" | "nodeChanged"> {
   remote: RemoteCluster;

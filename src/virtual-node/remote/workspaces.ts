@@ -1,4 +1,5 @@
 import { isConflict } from "../../kube/api-error.ts";
+import { configMaps, namespaces, pods, secrets, services, type Namespace } from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
 import type { Resource } from "../../kube/resource.ts";
 import { Controller, type Requeue } from "../../reconcile/controller.ts";
@@ -10,15 +11,17 @@ import { Workspace, type WorkspaceOptions } from "./workspace.ts";
 
 type Options = Omit<WorkspaceOptions, "untidy"> & Pick<NodeContext, "metrics">;
 
-export const namespaces: Resource = { apiVersion: "v1", kind: "Namespace", plural: "namespaces", namespaced: false };
-
 /** An object of one of these kinds that we did not create keeps its namespace. */
-const keepsakes = [
-  ..."pods configmaps secrets services persistentvolumeclaims resourcequotas limitranges"
-    .split(" ")
-    .map((plural) => ["v1", plural]),
-  ["networking.k8s.io/v1", "networkpolicies"],
-].map(([apiVersion = "", plural = ""]): Resource => ({ apiVersion, kind: plural, plural, namespaced: true }));
+const keepsakes: Resource[] = [
+  pods,
+  configMaps,
+  secrets,
+  services,
+  { apiVersion: "v1", kind: "PersistentVolumeClaim", plural: "persistentvolumeclaims", namespaced: true },
+  { apiVersion: "v1", kind: "ResourceQuota", plural: "resourcequotas", namespaced: true },
+  { apiVersion: "v1", kind: "LimitRange", plural: "limitranges", namespaced: true },
+  { apiVersion: "networking.k8s.io/v1", kind: "NetworkPolicy", plural: "networkpolicies", namespaced: true },
+];
 
 /** A pod is often replaced at once, and its successor would have to wait while the namespace terminates. */
 const lingerMs = 3000;
@@ -28,7 +31,7 @@ const batchMs = 200;
 /** Our namespaces in the remote cluster. It makes them when pods need them, and clears away what no pod does. */
 export class Workspaces {
   readonly #options: Options;
-  readonly #cache;
+  readonly #cache: Cache<Namespace>;
   readonly #tidier: Controller;
   readonly #open = new Map<string, { workspace: Workspace; stop: AbortController; unusedSince?: number }>();
   readonly #creating = new Map<string, Promise<void>>();

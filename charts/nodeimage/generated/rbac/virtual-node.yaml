@@ -37,3 +37,28 @@
     - apiGroup: rbac.authorization.k8s.io
       kind: Group
       name: nodeimage:nodes
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: nodeimage-node-cluster-id
+  rules:
+    - apiGroups:
+        - ""
+      resources:
+        - namespaces
+      resourceNames:
+        - kube-system
+      verbs:
+        - get
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRoleBinding
+  metadata:
+    name: nodeimage-node-cluster-id
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: ClusterRole
+    name: nodeimage-node-cluster-id
+  subjects:
+    - apiGroup: rbac.authorization.k8s.io
+      kind: Group
+      name: nodeimage:nodes
