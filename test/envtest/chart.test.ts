@@ -1,0 +1,214 @@
+import assert from "node:assert/strict";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { describe, test } from "node:test";
+import { parse } from "yaml";
+import manifest from "../../package.json" with { type: "json" };
+import { yamlDocuments } from "../../scripts/generate/yaml.ts";
+import { kinds } from "../../src/api/v1alpha1/index.ts";
+import { knownSockets } from "../../src/images/runtime/discovery.ts";
+import { startCluster } from "../support/cluster.ts";
+import { nodeImage, nodeImagesPath } from "../support/daemon.ts";
+import { chart, helm, installChart, renderChart } from "../support/helm.ts";
+import { run } from "../support/process.ts";
+import { testScope } from "../support/scope.ts";
+import { nodeimage, projectRoot } from "../support/tools.ts";
+import { until } from "../support/wait.ts";
+
+const scope = testScope();
+const cluster = await startCluster(scope, { crds: false });
+const defaults = join(projectRoot, "config/default");
+
+const podOf = (objects, name) =>
+  objects.find(({ metadata, spec }) => metadata.name === name && spec?.template).spec.template.spec;
+const list = (items) => ({ input: JSON.stringify({ apiVersion: "v1", kind: "List", items }) });
+const mountsOf = ({ containers: [{ volumeMounts }] }) =>
+  Object.fromEntries(volumeMounts.map(({ mountPath, readOnly }) => [mountPath, readOnly ? "ro" : "rw"]));
+
+describe("the chart's values", { concurrency: 2 }, () => {
+  test("its version, and the Dockerfile's, are the package's", () => {
+    const { version, appVersion } = parse(readFileSync(join(chart, "Chart.yaml"), "utf8"));
+    assert.deepEqual([version, appVersion], [manifest.version, manifest.version]);
+    assert.ok(readFileSync(join(projectRoot, "Dockerfile"), "utf8").includes(`ARG VERSION=${manifest.version}\n`));
+  });
+
+  test("each preset mounts a socket that the daemon knows, and writes only to two folders", async () => {
+    const presets = parse(readFileSync(join(chart, "files/presets.yaml"), "utf8"));
+    const schema = JSON.parse(readFileSync(join(chart, "values.schema.json"), "utf8"));
+    assert.deepEqual(Object.keys(presets), schema.properties.preset.enum);
+    for (const [preset, { runtimeEndpoint, runtimeRoot }] of Object.entries(presets)) {
+      const pod = podOf(await renderChart({ preset }), "nodeimage-daemon");
+      const [{ args, securityContext }] = pod.containers;
+      const mounts = mountsOf(pod);
+      assert.ok(knownSockets.includes(runtimeEndpoint) && args.includes(`--runtime-endpoint=${runtimeEndpoint}`));
+      assert.equal(mounts[dirname(runtimeEndpoint)], "ro");
+      assert.deepEqual(
+        Object.keys(mounts)
+          .filter((path) => mounts[path] === "rw")
+          .sort(),
+        ["/var/lib/nodeimage", ...(preset === "crio" ? [] : [runtimeRoot])].sort(),
+      );
+      assert.equal(securityContext.capabilities.add === undefined, preset === "crio");
+    }
+  });
+
+  test("all of them together give pods that the API server accepts, with flags that the commands have", async () => {
+    const pod = (name) => ({
+      resources: { limits: { memory: "1Gi" } },
+      nodeSelector: { pool: name },
+      tolerations: [{ key: name, operator: "Exists" }],
+      priorityClassName: name,
+      podLabels: { pod: name },
+      podAnnotations: { note: name },
+      extraEnv: [{ name: "EXTRA", value: name }],
+      extraArgs: ["--log-level=debug"],
+    });
+    const values = {
+      image: { repository: "registry.test:5000/team/nodeimage", tag: "1.10", digest: `sha256:${"a".repeat(64)}` },
+      imagePullSecrets: [{ name: "ours" }],
+      proxy: { http: "http://proxy.test:1", https: "http://proxy.test:2", noProxy: ".test,10.0.0.0/8" },
+      extraCA: { pem: readFileSync(cluster.authority.cert, "utf8") },
+      commonLabels: { team: "platform" },
+      controller: pod("controller"),
+      daemon: {
+        ...pod("daemon"),
+        runtimeEndpoint: "unix:///var/run/other/c.sock",
+        runtimeRoot: "/data/größe disk/",
+        runtimeConfigDirs: ["/etc/other"],
+        containerdConfig: "/etc/other/c.toml",
+        extraHostPaths: [{ path: "/etc/pki" }, { path: "/scratch", readOnly: false }],
+        credentialProvider: { config: "/etc/provider.yaml", binDir: "/opt/providers" },
+      },
+    };
+    const objects = (await renderChart(values, { namespace: "default" })).filter(
+      ({ kind }) => kind !== "CustomResourceDefinition",
+    );
+    await cluster.kubectl("apply", "--dry-run=server", "-f", "-", list(objects));
+    assert.ok(objects.every(({ metadata }) => metadata.labels.team === "platform"));
+    assert.doesNotMatch(JSON.stringify(objects), /nodeimage-system/);
+
+    for (const name of ["controller", "daemon"]) {
+      const {
+        containers: [container],
+        ...spec
+      } = podOf(objects, `nodeimage-${name}`);
+      assert.equal(container.image, `registry.test:5000/team/nodeimage:1.10@${values.image.digest}`);
+      assert.deepEqual(
+        [spec.nodeSelector, spec.tolerations, spec.priorityClassName, spec.imagePullSecrets, container.env.at(-1)],
+        [
+          { "kubernetes.io/os": "linux", pool: name },
+          pod(name).tolerations,
+          name,
+          [{ name: "ours" }],
+          pod(name).extraEnv[0],
+        ],
+      );
+      const help = await run(process.execPath, [nodeimage, name, "--help"]);
+      for (const flag of container.args.slice(1)) assert.ok(help.includes(`${flag.split("=")[0]} `), flag);
+    }
+    const daemon = podOf(objects, "nodeimage-daemon");
+    assert.deepEqual(
+      daemon.containers[0].env.filter(({ name }) => name.endsWith("_PROXY")).map(({ value }) => value),
+      Object.values(values.proxy),
+    );
+    assert.deepEqual(mountsOf(daemon), {
+      "/data/größe disk": "rw",
+      "/etc/nodeimage/ca": "ro",
+      "/etc/other": "ro",
+      "/etc/pki": "ro",
+      "/etc/provider.yaml": "ro",
+      "/opt/providers": "ro",
+      "/run/other": "ro",
+      "/scratch": "rw",
+      "/var/lib/nodeimage": "rw",
+    });
+  });
+
+  test("a mistake is refused with the value's name", async () => {
+    for (const [values, message] of [
+      ["{}", /set image.repository/],
+      ["image: {repository: a/b, tag: 1.10}", /image.tag was read as a number/],
+      [{ image: { repository: "a/b:v1" } }, /image\/repository/],
+      [{ preset: "docker" }, /preset.*one of/],
+      [{ daemon: { runtimeEndPoint: "/run/a/b.sock" } }, /runtimeEndPoint/],
+      [{ daemon: { runtimeEndpoint: "containerd.sock" } }, /daemon\/runtimeEndpoint/],
+      [{ daemon: { credentialProvider: { config: "/etc/a" } } }, /needs both config and binDir/],
+      // An empty list in a Role would grant every Secret.
+      [{ pullSecrets: [{ namespace: "a", names: [] }] }, /pullSecrets\/0\/names/],
+    ]) {
+      await assert.rejects(renderChart(values), message);
+    }
+  });
+
+  test("config/default holds the same objects", async () => {
+    const comparable = (objects) =>
+      Object.fromEntries(
+        objects
+          .filter(({ kind }) => kind !== "Namespace")
+          .map(({ metadata: { annotations: _, ...metadata }, ...rest }) => [
+            `${rest.kind} ${metadata.namespace}/${metadata.name}`,
+            { metadata, ...rest },
+          ]),
+      );
+    assert.deepEqual(
+      comparable(yamlDocuments(await run("kubectl", ["kustomize", defaults]))),
+      comparable(await renderChart({ image: { repository: "nodeimage" } })),
+    );
+  });
+});
+
+describe("applying again", () => {
+  /** Client-side apply says "configured" even for an empty patch, so this asks the API server what changed. */
+  async function assertSettled(source, flags) {
+    const versions = async () =>
+      (await cluster.kubectl("get", ...source, "-o", "jsonpath={..metadata.resourceVersion}")).split(" ");
+    const before = await versions();
+    await cluster.kubectl("apply", ...flags, ...source);
+    assert.deepEqual(await versions(), before);
+    const { code, stdout } = await cluster.tryKubectl("diff", ...flags, ...source);
+    assert.equal(code, 0, stdout);
+  }
+
+  test("changes neither config/default nor a sample, client-side or server-side", async () => {
+    const samples = ["-k", join(projectRoot, "config/samples")];
+    for (const source of [["-k", defaults], samples]) {
+      await cluster.kubectl("apply", ...source);
+      await cluster.kubectl("wait", "--for=condition=Established", "crd", "--all");
+      await assertSettled(source, []);
+      // The first server-side apply takes over the fields.
+      await cluster.kubectl("apply", "--server-side", ...source);
+      await assertSettled(source, ["--server-side"]);
+    }
+    await cluster.kubectl("delete", ...samples);
+  });
+
+  test("Helm takes over from kubectl, and upgrades a CRD", async () => {
+    const path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodeimages.nodeimage.dev";
+    const { spec } = await cluster.api("GET", path);
+    await installChart(cluster, {}, { flags: ["--take-ownership", "--force-conflicts"] });
+    const older = [{ op: "remove", path: "/spec/versions/0/additionalPrinterColumns" }];
+    await cluster.api("PATCH", `${path}?fieldManager=helm`, older, "application/json-patch+json");
+    await installChart(cluster, {}, { flags: ["--force-conflicts"] });
+    assert.deepEqual((await cluster.api("GET", path)).spec, spec);
+    assert.equal((await cluster.kubectl("get", "crd", "-o", "name")).trim().split("\n").length, kinds.length);
+  });
+
+  test("a NodeImage in a user's chart needs --take-ownership", async () => {
+    const own = scope.tempDir();
+    const images = { "registry.test/app": { tags: [{ tag: "v1" }] } };
+    mkdirSync(join(own, "templates"));
+    writeFileSync(join(own, "Chart.yaml"), JSON.stringify({ apiVersion: "v2", name: "own", version: "1.0.0" }));
+    writeFileSync(join(own, "templates/node.yaml"), JSON.stringify(nodeImage("worker-9", images)));
+    const requests = [{ owner: "ImageCache/base", images: ["registry.test/base:v1"] }];
+    await until("the controller's NodeImage", () =>
+      cluster.api("POST", `${nodeImagesPath}?fieldManager=nodeimage-controller`, {
+        ...nodeImage("worker-9"),
+        spec: { requests },
+      }),
+    );
+
+    await assert.rejects(helm(cluster, "install", "own", own), /exists and cannot be imported/);
+    await helm(cluster, "install", "own", own, "--take-ownership");
+    assert.deepEqual((await cluster.api("GET", `${nodeImagesPath}/worker-9`)).spec, { images, requests });
+  });
+});
