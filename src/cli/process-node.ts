@@ -13,7 +13,7 @@ import { version } from "./version.ts";
 import { virtualNodeOptions, type NodeFlags } from "./virtual-node.ts";
 
 export async function run(flags: NodeFlags): Promise<void> {
-  const { nodeName, dataDir, maxParallelPulls, maxDiskPercent } = flags;
+  const { nodeName, dataDir, maxParallelPulls, maxDiskPercent, maxPinnedPercent } = flags;
   if (flags.backend !== "auto" && flags.backend !== "native") {
     throw new Error(`a process node runs pods from the native store: leave out --backend ${flags.backend}`);
   }
@@ -29,7 +29,10 @@ export async function run(flags: NodeFlags): Promise<void> {
     await runTogether(
       [
         { run: (stop) => runVirtualNode(nodeOptions, openProvider, stop) },
-        { run: (stop) => runDaemon({ ...service, version, backend, nodeName, maxParallelPulls }, stop) },
+        {
+          run: (stop) =>
+            runDaemon({ ...service, version, backend, nodeName, dataDir, maxParallelPulls, maxPinnedPercent }, stop),
+        },
       ],
       signal,
     );

@@ -14,9 +14,13 @@ await isolate();
 
 const scope = testScope();
 const { cluster, registry, busybox, nodeName } = await startLab(scope);
-const [app] = await Promise.all([registry.push("app:1", appImage), startProcessNode(scope, cluster, { nodeName: "edge" })]);
+const [app] = await Promise.all([
+  registry.push("app:1", appImage),
+  startProcessNode(scope, cluster, { nodeName: "edge" }),
+]);
 const [theirs, ours] = await Promise.all([podsOn(cluster, nodeName, busybox), podsOn(cluster, "edge", busybox)]);
-for (const pods of [theirs, ours]) await Promise.all([pods.api("POST", "configmaps", configMap), pods.api("POST", "secrets", secret)]);
+for (const pods of [theirs, ours])
+  await Promise.all([pods.api("POST", "configmaps", configMap), pods.api("POST", "secrets", secret)]);
 
 function stateOf({ running, waiting, terminated } = {}) {
   if (!terminated) return running ? { running: true } : { reason: waiting?.reason };
@@ -35,7 +39,12 @@ async function outcome(pods, name, { container, spec, settled, countVaries, podO
   const result = { phase, reason, conditions, containers: {}, logs: {} };
   for (const each of podOnly ? [] : [...initContainerStatuses, ...containerStatuses]) {
     const { ready, restartCount, state, lastState } = each;
-    result.containers[each.name] = { ready, state: stateOf(state), last: stateOf(lastState), restartCount: countVaries || restartCount };
+    result.containers[each.name] = {
+      ready,
+      state: stateOf(state),
+      last: stateOf(lastState),
+      restartCount: countVaries || restartCount,
+    };
     if (each.containerID) result.logs[each.name] = await pods.logs(name, `container=${each.name}`);
   }
   return result;
@@ -56,7 +65,12 @@ describe("a process node", { concurrency: true }, () => {
 
   const template = (labels, container, spec) => ({
     metadata: { labels },
-    spec: { nodeSelector: { type: "virtual-kubelet" }, tolerations, containers: [{ name: "main", image: busybox, ...container }], ...spec },
+    spec: {
+      nodeSelector: { type: "virtual-kubelet" },
+      tolerations,
+      containers: [{ name: "main", image: busybox, ...container }],
+      ...spec,
+    },
   });
   const apps = `/apis/apps/v1/namespaces/${ours.namespace}/deployments`;
 
@@ -78,14 +92,22 @@ describe("a process node", { concurrency: true }, () => {
     const rolledOut = (generation) =>
       until("the rollout", async () => {
         const { status } = await cluster.api("GET", `${apps}/web`);
-        assert.partialDeepStrictEqual(status, { observedGeneration: generation, replicas: 1, updatedReplicas: 1, availableReplicas: 1 });
+        assert.partialDeepStrictEqual(status, {
+          observedGeneration: generation,
+          replicas: 1,
+          updatedReplicas: 1,
+          availableReplicas: 1,
+        });
         const { items } = await ours.api("GET", "pods?labelSelector=app=web");
         return items.length === 1 && items[0];
       });
     const page = async (pod, port) => (await fetch(`http://${pod.status.podIP}:${port}/`)).text();
 
     const [first, second] = [await freePort(), await freePort()];
-    await cluster.api("POST", apps, { metadata: { name: "web" }, spec: { selector: { matchLabels: labels }, template: version(first) } });
+    await cluster.api("POST", apps, {
+      metadata: { name: "web" },
+      spec: { selector: { matchLabels: labels }, template: version(first) },
+    });
     const old = await rolledOut(1);
     assert.equal(old.spec.nodeName, "edge");
     assert.equal(await page(old, first), "one");

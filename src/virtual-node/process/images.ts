@@ -20,6 +20,8 @@ export class PodImages {
   readonly #backend: NativeBackend;
   readonly #queue: PQueue;
   readonly #timeoutSeconds: number;
+  /** By image ID. Undefined for an image that is not whole. */
+  #sizes = new Map<string, number | undefined>();
 
   constructor(backend: NativeBackend, maxParallelPulls: number, timeoutSeconds: number) {
     this.#backend = backend;
@@ -50,6 +52,21 @@ export class PodImages {
       signal.throwIfAborted();
       throw new NotStarted("ErrImagePull", `Failed to pull image "${name}": ${messageOf(error)}`);
     }
+  }
+
+  /** For the Node's status, by which the scheduler prefers a node that has a pod's image. */
+  async list(signal: AbortSignal): Promise<{ names: string[]; sizeBytes: number }[]> {
+    const images = await this.#backend.list(signal);
+    const sizes = new Map<string, number | undefined>();
+    for (const { id, names } of images) {
+      const measure = async () => (await this.#backend.inspect(parseReference(names[0] ?? ""), signal))?.size;
+      sizes.set(id, this.#sizes.get(id) ?? (await measure()));
+    }
+    this.#sizes = sizes;
+    return images.flatMap(({ id, names }) => {
+      const sizeBytes = sizes.get(id);
+      return sizeBytes === undefined ? [] : [{ names: [...names], sizeBytes }];
+    });
   }
 
   async #pull(reference: Reference, request: ImageRequest, signal: AbortSignal): Promise<void> {

@@ -117,11 +117,11 @@ class ProcessProvider implements Provider {
     return [...this.#opened.found.keys(), ...this.#workers.keys()];
   }
 
-  async facts(): Promise<NodeFacts> {
+  async facts(signal: AbortSignal): Promise<NodeFacts> {
     const { folder, capacity, maxDiskPercent } = this.#opened;
-    const { allocatable, clock } = this.#machine;
+    const { allocatable, clock, images } = this.#machine;
     const pressure = pressureOf(await nodeUsage(folder, clock.now()), maxDiskPercent);
-    return { capacity, allocatable, pressure };
+    return { capacity, allocatable, pressure, images: await images.list(signal) };
   }
 
   async logs(pod: BoundPod, name: string, options: LogOptions, signal: AbortSignal) {

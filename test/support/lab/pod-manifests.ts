@@ -39,19 +39,39 @@ const untilTerm = (then) => `trap '${then}' TERM; touch /tmp/up; sleep 600 & wai
 const field = (name, fieldPath) => ({ name, valueFrom: { fieldRef: { fieldPath } } });
 
 export const podManifests = ({ app, missing }) => ({
-  "exit-code": ends("Failed", { exitCode: 3, reason: "Error", message: "why\n" }, {
-    container: sh("printf 'no newline'; echo why >/dev/termination-log; exit 3"),
-  }),
-  "message-from-log": ends("Failed", { message: "last words\n" }, {
-    container: { ...sh("echo last words >&2; exit 1"), terminationMessagePolicy: "FallbackToLogsOnError" },
-  }),
+  "exit-code": ends(
+    "Failed",
+    { exitCode: 3, reason: "Error", message: "why\n" },
+    {
+      container: sh("printf 'no newline'; echo why >/dev/termination-log; exit 3"),
+    },
+  ),
+  "message-from-log": ends(
+    "Failed",
+    { message: "last words\n" },
+    {
+      container: { ...sh("echo last words >&2; exit 1"), terminationMessagePolicy: "FallbackToLogsOnError" },
+    },
+  ),
   "start-error": ends("Failed", { exitCode: 128, reason: "StartError" }, { container: { command: ["/no/such"] } }),
-  "out-of-memory": ends("Failed", { exitCode: 137, reason: "OOMKilled" }, {
-    container: { ...sh("sleep 2; exec dd if=/dev/zero of=/dev/null bs=200M"), resources: { limits: { memory: "32Mi" } } },
-  }),
+  "out-of-memory": ends(
+    "Failed",
+    { exitCode: 137, reason: "OOMKilled" },
+    {
+      container: {
+        ...sh("sleep 2; exec dd if=/dev/zero of=/dev/null bs=200M"),
+        resources: { limits: { memory: "32Mi" } },
+      },
+    },
+  ),
   "image-settings": succeeds("from image /tmp /home/app image 1000 1001 2000\n", { container: { image: app } }),
   overrides: succeeds("pod $(MODE) $(PATH) / / pod 7 8 9\n", {
-    container: { image: app, args: ["$(MODE)", "$$(MODE)", "$(PATH)"], env: [{ name: "MODE", value: "pod" }], workingDir: "/" },
+    container: {
+      image: app,
+      args: ["$(MODE)", "$$(MODE)", "$(PATH)"],
+      env: [{ name: "MODE", value: "pod" }],
+      workingDir: "/",
+    },
     spec: { securityContext: { runAsUser: 7, runAsGroup: 8, supplementalGroups: [9] } },
   }),
   variables: succeeds("blue hünter2 blue-$(LATER) variables x 64 250 unset variables\n", {
@@ -72,40 +92,43 @@ export const podManifests = ({ app, missing }) => ({
     },
     spec: { metadata: { labels: { tier: "x" } } },
   }),
-  volumes: succeeds('app.conf color raw\nbytesa=1\nhünter2a="1"\nb="2"\n440 5\n644 5\n2777 5\nread-only\n3\nvolumes\n', {
-    container: {
-      ...sh(`echo $(ls /config) $(ls /optional); cat /config/raw /etc/one.conf /all/deep/password /all/labels; echo
+  volumes: succeeds(
+    'app.conf color raw\nbytesa=1\nhünter2a="1"\nb="2"\n440 5\n644 5\n2777 5\nread-only\n3\nvolumes\n',
+    {
+      container: {
+        ...sh(`echo $(ls /config) $(ls /optional); cat /config/raw /etc/one.conf /all/deep/password /all/labels; echo
         stat -L -c '%a %g' /all/deep/password /config/color /whole; touch /config/x 2>/dev/null || echo read-only
         tr . '\\n' </var/run/secrets/kubernetes.io/serviceaccount/token | grep -c .; touch /part/x; ls /whole`),
-      env: [field("NAME", "metadata.name")],
-      volumeMounts: [
-        { name: "config", mountPath: "/config" },
-        { name: "config", mountPath: "/etc/one.conf", subPath: "app.conf" },
-        { name: "optional", mountPath: "/optional" },
-        { name: "all", mountPath: "/all" },
-        { name: "scratch", mountPath: "/whole" },
-        { name: "scratch", mountPath: "/part", subPathExpr: "$(NAME)/inner" },
-      ],
-    },
-    spec: {
-      metadata: { labels: { b: "2", a: "1" } },
-      securityContext: { runAsUser: 4, fsGroup: 5 },
-      volumes: [
-        { name: "config", configMap: { name: "settings" } },
-        { name: "optional", secret: { secretName: "none", optional: true } },
-        { name: "scratch", emptyDir: {} },
-        {
-          name: "all",
-          projected: {
-            sources: [
-              { secret: { name: "login", items: [{ key: "password", path: "deep/password", mode: 0o400 }] } },
-              { downwardAPI: { items: [{ path: "labels", fieldRef: { fieldPath: "metadata.labels" } }] } },
-            ],
+        env: [field("NAME", "metadata.name")],
+        volumeMounts: [
+          { name: "config", mountPath: "/config" },
+          { name: "config", mountPath: "/etc/one.conf", subPath: "app.conf" },
+          { name: "optional", mountPath: "/optional" },
+          { name: "all", mountPath: "/all" },
+          { name: "scratch", mountPath: "/whole" },
+          { name: "scratch", mountPath: "/part", subPathExpr: "$(NAME)/inner" },
+        ],
+      },
+      spec: {
+        metadata: { labels: { b: "2", a: "1" } },
+        securityContext: { runAsUser: 4, fsGroup: 5 },
+        volumes: [
+          { name: "config", configMap: { name: "settings" } },
+          { name: "optional", secret: { secretName: "none", optional: true } },
+          { name: "scratch", emptyDir: {} },
+          {
+            name: "all",
+            projected: {
+              sources: [
+                { secret: { name: "login", items: [{ key: "password", path: "deep/password", mode: 0o400 }] } },
+                { downwardAPI: { items: [{ path: "labels", fieldRef: { fieldPath: "metadata.labels" } }] } },
+              ],
+            },
           },
-        },
-      ],
+        ],
+      },
     },
-  }),
+  ),
   restricted: succeeds("CapEff: 0000000000000400 NoNewPrivs: 1 Seccomp: 2\nread-only\nno namespaces\n", {
     container: {
       ...sh(`echo $(grep -E '^(CapEff|NoNewPrivs|Seccomp):' /proc/1/status); touch /x 2>/dev/null || echo read-only
@@ -135,12 +158,23 @@ export const podManifests = ({ app, missing }) => ({
       ],
     },
   }),
-  "init-fails": ends("Failed", { reason: "PodInitializing" }, { spec: { initContainers: [{ name: "init", ...sh("exit 4") }] } }),
+  "init-fails": ends(
+    "Failed",
+    { reason: "PodInitializing" },
+    { spec: { initContainers: [{ name: "init", ...sh("exit 4") }] } },
+  ),
   "on-failure": succeeds("second\n", {
-    container: { ...sh("if [ -e /shared/ran ]; then echo second; else touch /shared/ran; echo first; exit 1; fi"), ...shared },
+    container: {
+      ...sh("if [ -e /shared/ran ]; then echo second; else touch /shared/ran; echo first; exit 1; fi"),
+      ...shared,
+    },
     spec: { restartPolicy: "OnFailure", ...sharedVolume },
   }),
-  "crash-loop": waits("CrashLoopBackOff", { container: sh("echo crash; exit 2"), spec: { restartPolicy: "Always" }, countVaries: true }),
+  "crash-loop": waits("CrashLoopBackOff", {
+    container: sh("echo crash; exit 2"),
+    spec: { restartPolicy: "Always" },
+    countVaries: true,
+  }),
   deadline: {
     container: sh(untilTerm("exit 7")),
     spec: { activeDeadlineSeconds: 15 },
@@ -148,26 +182,34 @@ export const podManifests = ({ app, missing }) => ({
     expected: { phase: "Failed", reason: "DeadlineExceeded" },
     podOnly: true,
   },
-  liveness: ends("Failed", { exitCode: 9 }, {
-    container: {
-      image: app,
-      ...sh("trap 'cat /tmp/hook; exit 9' USR1; touch /tmp/up; sleep 600 & wait"),
-      livenessProbe: { exec: { command: ["test", "!", "-e", "/tmp/up"] }, periodSeconds: 1, timeoutSeconds: 30 },
-      lifecycle: { preStop: { exec: sh("echo pre-stop >/tmp/hook") } },
+  liveness: ends(
+    "Failed",
+    { exitCode: 9 },
+    {
+      container: {
+        image: app,
+        ...sh("trap 'cat /tmp/hook; exit 9' USR1; touch /tmp/up; sleep 600 & wait"),
+        livenessProbe: { exec: { command: ["test", "!", "-e", "/tmp/up"] }, periodSeconds: 1, timeoutSeconds: 30 },
+        lifecycle: { preStop: { exec: sh("echo pre-stop >/tmp/hook") } },
+      },
     },
-  }),
+  ),
   "post-start": succeeds("hooked\n", {
     container: {
       ...sh("until [ -s /tmp/hook ]; do sleep 0.1; done; cat /tmp/hook; sleep 2"),
       lifecycle: { postStart: { exec: sh("echo hooked >/tmp/hook") } },
     },
   }),
-  "post-start-fails": ends("Failed", { exitCode: 5 }, {
-    container: {
-      ...sh(untilTerm("exit 5")),
-      lifecycle: { postStart: { exec: sh("until [ -e /tmp/up ]; do sleep 0.1; done; exit 1") } },
+  "post-start-fails": ends(
+    "Failed",
+    { exitCode: 5 },
+    {
+      container: {
+        ...sh(untilTerm("exit 5")),
+        lifecycle: { postStart: { exec: sh("until [ -e /tmp/up ]; do sleep 0.1; done; exit 1") } },
+      },
     },
-  }),
+  ),
   unready: {
     container: { ...sh(idle), readinessProbe: { tcpSocket: { port: 1 } } },
     settled: (status) => status.started,
