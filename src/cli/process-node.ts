@@ -5,10 +5,12 @@ import { runTogether } from "../reconcile/run-together.ts";
 import { readConfigFile } from "../virtual-node/config-file.ts";
 import { processConfig } from "../virtual-node/process/config.ts";
 import { openProcessProvider } from "../virtual-node/process/process-provider.ts";
+import { podRecords } from "../virtual-node/process/record-files.ts";
 import type { OpenProvider } from "../virtual-node/provider.ts";
 import { runVirtualNode } from "../virtual-node/virtual-node.ts";
 import { openEngine } from "./engine.ts";
 import { runService } from "./service.ts";
+import { openUpgrader } from "./upgrades.ts";
 import { version } from "./version.ts";
 import { virtualNodeOptions, type NodeFlags } from "./virtual-node.ts";
 
@@ -19,11 +21,12 @@ export async function run(flags: NodeFlags): Promise<void> {
   }
   const config = await readConfigFile(flags.config, processConfig);
   await runService({ component: "nodeimage-node", host: nodeName }, flags, async ({ signal, ...service }) => {
+    const workDir = config.work_dir ?? dataDir;
+    await using upgradeHandler = await openUpgrader(flags, service, () => podRecords(workDir));
     const nodeOptions = await virtualNodeOptions(flags, service);
     await using engine = await openEngine({ ...flags, backend: "native" }, service.log, signal);
     const { backend } = engine;
     if (!(backend instanceof NativeBackend)) throw new Error("the native store did not open");
-    const workDir = config.work_dir ?? dataDir;
     const openProvider: OpenProvider = (context) =>
       openProcessProvider(context, { config, workDir, backend, maxParallelPulls, maxDiskPercent });
     await runTogether(
@@ -31,7 +34,10 @@ export async function run(flags: NodeFlags): Promise<void> {
         { run: (stop) => runVirtualNode(nodeOptions, openProvider, stop) },
         {
           run: (stop) =>
-            runDaemon({ ...service, version, backend, nodeName, dataDir, maxParallelPulls, maxPinnedPercent }, stop),
+            runDaemon(
+              { ...service, version, upgradeHandler, backend, nodeName, dataDir, maxParallelPulls, maxPinnedPercent },
+              stop,
+            ),
         },
       ],
       signal,

@@ -30,6 +30,8 @@ export interface Service {
 
 /** Within the 30 s that the kubelet allows by default. */
 const stopDeadlineMs = 25_000;
+/** A signal to the process group comes twice if the parent also passes it on. */
+const sameSignalMs = 2000;
 
 export function addServiceFlags(command: Command): Command {
   return addClusterFlags(command)
@@ -82,16 +84,21 @@ export async function runService(
   log.info("stopped");
 }
 
-/** The first SIGTERM or SIGINT asks for a clean stop. A second one, or a stop that hangs, ends the process. */
+/** The first SIGTERM or SIGINT asks for a clean stop. A later one, or a stop that hangs, ends the process. */
 function stopSignal(log: Logger): AbortSignal {
   const stop = new AbortController();
   const giveUp = () => {
     log.error("ending without a clean stop");
     process.exit(1);
   };
+  let askedAt = 0;
   for (const name of ["SIGTERM", "SIGINT"]) {
     process.on(name, () => {
-      if (stop.signal.aborted) giveUp();
+      if (stop.signal.aborted) {
+        if (performance.now() - askedAt > sameSignalMs) giveUp();
+        return;
+      }
+      askedAt = performance.now();
       log.info({ signal: name }, "stopping");
       setTimeout(giveUp, stopDeadlineMs).unref();
       stop.abort();

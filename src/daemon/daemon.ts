@@ -100,7 +100,7 @@ export async function runDaemon(options: DaemonOptions, signal: AbortSignal): Pr
     await runTogether(
       [
         cache,
-        { run: (stop) => runHeartbeat(options, stop) },
+        { run: (stop) => runHeartbeat({ ...options, onRenewed: () => options.upgradeHandler?.reported?.() }, stop) },
         { run: (stop) => runTasks({ ...options, measure: measureHost(backend, clock) }, stop) },
         every(secretRecheckMs, clock, (stop) => pullSet.recheckSecrets(stop)),
         every(imageRecheckMs, clock, recheckImages),

@@ -19,6 +19,7 @@ export interface HeartbeatOptions {
   readonly version: string;
   readonly clock: Clock;
   readonly log: Logger;
+  readonly onRenewed?: () => void;
 }
 
 const renewMs = daemonLeaseRenewSeconds * 1000;
@@ -38,6 +39,7 @@ export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSigna
         owner = node && ownerReference(nodes, node);
       }
       const uid = await renew(options, owner, limited);
+      options.onRenewed?.();
       // The Lease was collected with its Node. A Node of the same name has another UID, so look again at once.
       const recreated = leaseUid !== undefined && uid !== leaseUid && owner !== undefined;
       leaseUid = recreated ? undefined : uid;

@@ -16,8 +16,8 @@ import { until } from "./wait.ts";
 
 const root = `/apis/${apiVersion}`;
 
-export async function startJobCluster(scope) {
-  const cluster = await startCluster(scope);
+export async function startJobCluster(scope, clusterOptions = {}) {
+  const cluster = await startCluster(scope, clusterOptions);
   const proxy = await startApiProxy(scope, cluster);
   const controllerConfig = await controllerKubeconfig(cluster, { server: proxy.server });
   const daemonConfig = (options = {}) =>

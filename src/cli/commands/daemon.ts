@@ -3,9 +3,10 @@ import { runDaemon } from "../../daemon/daemon.ts";
 import { addEngineOptions, openEngine, type EngineOptions } from "../engine.ts";
 import { integer } from "../flags.ts";
 import { addServiceFlags, runService, type ServiceFlags } from "../service.ts";
+import { addUpgradeFlags, openUpgrader, type UpgradeFlags } from "../upgrades.ts";
 import { version } from "../version.ts";
 
-export interface DaemonFlags extends ServiceFlags, EngineOptions {
+export interface DaemonFlags extends ServiceFlags, EngineOptions, UpgradeFlags {
   nodeName: string;
   maxParallelPulls: number;
   maxPinnedPercent: number;
@@ -27,6 +28,7 @@ export function addDaemonFlags(command: Command): Command {
       50,
     );
   addEngineOptions(command);
+  addUpgradeFlags(command);
   return addServiceFlags(command);
 }
 
@@ -36,9 +38,19 @@ export function define(command: Command): void {
     .action((flags: DaemonFlags) => {
       const { nodeName, dataDir, maxParallelPulls, maxPinnedPercent } = flags;
       return runService({ component: "nodeimage-daemon", host: nodeName }, flags, async ({ signal, ...service }) => {
+        await using upgradeHandler = await openUpgrader(flags, service);
         await using engine = await openEngine(flags, service.log, signal);
         await runDaemon(
-          { ...service, version, backend: engine.backend, nodeName, dataDir, maxParallelPulls, maxPinnedPercent },
+          {
+            ...service,
+            version,
+            upgradeHandler,
+            backend: engine.backend,
+            nodeName,
+            dataDir,
+            maxParallelPulls,
+            maxPinnedPercent,
+          },
           signal,
         );
       });

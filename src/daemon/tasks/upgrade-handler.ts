@@ -23,6 +23,8 @@ export interface Upgrade {
 export interface UpgradeHandler {
   /** Called once in each process, when it has first read its tasks from the API server. */
   connected?(): void;
+  /** Called each time that this process has written its version to the daemon's Lease. */
+  reported?(): void;
   /** Changes nothing that runs. It does all that can fail early, such as fetching and examining the release. */
   check(upgrade: Upgrade, signal: AbortSignal): Promise<void>;
   /** Runs after the confirmation and the drain, which may be long after `check`. */

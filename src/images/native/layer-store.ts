@@ -19,7 +19,7 @@ export interface StoredLayer {
   readonly skipped: Skipped;
 }
 
-const layerFile = z.object({
+export const layerFile = z.object({
   whiteouts: z.array(z.string()),
   opaque: z.array(z.string()),
   skipped: z.record(z.string(), z.object({ count: z.int(), example: z.string() })),

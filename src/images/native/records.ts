@@ -91,7 +91,7 @@ export async function readParts(layout: Layout, entry: IndexEntry): Promise<Imag
 }
 
 /** Keeps blobs and layers from being collected: those of an unfinished pull, or of an image that something runs. */
-const hold = z.object({
+export const hold = z.object({
   owner: z.string(),
   /** Of the image. */
   id: digest,

@@ -1,0 +1,47 @@
+import { InvalidArgumentError, type Command } from "commander";
+import { HostDir } from "../../daemon/upgrade/host-dir.ts";
+import { install, type Installed } from "../../daemon/upgrade/install.ts";
+import { messageOf } from "../../telemetry/logger.ts";
+import { outputOption } from "../flags.ts";
+import { version } from "../version.ts";
+
+export function define(command: Command): void {
+  command
+    .description("Manages an agent that runs directly on a host.")
+    .command("install")
+    .summary("install an agent that a NodeUpgradeJob can upgrade")
+    .description(
+      "Copies this agent and its Node.js to a folder, with a launcher and a systemd unit. It writes nothing elsewhere.",
+    )
+    .requiredOption("--dir <dir>", "the folder, which may hold an earlier install", folder)
+    .addOption(outputOption("text", "json"))
+    .argument("[args...]", "after --, what the unit runs: daemon or node, with its flags")
+    .action(async (args: string[], { dir, output }: { dir: string; output: string }) => {
+      if (args.length > 0 && args[0] !== "daemon" && args[0] !== "node") {
+        throw new Error(`the unit can run "daemon" or "node", not ${JSON.stringify(args[0])}`);
+      }
+      // Whoever can write to the install can run code as the agent's user.
+      process.umask(0o022);
+      const installed = await install(new HostDir(dir), { version, args }, new AbortController().signal).catch(
+        (error: unknown) => Promise.reject(new Error(`cannot install: ${messageOf(error)}`)),
+      );
+      console.log(output === "json" ? JSON.stringify(installed, undefined, 2) : nextSteps(installed));
+    });
+}
+
+function nextSteps({ unit, running }: Installed): string {
+  const path = /^[\w./-]+$/.test(unit) ? unit : `'${unit}'`;
+  const steps = running
+    ? [
+        "The agent that runs has not changed. To restart it:",
+        "  systemctl daemon-reload",
+        "  systemctl restart nodeimage",
+      ]
+    : ["Check the agent's flags in the unit's ExecStart line, then enable it:", `  systemctl enable --now ${path}`];
+  return [`Installed nodeimage ${version}.`, ...steps].join("\n");
+}
+
+function folder(text: string): string {
+  if (text) return text;
+  throw new InvalidArgumentError("Expected a folder.");
+}
