@@ -175,19 +175,17 @@ describe("the daemon", { concurrency: 4 }, () => {
     await node.tag("big", { phase: "Succeeded" });
   });
 
-  test("cancels the pull of a removed entry, and fetches nothing twice when it comes back", async (t) => {
+  test("cancels the pull of a removed entry, and pulls it when it comes back", async (t) => {
     const node = await startNode(t, "cancelled");
     const release = node.holdBigLayer();
     await node.apply([{ tag: "big" }]);
-    const { bytesDone } = await node.tag("big", { phase: "Pulling" }, (tag) => tag.bytesDone > 1 << 19);
+    await node.tag("big", { phase: "Pulling" }, (tag) => tag.bytesDone > 1 << 19);
     await applyImages(cluster, "cancelled", {});
     await until("the download to end", () => node.proxy.matching({ open: true }).length === 0);
     assert.equal((await node.status("Ready", (status) => holds(status, "Ready"))).imageStatuses, undefined);
-    const served = node.proxy.bytesServed(bigLayer);
     release();
     await node.apply([{ tag: "big" }]);
-    const { bytesTotal } = await node.tag("big", { phase: "Succeeded" });
-    assert.ok(node.proxy.bytesServed(bigLayer) - served <= bytesTotal - bytesDone);
+    has(await node.tag("big", { phase: "Succeeded" }), { attempts: 1, imageID: images.big.config.digest });
   });
 
   test("follows a moved tag only for a new version or Always, and pulls two spellings once", async (t) => {

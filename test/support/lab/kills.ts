@@ -11,15 +11,15 @@ export function layeredImage(seed) {
   return {
     manifest: image([
       layer([{ name: "gone" }, { name: "data", content }]),
-      [{ name: ".wh.gone" }],
-      [{ name: "top", content: "top" }],
+      [{ name: ".wh.gone" }, { name: "top", content: `under ${seed}` }],
+      [{ name: "top", content: `top ${seed}` }],
     ]),
     assertTree: (tree) =>
       assert.deepEqual(
         Object.entries(tree).map(([path, file]) => [path, file.content]),
         [
           ["/data", summary(content)],
-          ["/top", "top"],
+          ["/top", summary(Buffer.from(`top ${seed}`))],
         ],
       ),
   };
