@@ -135,6 +135,32 @@ reporter:
   # Flags of "nodeimage reporter", such as --batch-seconds=30.
   extraArgs: []
 
+# A Node whose pods run in another cluster: see docs/remote-node.md.
+remoteNode:
+  enabled: false
+  nodeName: remote
+  # Where its agent runs, out of the daemons' reach. You make it, with the Secret below and any imagePullSecrets.
+  namespace: nodeimage-remote-node
+  # Its key "kubeconfig" signs in to the remote cluster.
+  kubeconfigSecret: remote-kubeconfig
+  # Required: where pods in the remote cluster reach this cluster's API server.
+  apiServer:
+    host: ""
+    port: 443
+  # The tables of the node's TOML file, such as {node: {resources: {allocatable: {cpu: "100"}}}}.
+  config: {}
+  resources:
+    requests: {cpu: 20m, memory: 192Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  # Flags of "nodeimage node", such as --node-label=site=far.
+  extraArgs: []
+
 monitoring:
   # These two need the Prometheus operator's CRDs. Their labels are for its selectors.
   podMonitor:

@@ -6,6 +6,7 @@ import { Connection } from "../../src/images/runtime/connection.ts";
 import { sampleImage } from "../support/image.ts";
 import { idle } from "../support/lab/busybox.ts";
 import { sandboxImage } from "../support/lab/containerd.ts";
+import { hostNodeContainer } from "../support/lab/host-node.ts";
 import { isolate } from "../support/lab/isolate.ts";
 import { startLab } from "../support/lab/lab.ts";
 import { testScope } from "../support/scope.ts";
@@ -35,24 +36,13 @@ describe("the lab's cluster", { concurrency: true }, () => {
   });
 
   test("lets a pod call the API at the service address, as its service account", async () => {
-    // Busybox's TLS is too old for the API server, so this machine's Node.js makes the call, from within the pod.
     const script = `
       const token = fs.readFileSync("/var/run/secrets/kubernetes.io/serviceaccount/token");
       fetch("https://" + process.env.KUBERNETES_SERVICE_HOST + "/apis/authentication.k8s.io/v1/selfsubjectreviews", {
         method: "POST", body: "{}", headers: { authorization: "Bearer " + token, "content-type": "application/json" },
       }).then((response) => response.json()).then(({ status }) => console.log(status.userInfo.username));`;
-    const libraries = readFileSync("/proc/self/maps", "utf8").match(/\/\S+(?=\/[^/\s]+\.so[.\d]*$)/gm);
-    const [loader] = readFileSync("/proc/self/maps", "utf8").match(/\/\S+\/ld-[^/\s]+$/m);
-    const paths = [...new Set([...libraries, process.execPath])];
-    const libraryPath = libraries.map((folder) => `/host${folder}`).join(":");
-    const container = {
-      command: [`/host${loader}`, "--library-path", libraryPath, `/host${process.execPath}`, "--eval", script],
-      env: [{ name: "NODE_EXTRA_CA_CERTS", value: "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt" }],
-      volumeMounts: paths.map((path, at) => ({ name: `host-${at}`, mountPath: `/host${path}`, readOnly: true })),
-    };
-    await lab.runPod("caller", container, {
-      volumes: paths.map((path, at) => ({ name: `host-${at}`, hostPath: { path } })),
-    });
+    const { container, volumes } = hostNodeContainer(script);
+    await lab.runPod("caller", container, { volumes });
     await lab.untilPod("caller", ["Succeeded", "Failed"]);
     assert.equal(await cluster.kubectl("logs", "caller"), "system:serviceaccount:default:default\n");
   });
