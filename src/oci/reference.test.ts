@@ -46,9 +46,9 @@ const path = fc.stringMatching(/^[a-z0-9]{1,5}((\/|\.|_|__|-{1,3})[a-z0-9]{1,5})
 const tag = fc.stringMatching(/^\w[\w.-]{0,127}$/);
 const anyDigest = fc.stringMatching(/^sha256:[0-9a-f]{64}$/);
 
-test("a name parses into the parts that it was made of, in both spellings", () => {
+test("a name parses into the parts that it was made of, in both spellings", async () => {
   const parts = fc.record({ host, path, tag, digest: anyDigest }, { requiredKeys: ["host", "path"] });
-  fc.assert(
+  await fc.assert(
     fc.property(parts, ({ host, path, ...version }) => {
       const given = [version.tag, version.digest].filter(Boolean).join("@");
       const expected = { host, path, ...(given ? version : { tag: "latest" }) };
@@ -60,7 +60,7 @@ test("a name parses into the parts that it was made of, in both spellings", () =
   );
 });
 
-test("any text is refused as InvalidReference, or is safe in a URL and has one canonical name", () => {
+test("any text is refused as InvalidReference, or is safe in a URL and has one canonical name", async () => {
   const pieces = [
     "a",
     "ab",
@@ -86,7 +86,7 @@ test("any text is refused as InvalidReference, or is safe in a URL and has one c
   ];
   const texts = fc.array(fc.constantFrom(...pieces), { maxLength: 7 }).map((each) => each.join(""));
   let accepted = 0;
-  fc.assert(
+  await fc.assert(
     fc.property(texts, (text) => {
       let reference;
       try {

@@ -95,7 +95,7 @@ const anyMoves = fc.array(fc.tuple(fc.constantFrom("planJob", "planTask", "answe
 });
 const seeded = { seed: 5, numRuns: 200 };
 
-test("a job keeps within its concurrency, ends, and fails exactly when its tolerance is passed", () => {
+test("a job keeps within its concurrency, ends, and fails exactly when its tolerance is passed", async () => {
   const settings = fc.record({ concurrency: fc.nat(5), failureTolerate: fc.constantFrom("0", "0.2", "0.5", "1") });
   const fleets = fc.array(fc.record({ works: fc.boolean() }), { minLength: 1, maxLength: 12 });
   const property = fc.property(fc.boolean(), settings, fleets, anyMoves, (isUpgrade, spec, nodes, moves) => {
@@ -108,10 +108,10 @@ test("a job keeps within its concurrency, ends, and fails exactly when its toler
     assert.equal(result, broken / nodes.length > Number(spec.failureTolerate) ? "Failed" : "Successful");
     assert.equal(members.length, nodes.length);
   });
-  fc.assert(property, seeded);
+  await fc.assert(property, seeded);
 });
 
-test("with default settings a broken release runs on one node, whatever goes offline when", () => {
+test("with default settings a broken release runs on one node, whatever goes offline when", async () => {
   const property = fc.property(fc.integer({ min: 1, max: 60 }), anyMoves, (size, moves) => {
     const simulation = new Simulation(
       upgradeJob(),
@@ -120,7 +120,7 @@ test("with default settings a broken release runs on one node, whatever goes off
     assert.equal(simulation.run(moves, () => {}).result, "Failed");
     assert.equal(simulation.everUpgrading.size, 1);
   });
-  fc.assert(property, seeded);
+  await fc.assert(property, seeded);
 });
 
 test("once a release has worked, the default tolerance is a tenth", () => {

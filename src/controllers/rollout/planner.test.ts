@@ -55,7 +55,7 @@ test("a rollout halts only past its failure tolerance", () => {
   assert.equal(planRollout([], { concurrency: 1, failureTolerance: 0 }, 0).halted, false);
 });
 
-test("a plan fills every free slot, whatever the order of the nodes", () => {
+test("a plan fills every free slot, whatever the order of the nodes", async () => {
   const state = fc.constantFrom("pending", "running", "succeeded", "failed", "unavailable");
   const concurrency = fc.oneof(
     fc.integer({ min: 1, max: 9 }),
@@ -70,7 +70,7 @@ test("a plan fills every free slot, whatever the order of the nodes", () => {
     assert.ok(plan.start.every((name) => nodes.find((node) => node.name === name).state === "pending"));
     assert.deepEqual(planRollout(nodes.toReversed(), { concurrency: limit }, 0), plan);
   });
-  fc.assert(property, seeded);
+  await fc.assert(property, seeded);
 });
 
 test("a start with no answer keeps its slot until it is confirmed or forgotten, and stops no other", async () => {
