@@ -49,6 +49,8 @@ const panels: [string, string, Record<string, string>][] = [
   ],
   ["Reconciles that wait", "short", { "{{controller}}": "sum by (controller) (nodeimage_reconcile_queue_depth)" }],
   ["Leaders", "short", { controllers: "sum(nodeimage_controller_leader)" }],
+  ["Objects reported to the hub", "short", { "{{kind}}": "sum by (kind) (nodeimage_reporter_objects)" }],
+  ["Objects that wait for the hub", "short", { backlog: "sum(nodeimage_reporter_hub_backlog)" }],
   ["Highest memory use", "bytes", { "{{job}}": 'max by (job) (process_resident_memory_bytes{job=~"nodeimage-.+"})' }],
   ["CPU cores", "short", { "{{job}}": `sum by (job) (${rate('process_cpu_seconds_total{job=~"nodeimage-.+"}')})` }],
 ];

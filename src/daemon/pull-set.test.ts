@@ -270,6 +270,16 @@ test("a restart changes nothing in the status, whatever the phase", async () => 
   assert.deepEqual(n.open(), ["c", "d"]);
 });
 
+test("a restart tries at once what failed for want of a runtime", async () => {
+  const old = node();
+  const tags = [{ tag: "a", pullPolicy: { backoffLimit: 0 } }];
+  await old.apply(tags);
+  await old.calls[0].fail("RuntimeUnavailable");
+  const n = await restarted(old, tags);
+  await n.clock.advance(1);
+  assert.deepEqual(n.open(), ["a"]);
+});
+
 test("a restart keeps the deadline and the attempts that are used", async () => {
   const tags = [
     { tag: "a", pullPolicy: { backoffLimit: 1 } },

@@ -55,7 +55,8 @@ function restore(status: TagStatus, askRegistry: boolean, random: number): PullS
         step: reason === "InvalidReference" ? "rest" : "sleep",
         round: { attemptsBefore: attempts, slow: true },
         failures: 1,
-        wakeAt: slowRetryAt(1, { now: completionTime ?? 0, random }),
+        // A restart is how the daemon gets the right socket.
+        wakeAt: reason === "RuntimeUnavailable" ? 0 : slowRetryAt(1, { now: completionTime ?? 0, random }),
       };
     default: {
       // Pulling with a reason is the pause between two attempts.

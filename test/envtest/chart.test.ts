@@ -145,9 +145,9 @@ describe("the chart's values", { concurrency: 2 }, () => {
       Object.fromEntries(
         objects
           .filter(({ kind }) => kind !== "Namespace")
-          .map(({ metadata: { annotations: _, ...metadata }, ...rest }) => [
+          .map(({ metadata, ...rest }) => [
             `${rest.kind} ${metadata.namespace}/${metadata.name}`,
-            { metadata, ...rest },
+            { ...rest, metadata: { ...metadata, annotations: undefined } },
           ]),
       );
     assert.deepEqual(

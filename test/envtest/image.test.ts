@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
+import { dockerConfig, startDistribution } from "../support/distribution.ts";
+import { createAuthority } from "../support/pki.ts";
 import { attempt, run } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { pushRelease } from "../support/release.ts";
@@ -46,13 +48,24 @@ test("a copy of the agent's folder runs by itself, with its version, ISA-L and t
   assert.match(readFileSync(join(root, "etc/ssl/certs/ca-certificates.crt"), "utf8"), /BEGIN CERTIFICATE/);
 });
 
-test("a second build gives the same digest, and another version shares the large layer", async () => {
-  const again = await pushRelease(`${registry.host}/nodeimage:again`, { version: "7.1.0-rc.1" });
+test("another version shares the large layer", async () => {
   const next = await pushRelease(`${registry.host}/nodeimage:v8`, { version: "8.0.0" });
-  const [first, second, third] = await Promise.all([image, again, next].map((name) => crane("manifest", name)));
-  assert.deepEqual(second, first);
-  assert.deepEqual(third.layers[0], first.layers[0]);
-  assert.notEqual(third.layers[1].digest, first.layers[1].digest);
+  const [first, second] = await Promise.all([image, next].map((name) => crane("manifest", name)));
+  assert.deepEqual(second.layers[0], first.layers[0]);
+  assert.notEqual(second.layers[1].digest, first.layers[1].digest);
+});
+
+test("a second build has the same digest, and signs in to a TLS registry with the Docker config", async () => {
+  const dir = scope.tempDir();
+  const authority = await createAuthority(dir);
+  const locked = await startDistribution(scope, {
+    auth: "basic",
+    tls: await authority.issue("registry", { hosts: ["127.0.0.1"] }),
+  });
+  const env = { DOCKER_CONFIG: dir, SSL_CERT_FILE: authority.cert };
+  writeFileSync(join(dir, "config.json"), dockerConfig(locked.host));
+  const pushed = await pushRelease(`${locked.host}/nodeimage:v7`, { version: "7.1.0-rc.1", env });
+  assert.equal(await run("crane", ["digest", pushed], { env }), await run("crane", ["digest", image]));
 });
 
 test("a missing name or a bad version is refused in one line", async () => {

@@ -1,4 +1,4 @@
-// A real Prometheus scrapes a real daemon and controller, with the chart's relabelings, and runs the chart's queries.
+// A real Prometheus scrapes the real components, with the chart's relabelings, and runs the chart's queries.
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -6,13 +6,14 @@ import { test } from "node:test";
 import { startCluster } from "../support/cluster.ts";
 import { controllerKubeconfig } from "../support/controller.ts";
 import { applyImages, daemonKubeconfig, startDaemon } from "../support/daemon.ts";
+import { joinHub, reporterKubeconfig } from "../support/fleet.ts";
 import { renderChart } from "../support/helm.ts";
 import { sampleImage } from "../support/image.ts";
 import { freePort, run, start } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
 import { startService } from "../support/service.ts";
-import { toolFile } from "../support/tools.ts";
+import { projectRoot, toolFile } from "../support/tools.ts";
 import { until } from "../support/wait.ts";
 
 const scope = testScope();
@@ -21,7 +22,11 @@ const enabled = { enabled: true, labels: { release: "prometheus" } };
 const [cluster, registry, objects] = await Promise.all([
   startCluster(scope),
   startRegistry(scope),
-  renderChart({ monitoring: { podMonitor: enabled, alerts: enabled, dashboard: enabled } }),
+  renderChart({
+    reporter: { enabled: true, clusterName: "east" },
+    remoteNode: { enabled: true, apiServer: { host: "api.test" } },
+    monitoring: { podMonitor: enabled, alerts: enabled, dashboard: enabled },
+  }),
 ]);
 const find = (wanted) =>
   objects.find(({ kind, metadata }) => kind === wanted && metadata.labels.release === "prometheus");
@@ -65,13 +70,19 @@ async function startPrometheus(programs) {
 await cluster.api("POST", "/api/v1/nodes", { metadata: { name: "a" } });
 await registry.push("app:good", sampleImage("good"));
 await applyImages(cluster, "a", { [`${registry.host}/app`]: { tags: [{ tag: "good" }, { tag: "missing" }] } });
+await cluster.kubectl("apply", "--server-side", "-f", join(projectRoot, "config/rbac/reporter.yaml"));
+const toHub = ["--cluster-name", "east", "--hub-kubeconfig", await joinHub(cluster, "east")];
 const results = await startPrometheus({
+  reporter: await startService(scope, "reporter", await reporterKubeconfig(cluster), toHub),
   daemon: await startDaemon(scope, await daemonKubeconfig(cluster), "a"),
   controller: await startService(scope, "controller", await controllerKubeconfig(cluster)),
 });
 
-test("the PodMonitor finds both components' port", () => {
-  for (const { spec } of objects.filter(({ kind }) => ["Deployment", "DaemonSet"].includes(kind))) {
+test("the PodMonitor finds every component's port", () => {
+  const workloads = objects.filter(({ kind }) => ["Deployment", "DaemonSet"].includes(kind));
+  assert.equal(workloads.length, 4);
+  for (const { metadata, spec } of workloads) {
+    assert.ok(monitor.namespaceSelector.matchNames.includes(metadata.namespace), metadata.name);
     assert.partialDeepStrictEqual(spec.template.metadata.labels, monitor.selector.matchLabels);
     assert.equal(spec.template.spec.containers[0].ports[0].name, monitor.podMetricsEndpoints[0].port);
   }
@@ -102,6 +113,7 @@ test("promtool accepts the alerts, and each fires for its fault and for no other
     'nodeimage_images{phase="Failed"}': "0x60",
     'nodeimage_images{phase="Waiting"}': "5x60",
     nodeimage_pulls_in_flight: "3x60",
+    nodeimage_reporter_hub_connected: "1x60",
     'nodeimage_status_writes_total{result="failed"}': "2x60",
     'nodeimage_reconciles_total{result="error"}': "2x60",
   };
@@ -112,6 +124,7 @@ test("promtool accepts the alerts, and each fires for its fault and for no other
     NodeImagePullsStuck: { nodeimage_pulls_in_flight: "0x60" },
     NodeImageStatusWritesFailing: { 'nodeimage_status_writes_total{result="failed"}': "0+1x60" },
     NodeImageReconcileErrors: { 'nodeimage_reconciles_total{result="error"}': "0+1x60" },
+    NodeImageReporterDisconnected: { nodeimage_reporter_hub_connected: "0x60" },
   };
   assert.deepEqual(
     Object.keys(faults),

@@ -204,6 +204,10 @@ test("each role gives what it should, and no more", async () => {
     may(account(user), verb, "secrets", { group: "", namespace: at.split("/")[0], name: at.split("/")[1] });
   for (const at of [`${namespace}/any`, "team/one", "team/two", "open/any"])
     assert.ok(await secret("daemon", "get", at), at);
+  await assert.rejects(
+    as("system:node:a", undefined, "nodeimage:nodes")("GET", "/api/v1/namespaces/team/secrets/one"),
+    { status: 404 },
+  );
   for (const user of ["daemon", "controller"]) {
     for (const at of ["team/three", "kube-system/any", "/"]) assert.equal(await secret(user, "get", at), false, at);
     assert.equal(await secret(user, "list", `${namespace}/`), false);

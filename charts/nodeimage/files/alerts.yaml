@@ -1,4 +1,4 @@
-# The series need the labels job (nodeimage-daemon or nodeimage-controller) and node, which the chart's PodMonitor sets.
+# The series need the labels job (such as nodeimage-daemon) and node, which the chart's PodMonitor sets.
 groups:
   - name: nodeimage
     rules:
@@ -44,3 +44,10 @@ groups:
         annotations:
           summary: The nodeimage controller keeps failing.
           description: Reconciles of {{ $labels.controller }} fail. The leader's log says why.
+      - alert: NodeImageReporterDisconnected
+        expr: nodeimage_reporter_hub_connected == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The reporter cannot reach its hub.
+          description: The hub's view of this cluster is out of date. The reporter's log says why.

@@ -5,12 +5,16 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata: {{- include "nodeimage.metadata" (list $ "nodeimage" "monitoring" .labels) | nindent 2 }}
 spec:
+  namespaceSelector:
+    matchNames:
+      - {{ quote $.Release.Namespace }}
+      {{- range list $.Values.reporter $.Values.remoteNode }}
+      {{- if .enabled }}
+      - {{ quote .namespace }}
+      {{- end }}
+      {{- end }}
   selector:
     matchLabels: {app.kubernetes.io/name: nodeimage}
-  {{- if $.Values.reporter.enabled }}
-  namespaceSelector:
-    matchNames: [{{ quote $.Release.Namespace }}, {{ quote $.Values.reporter.namespace }}]
-  {{- end }}
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .interval }}

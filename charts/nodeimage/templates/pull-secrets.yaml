@@ -30,4 +30,5 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeimage-pull-secrets}
 subjects:
   - {kind: ServiceAccount, name: nodeimage-daemon, namespace: {{ quote $.Release.Namespace }}}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodeimage:nodes"}
 {{- end }}
