@@ -18,7 +18,7 @@ import { startCluster } from "../support/cluster.ts";
 import { applyImages, nodeImagesPath } from "../support/daemon.ts";
 import { busyboxImage, idle } from "../support/lab/busybox.ts";
 import { isolate } from "../support/lab/isolate.ts";
-import { findProcesses, nobody, podsOn, sh, startProcessNode } from "../support/lab/process-node.ts";
+import { findProcesses, nobody, podsOn, setUpNamespaces, sh, startProcessNode } from "../support/lab/process-node.ts";
 import { attempt, freePort, start } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
@@ -28,7 +28,7 @@ await isolate();
 
 const scope = testScope();
 const [cluster, registry] = await Promise.all([
-  startCluster(scope, { controllerManager: ["serviceaccount-controller", "root-ca-certificate-publisher-controller"] }),
+  startCluster(scope, { controllerManager: setUpNamespaces }),
   startRegistry(scope),
 ]);
 const busybox = await registry.push("busybox:1", busyboxImage());

@@ -31,7 +31,10 @@ function stateOf({ running, waiting, terminated } = {}) {
 
 async function outcome(pods, name, { container, spec, settled, countVaries, podOnly }) {
   await pods.create(name, container, spec);
-  const { status } = await pods.until(name, settled);
+  // The kubelet shows a back-off only when it next looks at the pod, which a change makes it do.
+  const touch = () => pods.api("PATCH", `pods/${name}`, { metadata: { annotations: { at: String(Date.now()) } } });
+  const touching = typeof settled === "function" ? setInterval(touch, 2000) : undefined;
+  const { status } = await pods.until(name, settled).finally(() => clearInterval(touching));
   const { phase, reason, initContainerStatuses = [], containerStatuses } = status;
   const conditions = Object.fromEntries(status.conditions.map((each) => [each.type, each.status]));
   // This one tells of the kubelet's sandbox, which has a life of its own.

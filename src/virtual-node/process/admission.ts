@@ -85,14 +85,14 @@ function volumeChecks(volume: Volume): Check[] {
   ];
 }
 
-function containerChecks({ container, field }: Member): Check[] {
+function containerChecks({ container, role, field }: Member): Check[] {
   const { securityContext: security, env = [], ports = [], volumeMounts = [] } = container;
   const own = "capabilities privileged readOnlyRootFilesystem allowPrivilegeEscalation procMount";
   const { add = [], drop = [] } = security?.capabilities ?? {};
   return under(field, [
     ["volumeDevices", container.volumeDevices?.length],
     ["restartPolicyRules", container.restartPolicyRules?.length],
-    ["restartPolicy", container.restartPolicy && (container.restartPolicy !== "Always" || !field.includes("init"))],
+    ["restartPolicy", container.restartPolicy && role !== "sidecar"],
     ...under("securityContext", [
       ...profileChecks(security),
       ...othersThan(`${commonSecurity} ${own}`, security),

@@ -20,6 +20,9 @@ export class PodImages {
   readonly #backend: NativeBackend;
   readonly #queue: PQueue;
   readonly #timeoutSeconds: number;
+  readonly #turns = new Map<string, PQueue>();
+  /** The store's lock is polled for, which is slow when many pods want it at once. */
+  readonly #holds = new PQueue({ concurrency: 1 });
   /** By image ID. Undefined for an image that is not whole. */
   #sizes = new Map<string, number | undefined>();
 
@@ -31,27 +34,39 @@ export class PodImages {
 
   /** One try. The image is then held for the container, so nothing reclaims it. */
   async provide(request: ImageRequest, signal: AbortSignal): Promise<StoredImage> {
-    const { holder, container } = request;
-    const { image: name = "", imagePullPolicy } = container;
+    const { image: name = "", imagePullPolicy } = request.container;
     const reference = referenceOf(name);
-    const present = imagePullPolicy === "Always" ? undefined : await this.#backend.hold(holder, reference, signal);
-    if (present) {
-      request.event("Normal", "Pulled", `Container image "${name}" already present on machine`);
-      return present;
-    }
+    const hold = () => this.#holds.add(() => this.#backend.hold(request.holder, reference, signal));
+    const present = async () => {
+      const image = imagePullPolicy === "Always" ? undefined : await hold();
+      if (image) request.event("Normal", "Pulled", `Container image "${name}" already present on machine`);
+      return image;
+    };
+    const pulled = async () => {
+      await this.#pull(reference, request, signal);
+      const image = await hold();
+      if (!image) throw new Error("it was removed as soon as it had been pulled");
+      request.event("Normal", "Pulled", `Successfully pulled image "${name}"`);
+      return image;
+    };
+
+    const image = await present();
+    if (image) return image;
     if (imagePullPolicy === "Never") {
       throw new NotStarted("ErrImageNeverPull", `Container image "${name}" is not present with pull policy of Never`);
     }
     try {
-      await this.#pull(reference, request, signal);
-      const pulled = await this.#backend.hold(holder, reference, signal);
-      if (!pulled) throw new Error("it was removed as soon as it had been pulled");
-      request.event("Normal", "Pulled", `Successfully pulled image "${name}"`);
-      return pulled;
+      return await this.#turnsAt(name).add(async () => (await present()) ?? pulled(), { signal });
     } catch (error) {
       signal.throwIfAborted();
       throw new NotStarted("ErrImagePull", `Failed to pull image "${name}": ${messageOf(error)}`);
     }
+  }
+
+  /** Frees what only this pod kept. */
+  release(pod: string, signal: AbortSignal): Promise<void> {
+    // Pods that start go first.
+    return this.#holds.add(() => this.#backend.release(pod, signal), { priority: -1 });
   }
 
   /** For the Node's status, by which the scheduler prefers a node that has a pod's image. */
@@ -67,6 +82,13 @@ export class PodImages {
       const sizeBytes = sizes.get(id);
       return sizeBytes === undefined ? [] : [{ names: [...names], sizeBytes }];
     });
+  }
+
+  /** Replicas of one image take turns, so that one pulls it, and the rest hold no slot meanwhile. */
+  #turnsAt(name: string): PQueue {
+    const turns = this.#turns.get(name) ?? new PQueue({ concurrency: 1 }).on("idle", () => this.#turns.delete(name));
+    this.#turns.set(name, turns);
+    return turns;
   }
 
   async #pull(reference: Reference, request: ImageRequest, signal: AbortSignal): Promise<void> {

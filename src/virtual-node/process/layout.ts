@@ -3,6 +3,8 @@ import { readdir } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { unlessMissing } from "../../oci/linux/missing.ts";
 
+export const isUid = (text: string) => /^[\w-]+$/.test(text);
+
 export class PodPaths {
   readonly uid: string;
   readonly dir: string;

@@ -2,7 +2,7 @@
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
 import type { Machine } from "./context.ts";
-import { PodPaths } from "./layout.ts";
+import { isUid, PodPaths } from "./layout.ts";
 import { removeWithMounts } from "./linux/mounts.ts";
 import { bootId } from "./linux/processes.ts";
 import { killRun, removeRun, retireRun } from "./runtime/clean-up.ts";
@@ -15,7 +15,7 @@ export type Found = Awaited<ReturnType<typeof readRecord>>;
 export async function readPods(folder: string, isolation: PodRecord["isolation"]): Promise<Map<string, Found>> {
   const pods = new Map<string, Found>();
   for (const entry of await readdir(folder, { withFileTypes: true })) {
-    if (!entry.isDirectory()) continue;
+    if (!entry.isDirectory() || !isUid(entry.name)) continue;
     const found = await readRecord(new PodPaths(join(folder, entry.name)).state);
     if (typeof found === "object" && found.isolation !== isolation) {
       throw new Error(
@@ -50,11 +50,11 @@ export async function recoverPod(
 }
 
 /** Leaves the record and the logs. */
-export async function releasePod({ isolation, backend }: Machine, paths: PodPaths, signal: AbortSignal): Promise<void> {
+export async function releasePod({ isolation, images }: Machine, paths: PodPaths, signal: AbortSignal): Promise<void> {
   await isolation.removeMemory(paths);
   for (const run of await paths.runs()) await retireRun(run);
   await removeWithMounts(paths.volumes);
-  await backend.release(paths.uid, signal);
+  await images.release(paths.uid, signal);
 }
 
 export async function removePodFolder(machine: Machine, paths: PodPaths, signal: AbortSignal): Promise<void> {

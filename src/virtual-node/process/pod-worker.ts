@@ -169,6 +169,8 @@ export class PodWorker {
 
   #sources(): Sources | undefined {
     const { dependencies, address, allocatable, client } = this.#machine;
+    // Asking would start watches that nothing ends.
+    if (this.#finished.signal.aborted) return undefined;
     const { configMaps, secrets, unread } = dependencies.of(this.pod);
     if (unread.length > 0) return undefined;
     return {

@@ -19,7 +19,7 @@ import { refusal, shortage } from "./admission.ts";
 import type { ProcessConfig } from "./config.ts";
 import type { Machine } from "./context.ts";
 import { PodImages } from "./images.ts";
-import { PodPaths } from "./layout.ts";
+import { isUid, PodPaths } from "./layout.ts";
 import type { LiveRun } from "./live-run.ts";
 import { readLog } from "./logs.ts";
 import { nodeUsage, pressureOf, resourcesOf } from "./machine-facts.ts";
@@ -170,7 +170,7 @@ class ProcessProvider implements Provider {
   }
 
   #pathsOf(uid: string): PodPaths {
-    if (!/^[\w-]+$/.test(uid)) throw new Error(`${JSON.stringify(uid)} is not a pod's UID`);
+    if (!isUid(uid)) throw new Error(`${JSON.stringify(uid)} is not a pod's UID`);
     return new PodPaths(join(this.#opened.folder, uid));
   }
 

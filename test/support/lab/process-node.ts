@@ -2,6 +2,10 @@ import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
 import { chownSync, copyFileSync, mkdirSync, mkdtempSync, readdirSync, realpathSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { pods as podKind } from "../../../src/kube/builtin.ts";
+import { Cache } from "../../../src/kube/cache.ts";
+import { connect } from "../../../src/kube/client.ts";
+import { createLogger } from "../../../src/telemetry/logger.ts";
 import { killTree, readProcessFile } from "../../../src/virtual-node/process/linux/processes.ts";
 import { removeWithMounts } from "../../../src/virtual-node/process/linux/mounts.ts";
 import { projectRoot, toolFile } from "../tools.ts";
@@ -10,6 +14,9 @@ import { until } from "../wait.ts";
 import { addAddress, nodeAddress } from "./kubelet.ts";
 
 export const nobody = 65_534;
+
+/** The controllers that `podsOn` needs. */
+export const setUpNamespaces = ["serviceaccount-controller", "root-ca-certificate-publisher-controller"];
 
 /** A process node. With `isolation: "host"` it runs as `nobody`. `settings` is more of its TOML file. */
 export async function startProcessNode(scope, cluster, { nodeName, isolation = "sandbox", settings = "", env = {} }) {
@@ -93,13 +100,23 @@ function asNobody(env) {
 /** A container's command that runs a shell script. */
 export const sh = (script) => ({ command: ["sh", "-c", script] });
 
-/** Creates a namespace, and gives short ways to run pods of `image` in it on one node. */
-export async function podsOn(cluster, nodeName, image, namespace = nodeName) {
+/** Creates a namespace with the node's name, and gives short ways to run pods of `image` there. */
+export async function podsOn(scope, cluster, nodeName, image) {
+  const namespace = nodeName;
   const base = `/api/v1/namespaces/${namespace}`;
   await cluster.api("POST", "/api/v1/namespaces", { metadata: { name: namespace } });
   await until(`the namespace ${namespace} to be set up`, async () => {
     await cluster.api("GET", `${base}/serviceaccounts/default`);
     return cluster.api("GET", `${base}/configmaps/kube-root-ca.crt`);
+  });
+  // Polling for dozens of pods would cost the API server more than running them does.
+  const client = await connect({ kubeconfig: cluster.kubeconfig });
+  const cache = new Cache(client, podKind, { namespace, log: createLogger("error"), backoff: { initialMs: 100, maxMs: 500 } });
+  const stop = new AbortController();
+  const watching = cache.run(stop.signal);
+  scope.defer(async () => {
+    stop.abort();
+    await watching.finally(() => client.close());
   });
   const withImage = (containers) => containers?.map((container) => ({ image, ...container }));
   const pods = {
@@ -117,19 +134,13 @@ export async function podsOn(cluster, nodeName, image, namespace = nodeName) {
     get: (name) => pods.api("GET", `pods/${name}`),
     /** Waits for a phase, or until `holds(status of the first container, pod)`, and returns the pod. */
     until: (name, holds) =>
-      until(
-        `the pod ${namespace}/${name} to be ${holds}`,
-        async () => {
-          const pod = await pods.get(name);
-          const [first = {}] = pod.status.containerStatuses ?? [];
-          assert.ok(
-            typeof holds === "string" ? pod.status.phase === holds : holds(first, pod),
-            JSON.stringify(pod.status),
-          );
-          return pod;
-        },
-        { intervalMs: 200 },
-      ),
+      until(`the pod ${namespace}/${name} to be ${holds}`, () => {
+        const pod = cache.get(`${namespace}/${name}`);
+        const { conditions: _, ...status } = pod.status;
+        const isThere = typeof holds === "string" ? status.phase === holds : holds(status.containerStatuses?.[0] ?? {}, pod);
+        if (!isThere) throw new Error(JSON.stringify(status));
+        return pod;
+      }, { timeoutMs: 120_000 }),
     /** Creates a pod, and waits until it is Running, or in another phase. */
     async run(name, container = {}, spec = {}, phase = "Running") {
       await pods.create(name, container, spec);
@@ -147,13 +158,9 @@ export async function podsOn(cluster, nodeName, image, namespace = nodeName) {
         { intervalMs: 200 },
       ),
     async remove(name, options = {}) {
+      await pods.until(name, () => true);
       await pods.api("DELETE", `pods/${name}`, options);
-      await until(`the pod ${namespace}/${name} to go`, () =>
-        pods.get(name).then(
-          () => false,
-          ({ status }) => status === 404,
-        ),
-      );
+      await until(`the pod ${namespace}/${name} to go`, () => !cache.get(`${namespace}/${name}`));
     },
     events: async (name) => (await pods.api("GET", `events?fieldSelector=involvedObject.name=${name}`)).items,
   };

@@ -52,12 +52,12 @@ export function isAlive(identity: ProcessIdentity | undefined): identity is Proc
   return identity?.bootId === bootId() && processInfo(identity.pid)?.startTicks === identity.startTicks;
 }
 
-/** A process that has just ended is no failure. */
+/** A process that has just ended is no failure, nor is one that has become another user's. */
 export function sendSignal(pid: number, signal: NodeJS.Signals | number): void {
   try {
     process.kill(pid, signal);
   } catch (error) {
-    if (errorCode(error) !== "ESRCH") throw error;
+    if (errorCode(error) !== "ESRCH" && errorCode(error) !== "EPERM") throw error;
   }
 }
 

@@ -22,6 +22,8 @@ export type Processes = z.infer<typeof processes>;
 
 const creation = z.object({ pid: z.int(), message: z.string().optional() });
 
+const longestCreationMs = 120_000;
+
 export interface SupervisorOptions {
   readonly conmon: string;
   readonly logBytes: number;
@@ -75,7 +77,8 @@ export async function untilCreated(run: RunPaths, signal: AbortSignal): Promise<
   const known = await knownProcesses(run);
   if (known) return known;
   using changes = new FolderWatch(run.dir);
-  for (;;) {
+  const deadline = performance.now() + longestCreationMs;
+  while (performance.now() < deadline) {
     const supervisor = await findSupervisor(run);
     const created = await readJson(join(run.dir, "created.json"), creation);
     if (created && created.pid > 0) {
@@ -87,6 +90,7 @@ export async function untilCreated(run: RunPaths, signal: AbortSignal): Promise<
     if (created || !supervisor) throw new Error(created?.message?.trim() || "the supervisor ended without a container");
     await changes.next(100, signal);
   }
+  throw new Error(`the runtime did not create the container within ${longestCreationMs / 1000} s`);
 }
 
 function knownProcesses(run: RunPaths): Promise<Processes | undefined> {

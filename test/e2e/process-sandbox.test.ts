@@ -1,0 +1,229 @@
+// What a sandbox enforces under each runtime, how pods get their images, and bad input to the agent.
+import assert from "node:assert/strict";
+import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, test } from "node:test";
+import { startCluster } from "../support/cluster.ts";
+import { applyImages, nodeImagesPath } from "../support/daemon.ts";
+import { dockerConfig, startDistribution } from "../support/distribution.ts";
+import { busyboxImage, idle } from "../support/lab/busybox.ts";
+import { isolate } from "../support/lab/isolate.ts";
+import { podsOn, setUpNamespaces, sh, startProcessNode } from "../support/lab/process-node.ts";
+import { attempt } from "../support/process.ts";
+import { startRegistry } from "../support/registry.ts";
+import { testScope } from "../support/scope.ts";
+import { nodeimage } from "../support/tools.ts";
+import { until } from "../support/wait.ts";
+
+await isolate();
+
+const scope = testScope();
+const [cluster, registry, guarded] = await Promise.all([
+  startCluster(scope, { controllerManager: setUpNamespaces }),
+  startRegistry(scope),
+  startDistribution(scope, { auth: "basic" }),
+]);
+const busybox = await registry.push("busybox:1", busyboxImage());
+const runtimes = await Promise.all(
+  ["runc", "crun"].map(async (runtime) => {
+    const settings = `runtime = "${runtime}"\n[node.resources.allocatable]\n"example.com/gpu" = 1`;
+    const node = await startProcessNode(scope, cluster, { nodeName: runtime, settings });
+    return { runtime, node, pods: await podsOn(cluster, runtime, busybox) };
+  }),
+);
+const [{ node, pods }] = runtimes;
+
+describe("a sandbox", { concurrency: true }, () => {
+  for (const { runtime, pods } of runtimes) {
+    test(`under ${runtime} is throttled at its CPU limit, and killed at its memory limit`, async () => {
+      const throttled = "grep -qs '^nr_throttled [1-9]' /sys/fs/cgroup/cpu/cpu.stat /sys/fs/cgroup/cpu.stat";
+      const script = `(while :; do :; done) & until ${throttled}; do sleep 0.1; done; kill $!; echo throttled; exec dd if=/dev/zero of=/dev/null bs=100M`;
+      const { status } = await pods.run(
+        "limited",
+        { ...sh(script), resources: { limits: { cpu: "100m", memory: "16Mi" } } },
+        {},
+        "Failed",
+      );
+      assert.equal(await pods.logs("limited"), "throttled\n");
+      assert.partialDeepStrictEqual(status.containerStatuses[0].state.terminated, {
+        exitCode: 137,
+        reason: "OOMKilled",
+      });
+    });
+
+    test(`under ${runtime} holds an exec to the container's user, capabilities and read-only root`, async () => {
+      const securityContext = {
+        runAsUser: 7,
+        capabilities: { drop: ["ALL"] },
+        readOnlyRootFilesystem: true,
+        seccompProfile: { type: "RuntimeDefault" },
+      };
+      await pods.run("locked", { securityContext });
+      const script =
+        "id -u; echo $(grep -E '^(CapBnd|Seccomp):' /proc/self/status); touch /tmp/x 2>&1; cat /proc/1/comm";
+      const expected = "7\nCapBnd: 0000000000000000 Seccomp: 2\ntouch: /tmp/x: Read-only file system\nsh\n";
+      assert.equal(await pods.kubectl("exec", "locked", "--", "sh", "-c", script), expected);
+    });
+  }
+
+  test("has a memory volume of its size, and a host's folder that outlasts it", async (t) => {
+    const path = testScope(t).tempDir();
+    const volumes = [
+      { name: "small", emptyDir: { medium: "Memory", sizeLimit: "1Mi" } },
+      { name: "host", hostPath: { path, type: "Directory" } },
+    ];
+    const volumeMounts = [
+      { name: "small", mountPath: "/small" },
+      { name: "host", mountPath: "/host", subPath: "inner" },
+      { name: "host", mountPath: "/fixed", readOnly: true },
+    ];
+    const script = "echo kept >/host/file && ! touch /fixed/x && ! head -c 2000000 /dev/zero >/small/x";
+    const pod = await pods.run("mounts", { ...sh(script), volumeMounts }, { volumes }, "Succeeded");
+    await pods.remove("mounts");
+    await until("its folder to go", () => !existsSync(node.podDir(pod)));
+    assert.equal(readFileSync(join(path, "inner/file"), "utf8"), "kept\n");
+    assert.ok(!readFileSync("/proc/self/mounts", "utf8").includes(pod.metadata.uid));
+  });
+
+  test("runs an image of 120 layers", async () => {
+    const layers = Array.from({ length: 119 }, (_, at) => [{ name: `layers/${at}`, content: "" }]);
+    const image = await registry.push("deep:1", busyboxImage({ layers }));
+    await pods.run("deep", { image, ...sh("ls /layers | wc -l") }, {}, "Succeeded");
+    assert.equal(await pods.logs("deep"), "119\n");
+  });
+
+  test("waits for a ConfigMap that does not exist yet", async () => {
+    const container = { command: ["cat", "/late/key"], volumeMounts: [{ name: "late", mountPath: "/late" }] };
+    await pods.create("patient", container, { volumes: [{ name: "late", configMap: { name: "late" } }] });
+    await pods.until("patient", ({ state }) => state?.waiting?.message?.includes('configmap "late" not found'));
+    await pods.api("POST", "configmaps", { metadata: { name: "late" }, data: { key: "here" } });
+    await pods.until("patient", "Succeeded");
+    assert.equal(await pods.logs("patient"), "here");
+  });
+
+  test("is refused when an extended resource is used up", async () => {
+    const resources = { limits: { "example.com/gpu": "1" } };
+    await pods.run("first-gpu", { resources });
+    assert.equal((await pods.run("second-gpu", { resources }, {}, "Failed")).status.reason, "OutOfexample.com/gpu");
+  });
+
+  test("pulls with imagePullSecrets, and shows ErrImagePull without them", async () => {
+    const image = await guarded.push("private:1", busyboxImage({ config: { Cmd: ["true"] } }));
+    await pods.create("anonymous", { image, imagePullPolicy: "Always" });
+    await pods.until("anonymous", ({ state }) => state?.waiting?.reason === "ErrImagePull");
+    await pods.remove("anonymous");
+    const stringData = { ".dockerconfigjson": dockerConfig(guarded.host) };
+    await pods.api("POST", "secrets", {
+      metadata: { name: "pull" },
+      type: "kubernetes.io/dockerconfigjson",
+      stringData,
+    });
+    await pods.run("private", { image }, { imagePullSecrets: [{ name: "none" }, { name: "pull" }] }, "Succeeded");
+    await until("the Node to list it", async () => {
+      const { status } = await cluster.api("GET", `/api/v1/nodes/${node.nodeName}`);
+      return status.images.some(({ names, sizeBytes }) => names.includes(image) && sizeBytes > 0);
+    });
+  });
+
+  test("keeps its image while the tag moves and the NodeImage lets it go, and only Always follows the tag", async () => {
+    const version = (content) => busyboxImage({ layers: [[{ name: "version", content }]] });
+    const [first, second] = [version("1"), version("2")];
+    const image = await registry.push("moving:1", first);
+    const wanted = (count) =>
+      until(
+        "the NodeImage",
+        async () => (await cluster.api("GET", `${nodeImagesPath}/${node.nodeName}`)).status.succeeded === count,
+      );
+    await applyImages(cluster, node.nodeName, {
+      [image.slice(0, -2)]: { tags: [{ tag: "1", reclaimPolicy: "Delete" }] },
+    });
+    await wanted(1);
+    await pods.run("holder", { image, ...sh(idle) });
+    await applyImages(cluster, node.nodeName, {});
+    await wanted(0);
+    await registry.push("moving:1", second);
+    for (const [imagePullPolicy, expected] of [
+      ["IfNotPresent", "1"],
+      ["Always", "2"],
+    ]) {
+      await pods.run(`reader-${expected}`, { image, imagePullPolicy, command: ["cat", "/version"] }, {}, "Succeeded");
+      assert.equal(await pods.logs(`reader-${expected}`), expected);
+    }
+    assert.equal(await pods.kubectl("exec", "holder", "--", "cat", "/version"), "1");
+    const blob = join(node.dataDir, "blobs", ...first.layers[1].digest.split(":"));
+    assert.ok(existsSync(blob));
+    await pods.remove("holder");
+    await until("the old image to go", () => !existsSync(blob));
+  });
+});
+
+test("each pod runs exactly once, wherever in its start the agent is killed", async (t) => {
+  const path = testScope(t).tempDir();
+  const rounds = [/"Pulled"/, /"Unpacked"|"Configured"/, /"Configured"|"Running"/];
+  const names = [];
+  for (const [round, step] of rounds.entries()) {
+    const batch = [0, 1, 2].map((at) => `once-${round}-${at}`);
+    names.push(...batch);
+    const create = (name) =>
+      pods.create(
+        name,
+        { ...sh(`echo ran >>/out/${name}`), volumeMounts: [{ name: "out", mountPath: "/out" }] },
+        { volumes: [{ name: "out", hostPath: { path } }] },
+      );
+    const [pod] = await Promise.all(batch.map(create));
+    const reached = () =>
+      new RegExp(`${step.source}|"Finished"`).test(readFileSync(join(node.podDir(pod), "state.json"), "utf8"));
+    await until("the step", reached, { intervalMs: 1 });
+    await node.kill();
+    await node.start();
+  }
+  for (const name of names) {
+    const pod = await pods.until(name, "Succeeded");
+    assert.equal(readFileSync(join(path, name), "utf8"), "ran\n");
+    assert.equal(readdirSync(join(node.podDir(pod), "runs")).length, 1);
+  }
+});
+
+describe("the agent refuses to start, and says why, with", { concurrency: 2 }, () => {
+  const saved = (state) => (dir) => {
+    mkdirSync(join(dir, "pods/uid"), { recursive: true });
+    writeFileSync(join(dir, "pods/uid/state.json"), JSON.stringify(state));
+  };
+  const cases = {
+    "a bad setting": ['# ours\nisolation = "none"', /node\.toml, line 2: isolation: /],
+    "no runtime": ['runtime = "/no/runc"', /cannot find \/no\/runc/],
+    "no conmon": ['conmon = "/no/conmon"', /cannot find \/no\/conmon/],
+    "another node's folder": [`work_dir = "${node.dataDir}"`, /another node is using/],
+    "a newer version's state": ["", /state\.json has format 2/, saved({ format: 2 })],
+    "pods of the other isolation": [
+      "",
+      /has pods with isolation = "host"/,
+      saved({ format: 1, isolation: "host", startTime: 0, containers: [] }),
+    ],
+  };
+  for (const [name, [settings, reason, prepare]] of Object.entries(cases)) {
+    test(name, async (t) => {
+      const dir = testScope(t).tempDir();
+      writeFileSync(join(dir, "node.toml"), settings);
+      prepare?.(dir);
+      const flags = [
+        `--kubeconfig=${cluster.kubeconfig}`,
+        `--data-dir=${dir}`,
+        `--config=${dir}/node.toml`,
+        "--port=0",
+        "--log-level=error",
+      ];
+      const { code, stderr } = await attempt(process.execPath, [
+        nodeimage,
+        "node",
+        "--provider=process",
+        "--node-name=refused",
+        ...flags,
+      ]);
+      assert.equal(code, 1);
+      assert.match(stderr, reason);
+      assert.equal(stderr.trim().split("\n").length, 1);
+      if (prepare) assert.deepEqual(readdirSync(join(dir, "pods/uid")), ["state.json"]);
+    });
+  }
+});
