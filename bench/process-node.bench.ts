@@ -22,7 +22,7 @@ const { cluster, busybox } = lab;
 const client = await connect({ kubeconfig: cluster.kubeconfig });
 scope.defer(() => client.close());
 const node = await startProcessNode(scope, cluster, { nodeName: "edge" });
-const [theirs, ours] = await Promise.all([lab.nodeName, "edge"].map((name) => podsOn(cluster, name, busybox)));
+const [theirs, ours] = await Promise.all([lab.nodeName, "edge"].map((name) => podsOn(cluster, name, busybox, scope)));
 
 /** Binds the pod as a scheduler does, and watches for its phase. Each node's namespace has the node's name. */
 async function secondsToRunning(pods, name) {

@@ -156,7 +156,8 @@ inBothModes("a pod", ({ isolation, node, pods }) => {
       metadata: { finalizers: ["example.com/keep"] },
     });
     await pods.untilLogs("stubborn", /up/);
-    await until("its children", () => findProcesses(marker).length >= 3);
+    await pods.kubectl("exec", "stubborn", "--", "sh", "-c", `setsid ${marker} >/dev/null 2>&1 &`);
+    await until("its children", () => findProcesses(marker).length >= 4);
     const began = performance.now();
     await pods.api("DELETE", "pods/stubborn");
     const pod = await pods.until("stubborn", "Failed");
@@ -185,6 +186,15 @@ inBothModes("a pod", ({ isolation, node, pods }) => {
     const pod = await pods.run("absent", { command: ["no-such-program"] }, {}, "Failed");
     assert.partialDeepStrictEqual(firstStatus(pod).state.terminated, { exitCode: 128, reason: "StartError" });
     assert.match(firstStatus(pod).state.terminated.message, /no-such-program/);
+  });
+
+  test("ends with an unknown exit if its supervisor is killed", async () => {
+    const marker = `sleep 7${isolation.length}4`;
+    const pod = await pods.run("unwatched", sh(`${marker} & wait`));
+    const [supervisor] = findProcesses(`--persist-dir=${node.podDir(pod)}`);
+    process.kill(supervisor, "SIGKILL");
+    assert.equal(firstStatus(await pods.until("unwatched", "Failed")).state.terminated.reason, "Unknown");
+    await until("its processes to go", () => findProcesses(marker).length === 0);
   });
 
   test("restarts with a new image", async () => {

@@ -49,8 +49,10 @@ export class ContainerWorker {
         await this.#runOnce(member, chain, signal);
       } catch (error) {
         if (this.#preparation?.chain !== chain) throw error;
-        await removeRun(chain.paths).finally(() => (this.#preparation = undefined));
-        this.#context.changed();
+        await removeRun(chain.paths).finally(() => {
+          this.#preparation = undefined;
+          this.#context.changed();
+        });
       }
     });
   }
@@ -95,8 +97,10 @@ export class ContainerWorker {
       });
     });
     const live = (this.live = new LiveRun(this.#context, member, record, run));
+    const wasCancelled = this.#preparation?.cancel.signal.aborted;
     this.#preparation = undefined;
-    this.#context.changed();
+    // Too late for the preparation, so the pod must tell the run.
+    if (wasCancelled) this.#context.changed();
     if (oldest) this.#context.background(() => removeRun(paths.run(oldest.id)));
 
     const options = { conmon: machine.conmon, logBytes: machine.config.logs.max_size };

@@ -20,7 +20,7 @@ export class PodImages {
   readonly #backend: NativeBackend;
   readonly #queue: PQueue;
   readonly #timeoutSeconds: number;
-  readonly #turns = new Map<string, PQueue>();
+  readonly #turns = new Map<string, { queue: PQueue; users: number }>();
   /** The store's lock is polled for, which is slow when many pods want it at once. */
   readonly #holds = new PQueue({ concurrency: 1 });
   /** By image ID. Undefined for an image that is not whole. */
@@ -56,7 +56,7 @@ export class PodImages {
       throw new NotStarted("ErrImageNeverPull", `Container image "${name}" is not present with pull policy of Never`);
     }
     try {
-      return await this.#turnsAt(name).add(async () => (await present()) ?? pulled(), { signal });
+      return await this.#inTurn(name, async () => (await present()) ?? pulled(), signal);
     } catch (error) {
       signal.throwIfAborted();
       throw new NotStarted("ErrImagePull", `Failed to pull image "${name}": ${messageOf(error)}`);
@@ -85,10 +85,15 @@ export class PodImages {
   }
 
   /** Replicas of one image take turns, so that one pulls it, and the rest hold no slot meanwhile. */
-  #turnsAt(name: string): PQueue {
-    const turns = this.#turns.get(name) ?? new PQueue({ concurrency: 1 }).on("idle", () => this.#turns.delete(name));
+  async #inTurn(name: string, work: () => Promise<StoredImage>, signal: AbortSignal): Promise<StoredImage> {
+    const turns = this.#turns.get(name) ?? { queue: new PQueue({ concurrency: 1 }), users: 0 };
     this.#turns.set(name, turns);
-    return turns;
+    turns.users++;
+    try {
+      return await turns.queue.add(work, { signal });
+    } finally {
+      if (--turns.users === 0) this.#turns.delete(name);
+    }
   }
 
   async #pull(reference: Reference, request: ImageRequest, signal: AbortSignal): Promise<void> {

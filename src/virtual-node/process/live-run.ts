@@ -21,6 +21,7 @@ import { Wakeup } from "./wakeup.ts";
 
 /** As with the kubelet, a process has this long after its stop signal, however long preStop took. */
 const leastGraceMs = 2000;
+const killedExitCode = 137;
 
 export class LiveRun {
   readonly paths: RunPaths;
@@ -80,7 +81,13 @@ export class LiveRun {
   async exec(command: string[], streams: Streams, signal: AbortSignal): Promise<number> {
     if (!this.#processes) throw new RequestError(400, `container ${this.#member.container.name} is not running`);
     await using program = await this.#context.machine.isolation.exec(this.paths, command, streams.tty);
-    return await runCommand(program, streams, AbortSignal.any([signal, this.#ended.signal]));
+    try {
+      return await runCommand(program, streams, AbortSignal.any([signal, this.#ended.signal]));
+    } catch (error) {
+      signal.throwIfAborted();
+      if (this.#ended.signal.aborted) return killedExitCode;
+      throw new RequestError(400, `cannot run the command: ${messageOf(error)}`);
+    }
   }
 
   listensOn(port: number): boolean {
@@ -98,7 +105,7 @@ export class LiveRun {
   }
 
   async #untilExit(signal: AbortSignal): Promise<Exit> {
-    const { isolation, config, clock } = this.#context.machine;
+    const { isolation, clock } = this.#context.machine;
     if (this.#run.bootId !== bootId()) return this.#exitOf(await readEnding(this.paths), "the machine restarted");
     if (!this.#processes) {
       try {
@@ -114,13 +121,18 @@ export class LiveRun {
       this.#whileAlive((alive) => this.#keepHealthy(alive));
       this.#whileAlive((alive) => this.#stopWhenTold(alive));
     }
-    const ending = await untilEnded(
-      this.paths,
-      this.#processes,
-      () => keepLogs(this.paths.logs, config.logs.max_files),
-      signal,
-    );
+    const ending = await untilEnded(this.paths, this.#processes, () => this.#keepLogs(), signal);
     return this.#exitOf(ending, "the container's supervisor was killed");
+  }
+
+  /** On a full disk this fails, and the container's end must still be seen. */
+  #keepLogs(): void {
+    const { config, log } = this.#context.machine;
+    try {
+      keepLogs(this.paths.logs, config.logs.max_files);
+    } catch (err) {
+      log.debug({ err, container: this.#run.id }, "cannot keep a full log");
+    }
   }
 
   async #exitOf(ending: Ending | undefined, whyUnknown: string): Promise<Exit> {

@@ -94,6 +94,7 @@ test("a sidecar restarts under any policy, and then holds nothing up", () => {
 test("after a reboot the chain begins again, unless the pod had finished", () => {
   const old = (code) => exited(code, { bootId: "earlier" });
   assert.deepEqual(starts(chain, { a: old(0), s: old(255), b: old(0), x: old(255), y: old(255) }), ["a"]);
+  assert.deepEqual(starts(chain, { a: old(0), x: running({ run: run({ bootId: "earlier" }) }) }), []);
   const finished = { a: old(0), s: old(143), b: old(0), x: old(0), y: old(0) };
   assert.equal(report({ ...chain, restartPolicy: "OnFailure" }, finished).phase, "Succeeded");
 });

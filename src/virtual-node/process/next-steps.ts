@@ -49,6 +49,9 @@ export function nextSteps(facts: PodFacts, now: number, killAt = Infinity): Step
   }
 
   const steps = { kind: "run" as const, start: [] as string[], replace: [] as string[], wakeAt: deadline };
+  // A run from before a reboot is about to be found ended, which may end the pod.
+  const runs = members.map(({ container }) => facts.container(container.name).run);
+  if (runs.some((run) => isRunning(run) && run?.bootId !== facts.bootId)) return steps;
   const blocker = initBlocker(facts);
   for (const member of members) {
     const { name, image } = member.container;

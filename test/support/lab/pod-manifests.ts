@@ -93,17 +93,17 @@ export const podManifests = ({ app, missing }) => ({
     spec: { metadata: { labels: { tier: "x" } } },
   }),
   volumes: succeeds(
-    'app.conf color raw\nbytesa=1\nhünter2a="1"\nb="2"\n440 5\n644 5\n2777 5\nread-only\n3\nvolumes\n',
+    'app.conf color optional raw\nbytesa=1\nhünter2a="1"\nb="2"\n440 5\n644 5\n2777 5\nread-only\n3\nvolumes\n',
     {
       container: {
-        ...sh(`echo $(ls /config) $(ls /optional); cat /config/raw /etc/one.conf /all/deep/password /all/labels; echo
+        ...sh(`echo $(ls /config) $(ls /config/optional); cat /config/raw /etc/one.conf /all/deep/password /all/labels; echo
         stat -L -c '%a %g' /all/deep/password /config/color /whole; touch /config/x 2>/dev/null || echo read-only
         tr . '\\n' </var/run/secrets/kubernetes.io/serviceaccount/token | grep -c .; touch /part/x; ls /whole`),
         env: [field("NAME", "metadata.name")],
         volumeMounts: [
           { name: "config", mountPath: "/config" },
           { name: "config", mountPath: "/etc/one.conf", subPath: "app.conf" },
-          { name: "optional", mountPath: "/optional" },
+          { name: "optional", mountPath: "/config/optional" },
           { name: "all", mountPath: "/all" },
           { name: "scratch", mountPath: "/whole" },
           { name: "scratch", mountPath: "/part", subPathExpr: "$(NAME)/inner" },

@@ -8,6 +8,7 @@ import { connect } from "../../../src/kube/client.ts";
 import { createLogger } from "../../../src/telemetry/logger.ts";
 import { killTree, readProcessFile } from "../../../src/virtual-node/process/linux/processes.ts";
 import { removeWithMounts } from "../../../src/virtual-node/process/linux/mounts.ts";
+import { testScope } from "../scope.ts";
 import { projectRoot, toolFile } from "../tools.ts";
 import { nodeKubeconfig, startVirtualNode, tolerations } from "../virtual-node.ts";
 import { until } from "../wait.ts";
@@ -101,7 +102,7 @@ function asNobody(env) {
 export const sh = (script) => ({ command: ["sh", "-c", script] });
 
 /** Creates a namespace with the node's name, and gives short ways to run pods of `image` there. */
-export async function podsOn(scope, cluster, nodeName, image) {
+export async function podsOn(cluster, nodeName, image, scope = testScope()) {
   const namespace = nodeName;
   const base = `/api/v1/namespaces/${namespace}`;
   await cluster.api("POST", "/api/v1/namespaces", { metadata: { name: namespace } });
@@ -111,7 +112,11 @@ export async function podsOn(scope, cluster, nodeName, image) {
   });
   // Polling for dozens of pods would cost the API server more than running them does.
   const client = await connect({ kubeconfig: cluster.kubeconfig });
-  const cache = new Cache(client, podKind, { namespace, log: createLogger("error"), backoff: { initialMs: 100, maxMs: 500 } });
+  const cache = new Cache(client, podKind, {
+    namespace,
+    log: createLogger("error"),
+    backoff: { initialMs: 100, maxMs: 500 },
+  });
   const stop = new AbortController();
   const watching = cache.run(stop.signal);
   scope.defer(async () => {
@@ -134,13 +139,18 @@ export async function podsOn(scope, cluster, nodeName, image) {
     get: (name) => pods.api("GET", `pods/${name}`),
     /** Waits for a phase, or until `holds(status of the first container, pod)`, and returns the pod. */
     until: (name, holds) =>
-      until(`the pod ${namespace}/${name} to be ${holds}`, () => {
-        const pod = cache.get(`${namespace}/${name}`);
-        const { conditions: _, ...status } = pod.status;
-        const isThere = typeof holds === "string" ? status.phase === holds : holds(status.containerStatuses?.[0] ?? {}, pod);
-        if (!isThere) throw new Error(JSON.stringify(status));
-        return pod;
-      }, { timeoutMs: 120_000 }),
+      until(
+        `the pod ${namespace}/${name} to be ${holds}`,
+        () => {
+          const pod = cache.get(`${namespace}/${name}`);
+          const { conditions: _, ...status } = pod.status;
+          const isThere =
+            typeof holds === "string" ? status.phase === holds : holds(status.containerStatuses?.[0] ?? {}, pod);
+          if (!isThere) throw new Error(JSON.stringify(status));
+          return pod;
+        },
+        { timeoutMs: 120_000 },
+      ),
     /** Creates a pod, and waits until it is Running, or in another phase. */
     async run(name, container = {}, spec = {}, phase = "Running") {
       await pods.create(name, container, spec);

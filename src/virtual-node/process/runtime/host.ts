@@ -13,7 +13,7 @@ import { readAccounts, resolveUser } from "../image-config.ts";
 import type { PodPaths, RunPaths } from "../layout.ts";
 import type { Usage } from "../linux/cgroups.ts";
 import { removeWithMounts } from "../linux/mounts.ts";
-import { isAlive, nanosecondsPerTick, processTree, readProcessFile } from "../linux/processes.ts";
+import { isAlive, killTree, nanosecondsPerTick, processTree, readProcessFile } from "../linux/processes.ts";
 import { configError, securityOf } from "../spec.ts";
 import { openSubPath } from "../volumes/sub-path.ts";
 import { findProgram, isProgram, type ExecCommand, type Isolation, type Launch, type Mount } from "./isolation.ts";
@@ -132,7 +132,10 @@ export class Host implements Isolation {
     return false;
   }
 
-  async destroy(): Promise<void> {}
+  /** What a hook or an exec left behind is not below the supervisor, but still has the container's PATH. */
+  async destroy(run: RunPaths): Promise<void> {
+    killTree(({ pid }) => readProcessFile(pid, "environ")?.includes(`PATH=${run.root}:`) === true);
+  }
 }
 
 /** Where a path of the image is on the host. The image's symlinks cannot lead out of it. */

@@ -50,7 +50,7 @@ export interface Isolation {
   exec(run: RunPaths, command: readonly string[], tty: boolean): Promise<ExecCommand>;
   usage(run: RunPaths, processes: Processes): Promise<Usage | undefined>;
   ranOutOfMemory(run: RunPaths): Promise<boolean>;
-  /** Removes what the runtime keeps of a container, whatever state it is in. */
+  /** Removes what is left of a container once its supervisor's processes are killed. */
   destroy(run: RunPaths): Promise<void>;
 }
 

@@ -1,6 +1,6 @@
 import type { Stats } from "node:fs";
 import { chmod, chown, mkdir, realpath, stat, writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join, relative } from "node:path";
 import { exists, unlessMissing } from "../../../oci/linux/missing.ts";
 import { messageOf } from "../../../telemetry/logger.ts";
 import { parseQuantity } from "../../../kube/quantity.ts";
@@ -48,19 +48,23 @@ export class PodVolumes {
 
   async mountsOf(spec: PodSpec, container: Container, variables: ReadonlyMap<string, string>): Promise<Mount[]> {
     const mounts: Mount[] = [];
+    const filled: Mount[] = [];
     for (const { name, mountPath, readOnly, subPath, subPathExpr, mountPropagation } of container.volumeMounts ?? []) {
       const volume = spec.volumes?.find((each) => each.name === name);
       if (!volume) throw configError(`the pod has no volume ${name}`);
       const unset = [...(subPathExpr ?? "").matchAll(/\$\(([^)]*)\)/g)].find(([, key = ""]) => !variables.get(key));
       if (unset) throw configError(`missing value for ${unset[1]} in subPathExpr`);
-      mounts.push({
+      const mount = {
         source: await realpath(this.#pathOf(volume)),
         subPath: subPathExpr ? expand(subPathExpr, variables) : subPath,
         destination: mountPath,
         readOnly: readOnly === true || projectionOf(volume) !== undefined,
         followsHost: mountPropagation === "HostToContainer",
-      });
+      };
+      mounts.push(mount);
+      if (projectionOf(volume) && !mount.subPath) filled.push(mount);
     }
+    for (const outer of filled) await makeMountPoints(outer, mounts);
     return mounts;
   }
 
@@ -92,6 +96,18 @@ export class PodVolumes {
       if (files) await writeAtomically(path, files, fsGroup);
     }
     this.#ready.set(volume.name, version);
+  }
+}
+
+/** The runtime cannot make a mount point in a volume that it has already mounted read-only. */
+async function makeMountPoints(outer: Mount, mounts: readonly Mount[]): Promise<void> {
+  for (const inner of mounts) {
+    const below = relative(join("/", outer.destination), join("/", inner.destination));
+    const point = join(outer.source, below);
+    if (below.startsWith("..") || (await exists(point))) continue;
+    const isFile = (await unlessMissing(stat(join(inner.source, inner.subPath ?? ""))))?.isDirectory() === false;
+    await mkdir(isFile ? dirname(point) : point, { recursive: true });
+    if (isFile) await writeFile(point, "");
   }
 }
 
