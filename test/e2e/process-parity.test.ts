@@ -45,7 +45,8 @@ async function outcome(pods, name, { container, spec, settled, countVaries, podO
     result.containers[each.name] = {
       ready,
       state: stateOf(state),
-      last: stateOf(lastState),
+      // The kubelet may already have removed the earlier runs of a finished pod.
+      last: phase === "Running" && stateOf(lastState),
       restartCount: countVaries || restartCount,
     };
     if (each.containerID) result.logs[each.name] = await pods.logs(name, `container=${each.name}`);

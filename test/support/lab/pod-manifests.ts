@@ -59,7 +59,8 @@ export const podManifests = ({ app, missing }) => ({
     { exitCode: 137, reason: "OOMKilled" },
     {
       container: {
-        ...sh("sleep 2; exec dd if=/dev/zero of=/dev/null bs=200M"),
+        // containerd misses the event if the container has only just started, or ends at once.
+        ...sh("sleep 1; exec 2>/dev/null; dd if=/dev/zero of=/dev/null bs=200M; sleep 2; exit 137"),
         resources: { limits: { memory: "32Mi" } },
       },
     },
