@@ -1,6 +1,6 @@
 // The built remote node between two real API servers, under its real roles. The tests play the remote's kubelet.
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 import { pods } from "../../src/kube/builtin.ts";
@@ -12,10 +12,14 @@ import { startApiProxy } from "../support/api-proxy.ts";
 import { startCluster } from "../support/cluster.ts";
 import { controllerKubeconfig, startController } from "../support/controller.ts";
 import { applyImages, daemonKubeconfig, nodeImagesPath, startDaemon } from "../support/daemon.ts";
+import { renderChart } from "../support/helm.ts";
 import { sampleImage } from "../support/image.ts";
+import { attempt, run } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { createNamespace, installRemoteAccess, remoteKubeconfig, startRemoteNode } from "../support/remote-node.ts";
 import { testScope } from "../support/scope.ts";
+import { startService } from "../support/service.ts";
+import { nodeimage, projectRoot } from "../support/tools.ts";
 import { nodeGroups, nodeKubeconfig } from "../support/virtual-node.ts";
 import { until } from "../support/wait.ts";
 
@@ -30,7 +34,7 @@ writeFileSync(
 );
 const [local, remote] = await Promise.all([
   startCluster(scope, { apiServerFlags: [`--token-auth-file=${tokenFile}`] }),
-  startCluster(scope, { controllerManager: ["namespace"] }),
+  startCluster(scope, { controllerManager: ["namespace", "csrsigning"] }),
 ]);
 await Promise.all([installRemoteAccess(remote), nodeKubeconfig(local, "main")]);
 
@@ -379,13 +383,79 @@ describe("a remote node", { concurrency: true }, () => {
   test("leaves alone the pods of another cluster's node of the same name", async (t) => {
     const ours = await tenant("twin");
     await ours.runPod("app");
-    // The remote cluster serves as that other cluster too.
-    await startRemoteNode(testScope(t), remote, { nodeName: "main", access: await remoteKubeconfig(remote, "twin") });
+    // The remote cluster serves as that other cluster too, and the node gets its credentials as the manual says.
+    await nodeKubeconfig(remote, "unused");
+    const [, steps] = /```sh\n(umask[^`]+)```/.exec(readFileSync(join(projectRoot, "docs/virtual-nodes.md"), "utf8"));
+    const cwd = scope.tempDir();
+    await run("bash", ["-ec", steps], { cwd, env: { NODE: "main", KUBECONFIG: remote.kubeconfig, KUBECACHEDIR: cwd } });
+    const identity = { nodeName: "main", kubeconfig: join(cwd, "main.kubeconfig") };
+    await startRemoteNode(testScope(t), remote, { ...identity, access: await remoteKubeconfig(remote, "twin") });
     await createNamespace(remote, "twin");
     const spec = { nodeName: "main", containers: [{ name: "main", image: "i" }] };
     await remote.api("POST", "/api/v1/namespaces/twin/pods", { metadata: { name: "app" }, spec });
     await untilObject(remote, "/api/v1/namespaces/twin/pods/app", ({ status }) => status.reason === "RemoteNameTaken");
     assert.equal((await ours.there.api("GET", "pods/app")).metadata.deletionTimestamp, undefined);
+  });
+
+  test("runs as the chart sets it up, with no local rights but its node's", async (t) => {
+    const config = {
+      node: { resources: { allocatable: { cpu: 10 } } },
+      pods: { env: [{ name: "SITE", value: "chart" }] },
+    };
+    const remoteNode = { enabled: true, nodeName: "charted", apiServer: { host: "api.example.com" }, config };
+    await assert.rejects(
+      renderChart({ remoteNode: { ...remoteNode, namespace: "nodeimage-system" } }),
+      /every daemon could read/,
+    );
+    const objects = (await renderChart({ remoteNode })).filter(({ metadata }) => metadata.name.includes("remote-node"));
+    await local.api("POST", "/api/v1/namespaces", { metadata: { name: "nodeimage-remote-node" } });
+    await local.apply(...objects);
+
+    // What the kubelet would mount goes into one folder.
+    const dir = scope.tempDir();
+    const access = await remoteKubeconfig(remote, "charted");
+    const moved = (text) =>
+      text
+        .replace("/etc/nodeimage/remote/kubeconfig", access)
+        .replaceAll(/\/etc\/nodeimage\/local|\/var\/run\/secrets\/kubernetes.io\/serviceaccount/g, dir)
+        .replace("https://kubernetes.default.svc", local.server)
+        .replace(":8080", "127.0.0.1:0");
+    const token = await local.serviceAccountToken("nodeimage-remote-node", "nodeimage-remote-node");
+    const files = {
+      ...objects.find(({ kind }) => kind === "ConfigMap").data,
+      token,
+      "ca.crt": readFileSync(local.authority.cert, "utf8"),
+    };
+    for (const [name, text] of Object.entries(files)) writeFileSync(join(dir, name), moved(text));
+    const [command, ...args] = objects.find(({ kind }) => kind === "Deployment").spec.template.spec.containers[0].args;
+    await startService(testScope(t), command, join(dir, "kubeconfig"), [...args.map(moved), "--port=0"]);
+
+    const { there, runPod } = await tenant("charted", "charted");
+    await runPod("app");
+    const { env } = (await there.api("GET", "pods/app")).spec.containers[0];
+    assert.deepEqual(
+      env.map(({ value }) => value),
+      ["api.example.com", "443", "chart"],
+    );
+    const { allocatable, addresses } = (await local.api("GET", "/api/v1/nodes/charted")).status;
+    assert.deepEqual([allocatable, addresses[0].address], [{ cpu: "10", pods: "110" }, "127.0.0.1"]);
+    const client = await connect({ kubeconfig: join(dir, "kubeconfig") });
+    await assert.rejects(client.request("GET", "/api/v1/secrets"), { status: 403 });
+    await client.close();
+  });
+
+  test("says in one line what is wrong with its configuration", async () => {
+    const config = join(scope.tempDir(), "node.toml");
+    for (const [text, message] of [
+      ["", /only one side can be in-cluster/],
+      ['[remote]\nkubeconfig_path = "/absent"', /remote.kubeconfig_path: cannot read kubeconfig \/absent/],
+    ]) {
+      writeFileSync(config, text);
+      const args = [nodeimage, "node", "--provider=remote", "--node-name=n", "--config", config];
+      const { code, stderr } = await attempt(process.execPath, args);
+      assert.deepEqual([code, stderr.trim().split("\n").length], [1, 1]);
+      assert.match(stderr, message);
+    }
   });
 
   test("has no right to the remote's other pods, Secrets or namespaces", async () => {
@@ -486,6 +556,8 @@ describe("a remote node in trouble", { concurrency: true }, () => {
     const unrecorded = await createPod("unrecorded", { restartPolicy: "Never" });
     await there.until("pods/unrecorded");
     await node.stop("SIGKILL");
+    const tokenPath = `secrets/nodeimage-token-${kept.metadata.uid}`;
+    const oldToken = (await there.api("GET", tokenPath)).data["token-0"];
     refuseStatus();
     await there.api("PATCH", "pods/unrecorded/status", exited(0, "2020-01-01T00:00:00Z"));
     await there.api("DELETE", "pods/unrecorded");
@@ -506,6 +578,7 @@ describe("a remote node in trouble", { concurrency: true }, () => {
     await here.until("pods/deleted", ({ status }) => status.phase === "Failed");
     await here.until("pods/unrecorded", ({ status }) => status.phase === "Succeeded");
     await there.untilGone("pods/unrecorded");
+    await there.until(tokenPath, ({ data }) => data["token-0"] !== oldToken);
     assert.equal((await there.api("GET", "pods/kept")).metadata.deletionTimestamp, undefined);
     assert.deepEqual([kept, deleted, unrecorded].map(timesCreated), [1, 1, 1]);
   });

@@ -51,6 +51,7 @@ export class RemotePrePull implements PullDelegate {
   request(request: DelegatedRequest): void {
     if (isDeepStrictEqual(request, this.#request)) return;
     this.#request = request;
+    this.#problem = undefined;
     this.#controller.enqueue(this.#name);
   }
 
