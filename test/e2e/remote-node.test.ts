@@ -49,6 +49,7 @@ const container = {
   image: lab.busybox,
   command: ["sh", "-c", script],
   env: [{ name: "PASSWORD", valueFrom: { secretKeyRef: { name: "login", key: "password" } } }],
+  readinessProbe: { tcpSocket: { port: 8080 }, periodSeconds: 1, timeoutSeconds: 30 },
   volumeMounts: [{ name: "settings", mountPath: "/settings" }],
 };
 await local.api("POST", `${here}/configmaps`, { metadata: { name: "settings" }, data: { greeting: "hello" } });
@@ -132,8 +133,10 @@ describe("a pod of the local cluster", { concurrency: 3 }, () => {
       "--address=127.0.0.1",
     ];
     const kubectl = start(testScope(t), "kubectl", [...args, web, "18080:8080", "18081:9"]);
-    await until("the page", async () => (await (await fetch("http://127.0.0.1:18080/greeting")).text()) === "hello");
-    assert.equal(await (await fetch("http://127.0.0.1:18080/greeting")).text(), "hello");
+    await until("the forward", () => kubectl.stdout.includes("18081"));
+    const page = () => fetch("http://127.0.0.1:18080/greeting").then((response) => response.text());
+    const pages = await Promise.all([page(), page()].map((each) => each.catch(() => kubectl.stderr)));
+    assert.deepEqual([...pages, await page().catch(() => kubectl.stderr)], ["hello", "hello", "hello"]);
     await assert.rejects(fetch("http://127.0.0.1:18081/"));
     await until("the reason", () => kubectl.stderr.includes("connection refused"));
   });

@@ -20,6 +20,9 @@ import { channelProtocols, webSocketChannels } from "../streams/websocket-channe
 /** Load balancers cut a connection that is idle for a minute or so. */
 const pingMs = 15_000;
 
+const tunnelProtocol = "SPDY/3.1+portforward.k8s.io";
+const protocolHeader = "sec-websocket-protocol";
+
 export async function remoteLogs(
   client: KubeClient,
   pod: ObjectMeta,
@@ -75,27 +78,21 @@ export async function remoteCommand(
 
 /** SPDY within a WebSocket, as kubectl does it: the plain WebSocket protocol cannot end one direction alone. */
 export function remotePort(client: KubeClient, pod: ObjectMeta, port: number, signal: AbortSignal): Promise<Duplex> {
-  return withSocket(
-    client,
-    objectPath(pods, pod, "portforward"),
-    "SPDY/3.1+portforward.k8s.io",
-    signal,
-    async (socket) => {
-      const session = new SpdySession(createWebSocketStream(socket));
-      session.run((channel) => channel.destroy()).catch(() => socket.terminate());
-      const headers = { port: String(port), requestid: "0" };
-      const errors = await session.open({ ...headers, streamtype: "error" });
-      const data = await session.open({ ...headers, streamtype: "data" });
-      const output = data.pipe(new PassThrough(), { end: false });
-      const connection = Duplex.from({ readable: output, writable: data });
-      // The data's end is passed on only when it is known that no error explains it.
-      Promise.all([text(errors.end()), once(data, "end")]).then(
-        ([problem]) => (problem ? connection.destroy(new Error(problem)) : output.end()),
-        () => connection.destroy(),
-      );
-      return connection.on("close", () => socket.terminate());
-    },
-  );
+  return withSocket(client, objectPath(pods, pod, "portforward"), tunnelProtocol, signal, async (socket) => {
+    const session = new SpdySession(createWebSocketStream(socket));
+    session.run((channel) => channel.destroy()).catch(() => socket.terminate());
+    const headers = { port: String(port), requestid: "0" };
+    const errors = await session.open({ ...headers, streamtype: "error" });
+    const data = await session.open({ ...headers, streamtype: "data" });
+    const output = data.pipe(new PassThrough(), { end: false });
+    const connection = Duplex.from({ readable: output, writable: data });
+    // The data's end is passed on only when it is known that no error explains it.
+    Promise.all([text(errors.end()), once(data, "end")]).then(
+      ([problem]) => (problem ? connection.destroy(new Error(problem)) : output.end()),
+      () => connection.destroy(),
+    );
+    return connection.on("close", () => socket.terminate());
+  });
 }
 
 /** Calls `use` in the tick in which the socket opens, before any message. The socket ends when `signal` aborts. */
@@ -110,14 +107,19 @@ async function withSocket<Result>(
   const { headers, tls } = await client.credentials();
   signal.throwIfAborted();
   const proxy = cluster["proxy-url"];
-  const socket = new WebSocket(cluster.server.replace(/\/$/, "") + path, protocol, {
+  // RFC 6455 allows no slash in a protocol's name, so `ws` must see neither our offer of the tunnel's nor the answer.
+  const isTunnel = protocol === tunnelProtocol;
+  const socket = new WebSocket(cluster.server.replace(/\/$/, "") + path, isTunnel ? [] : protocol, {
     ...tls,
     ...(cluster["tls-server-name"] && { servername: cluster["tls-server-name"] }),
-    headers,
+    headers: { ...headers, ...(isTunnel && { [protocolHeader]: protocol }) },
     rejectUnauthorized: cluster["insecure-skip-tls-verify"] !== true,
     agent: proxy ? new Agent({ proxyEnv: { HTTPS_PROXY: proxy } }) : undefined,
     handshakeTimeout: 30_000,
     perMessageDeflate: false,
+  });
+  socket.on("upgrade", (response) => {
+    if (isTunnel && response.headers[protocolHeader] === protocol) delete response.headers[protocolHeader];
   });
   const terminate = () => socket.terminate();
   signal.addEventListener("abort", terminate);

@@ -12,7 +12,7 @@ import { localUid, owns, tokenSecretName } from "./names.ts";
 import { podPatches, podToCreate, unrecordedFinalizer } from "./pod-writes.ts";
 import { containerRefusals, podRefusals } from "./refusal.ts";
 import { environmentFor, translate, type Environment, type RemotePod, type Translation } from "./remote-pod.ts";
-import { lostReport, plainReport, remoteReport, waitingReport, wasCreated } from "./report.ts";
+import { hasNews, lostReport, plainReport, remoteReport, waitingReport, wasCreated } from "./report.ts";
 import { tokenSecret, wantedCopies } from "./wanted-copies.ts";
 import type { Workspace } from "./workspace.ts";
 import { Workspaces } from "./workspaces.ts";
@@ -27,6 +27,9 @@ interface Setback {
 
 const setbackBackoff = { initialMs: 250, maxMs: 30_000 };
 
+/** A new pod's first status waits this long for news from the remote, which saves a write for nearly every pod. */
+const quietMs = 5000;
+
 /** Creates, follows and deletes the remote pod of each local one. Call it only once `workspaces` has synced. */
 export class RemotePods {
   readonly workspaces: Workspaces;
@@ -37,6 +40,8 @@ export class RemotePods {
   /** The last known state of each remote pod, also once it is gone, by local UID. */
   readonly #seen = new Map<string, RemotePod>();
   readonly #setbacks = new Map<string, Setback>();
+  /** In monotonic time, for pods that this process created. */
+  readonly #createdAt = new Map<string, number>();
 
   constructor(context: NodeContext, remote: RemoteCluster, config: RemoteConfig) {
     this.#context = context;
@@ -78,7 +83,9 @@ export class RemotePods {
     if (!isFinished(remote.status?.phase)) {
       await this.#attempt(local, signal, () => this.#follow(local, wanted, workspace, remote, signal));
     }
-    return remoteReport(remote);
+    const quietForMs = (this.#createdAt.get(uid) ?? -Infinity) + quietMs - clock.monotonic();
+    if (quietForMs <= 0 || hasNews(local, remote)) return remoteReport(remote);
+    return void podChanged(uid, quietForMs);
   }
 
   async stop(local: BoundPod, graceSeconds: number, signal: AbortSignal): Promise<PodReport | undefined> {
@@ -100,6 +107,7 @@ export class RemotePods {
 
   async remove(uid: string, signal: AbortSignal): Promise<void> {
     this.#setbacks.delete(uid);
+    this.#createdAt.delete(uid);
     let remains = false;
     for (const workspace of this.workspaces.all()) {
       workspace.release(uid);
@@ -127,7 +135,6 @@ export class RemotePods {
       return waitingReport(local, "CreateContainerConfigError", message);
     }
     const obstacle = await this.#attempt(local, signal, () => this.#create(local, wanted, found, signal));
-    // A new remote pod brings this one back at the end of the queue, so in a burst all are sent before any status.
     return obstacle && waitingReport(local, obstacle.reason, obstacle.message);
   }
 
@@ -152,6 +159,7 @@ export class RemotePods {
       return client.get(pods, metadata, { signal });
     });
     if (!owns(owner, created)) throw nameTaken("Pod", keyOf(metadata));
+    this.#createdAt.set(uid, this.#context.clock.monotonic());
     workspace.pods.remember(created);
   }
 

@@ -11,6 +11,12 @@ export function wasCreated(local: BoundPod): boolean {
   return findCondition(local.status?.conditions, createdCondition)?.status === "True";
 }
 
+/** Whether a report would say more than that the pod is pending, or would replace something that was said before. */
+export function hasNews(local: BoundPod, remote: RemotePod): boolean {
+  const { phase, reason, containerStatuses } = remoteReport(remote);
+  return phase !== "Pending" || Boolean(reason ?? containerStatuses ?? local.status?.startTime);
+}
+
 /** The reason goes on the containers too, which is where `kubectl get` looks. */
 export function waitingReport({ spec }: Pick<BoundPod, "spec">, reason: string, message: string): PodReport {
   const waiting = (containers: BoundPod["spec"]["containers"] = []) =>
