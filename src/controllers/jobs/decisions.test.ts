@@ -137,11 +137,23 @@ test("once a release has worked, the default tolerance is a tenth", () => {
 });
 
 test("a node keeps its slot until its cordon is lifted", () => {
-  const job = upgradeJob({ drain: true });
-  const task = taskOf(job, "a", "Upgrading", { state: "Successful" });
+  const job = upgradeJob({ drain: true, failureTolerate: "1" });
   const nodes = [{ name: "a" }, { name: "b" }];
-  assert.deepEqual(plan(job, nodes, [task], { cordoning: new Set([task.metadata.name]) }).start, []);
-  assert.deepEqual(plan(job, nodes, [task]).start, ["b"]);
+  for (const state of ["Successful", "Failed"]) {
+    const task = taskOf(job, "a", "Upgrading", { state });
+    assert.deepEqual(plan(job, nodes, [task], { cordoning: new Set([task.metadata.name]) }).start, [], state);
+    assert.deepEqual(plan(job, nodes, [task]).start, ["b"], state);
+  }
+});
+
+test("a node that rolls back counts as a failure at once, and the job waits for it", () => {
+  const job = upgradeJob({ concurrency: 3, drain: true });
+  const rollingBack = taskOf(job, "a", "RollingBack", { state: "RollingBack" });
+  const draining = taskOf(job, "b", "Draining", { state: "BackingUp" });
+  const nodes = ["a", "b", "c"].map((name) => ({ name }));
+  const { start, withdraw, result } = plan(job, nodes, [rollingBack, draining]);
+  assert.deepEqual({ start, withdraw, result }, { start: [], withdraw: [draining], result: undefined });
+  assert.equal(plan(job, nodes, [rollingBack]).result, undefined);
 });
 
 test("a stage times out only when its node has had the time", () => {

@@ -52,7 +52,13 @@ export function planJob(job: Job, { chosen, tasks, cordoning, tolerance, ...flee
   const asked = new Set(tasks.map((task) => task.spec.nodeName));
   const queued = chosen.filter(({ name }) => !asked.has(name));
   const unknownNames = fleet.unknownNames.filter((name) => !asked.has(name));
-  const begun = tasks.map((task) => ({ task, name: task.spec.nodeName, state: taskState(task, cordoning) }));
+  const begun = tasks.map((task) => ({
+    task,
+    name: task.spec.nodeName,
+    state: taskState(task, cordoning),
+    // A rollback can take minutes, in which no further node should get the release.
+    failing: stateOf(task) === "RollingBack" || stateOf(task) === "Failed",
+  }));
   // An unknown name keeps no other node from its turn. It counts against the tolerance only at the end.
   const nodes = [
     ...begun,
@@ -62,8 +68,7 @@ export function planJob(job: Job, { chosen, tasks, cordoning, tolerance, ...flee
   const policy = { concurrency: settingsOf(job).concurrency, failureTolerance: tolerance };
   const { start, counts, halted } = planRollout(nodes, policy, 0);
 
-  const idle = counts.running === 0 && !tasks.some(({ metadata }) => cordoning.has(metadata.name));
-  const finished = idle && (halted || (tasks.length > 0 && queued.length === 0));
+  const finished = counts.running === 0 && (halted || (tasks.length > 0 && queued.length === 0));
   const tooMany = (counts.failed + unknownNames.length) / nodes.length > tolerance;
   return {
     start,
@@ -87,8 +92,8 @@ function isPreparing(task: NodeTask): boolean {
 
 /** An unfinished task always holds a slot: an upgrade that takes its node down must not let the next one start. */
 function taskState(task: NodeTask, cordoning: ReadonlySet<string>): "succeeded" | "failed" | "running" {
-  if (stateOf(task) === "Failed") return "failed";
-  return stateOf(task) === "Successful" && !cordoning.has(task.metadata.name) ? "succeeded" : "running";
+  if (!isFinished(stateOf(task)) || cordoning.has(task.metadata.name)) return "running";
+  return stateOf(task) === "Failed" ? "failed" : "succeeded";
 }
 
 function queuedState({ starting, unavailable, heldBy }: Candidate): NodeState {

@@ -15,6 +15,8 @@ export interface RolloutNode {
   readonly state: NodeState;
   /** When a `running` node is too slow to keep others waiting, on the clock of `now`. Unset, it keeps its slot. */
   readonly slotUntil?: number;
+  /** A `running` node that can only end as `failed`. It counts against the tolerance already. */
+  readonly failing?: boolean;
   /** Of the `pending` nodes, the higher starts first. Defaults to 0. */
   readonly priority?: number;
 }
@@ -47,10 +49,12 @@ export function planRollout(nodes: Iterable<RolloutNode>, policy: RolloutPolicy,
   const pending: { name: string; priority: number }[] = [];
   let total = 0;
   let held = 0;
+  let failures = 0;
   let firstRelease = Infinity;
-  for (const { name, state, slotUntil = Infinity, priority = 0 } of nodes) {
+  for (const { name, state, failing, slotUntil = Infinity, priority = 0 } of nodes) {
     total++;
     counts[state]++;
+    if (state === "failed" || failing) failures++;
     if (state === "pending") pending.push({ name, priority });
     if (state === "starting") starting.push(name);
     if (state === "running" && slotUntil > now) {
@@ -59,7 +63,7 @@ export function planRollout(nodes: Iterable<RolloutNode>, policy: RolloutPolicy,
     }
   }
   // Dividing keeps 29 of 100 within 0.29, where multiplying gives 28.999...
-  const halted = counts.failed / total > (policy.failureTolerance ?? 1);
+  const halted = failures / total > (policy.failureTolerance ?? 1);
   if (halted) return { start: [], counts, halted, recheckInMs: Infinity };
 
   const free = Math.max(0, slotCount(policy.concurrency, total) - held - starting.length);
