@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { ManualClock } from "../../test/support/clock.ts";
+import { requestHash } from "../api/v1alpha1/index.ts";
 import { StatusWriter } from "./status-writer.ts";
 
 const statusIn = (type, extra = {}) => ({ observedGeneration: 1, conditions: [{ type, status: "True" }], ...extra });
@@ -65,6 +66,35 @@ test("becoming Ready or Stalled, and ceasing to be Ready, are written at once wi
   for (const status of [...["Reconciling", "Stalled", "Ready", "Reconciling", "Ready"].map((t) => statusIn(t)), next]) {
     await report(status);
     assert.deepEqual(server.object.status, status);
+  }
+});
+
+test("the end of one owner's request is written at once while others still pull, and its progress is not", async () => {
+  const { report, server, writer, put } = setUp();
+  const requests = [
+    { owner: "ImageCache/small", images: ["app:a", "app:b"] },
+    { owner: "ImageCache/large", images: ["app:c"] },
+  ];
+  server.object.spec = { requests, padding: "x".repeat(600_000) };
+  writer.observe(put(undefined));
+  const isWritten = async (...lines) => {
+    const tags = lines.map((line, at) => ({ tag: "abc"[at], phase: line.split(" ")[0], reason: line.split(" ")[1] }));
+    const observed = requests.map((request) => ({ owner: request.owner, hash: requestHash(request) }));
+    const before = server.requests;
+    await report(statusIn("Reconciling", { requests: observed, imageStatuses: { app: { tags } } }));
+    return server.requests > before;
+  };
+  assert.ok(await isWritten("Pulling", "Waiting", "Waiting"), "the first write spends the budget");
+  for (const [lines, expected] of [
+    [["Succeeded", "Pulling", "Pulling"], false],
+    [["Succeeded", "Waiting DiskPressure", "Pulling"], true],
+    [["Succeeded", "Failed NotFound", "Pulling"], true],
+    [["Succeeded", "Pulling", "Pulling"], false],
+    [["Succeeded", "Failed Timeout", "Pulling"], false],
+    [["Succeeded", "Succeeded", "Pulling"], true],
+    [["Succeeded", "Succeeded", "Waiting RateLimited"], false],
+  ]) {
+    assert.equal(await isWritten(...lines), expected, lines.join(", "));
   }
 });
 

@@ -86,7 +86,7 @@ export class StatusWriter {
     const size = Buffer.byteLength(JSON.stringify({ ...stored, status }));
     const repair = this.#written !== undefined && !isDeepStrictEqual(this.#written, stored.status);
     const wait = Math.max(
-      isUrgent(stored.status, status) ? 0 : waitMs(this.#budget, size, now),
+      isUrgent(stored, status) ? 0 : waitMs(this.#budget, size, now),
       repair ? this.#repairs.notBefore - now : 0,
       this.#pausedUntil - now,
     );

@@ -1,6 +1,6 @@
 // When a status may be written. etcd keeps every version of the whole object until it compacts, so a fleet that
 // wrote each change would fill it in minutes.
-import { nodeNotResponding, type NodeImageStatus } from "../api/v1alpha1/index.ts";
+import { nodeNotResponding, requestOutcomes, type NodeImage, type NodeImageStatus } from "../api/v1alpha1/index.ts";
 
 export const writeBudget = { burstBytes: 256 * 1024, bytesPerSecond: 1024, intervalMs: 1000 } as const;
 
@@ -26,7 +26,17 @@ export function spend(budget: Budget, size: number, now: number): Budget {
 }
 
 /** Whether `stored` would mislead those who wait for an outcome, which no budget may prolong. */
-export function isUrgent(stored: NodeImageStatus | undefined, next: NodeImageStatus): boolean {
+export function isUrgent(stored: NodeImage, next: NodeImageStatus): boolean {
+  return changesOutcome(stored.status, next) || endsRequest(stored, next);
+}
+
+/** A held node's release and a rollout's slot wait for one owner's images, whatever else the node still pulls. */
+function endsRequest(stored: NodeImage, next: NodeImageStatus): boolean {
+  const before = requestOutcomes(stored);
+  return [...requestOutcomes({ ...stored, status: next })].some(([owner, result]) => before.get(owner) !== result);
+}
+
+function changesOutcome(stored: NodeImageStatus | undefined, next: NodeImageStatus): boolean {
   const [was, is] = [outcome(stored), outcome(next)];
   if (was?.reason === nodeNotResponding) return true;
   if (stored?.observedGeneration !== next.observedGeneration) return is !== undefined;

@@ -94,6 +94,30 @@ export function requestResults(nodeImage: NodeImage | undefined, owner: string):
   return { current, images };
 }
 
+/** An image waits for room on the disk without limit, and takes nothing from the registry meanwhile. */
+export function isStuck({ phase, reason }: Pick<TagStatus, "phase" | "reason">): boolean {
+  return phase === "Failed" || (phase === "Waiting" && reason === "DiskPressure");
+}
+
+/**
+ * Each request that the node has no more work on, by owner. A cache is done with a node that has `noRoom`, and a job
+ * waits on.
+ */
+export function requestOutcomes({ spec, status }: NodeImage): Map<string, "succeeded" | "failed" | "noRoom"> {
+  const outcomes: ReturnType<typeof requestOutcomes> = new Map();
+  const observed = spec?.requests?.filter((request) => isObserved(request, status)) ?? [];
+  const lines = statusLines(observed.length > 0 ? status : undefined);
+  for (const { owner, images } of observed) {
+    const open = images
+      .map((image) => lines.get(lineId(splitImage(image))))
+      .filter((line) => line?.phase !== "Succeeded");
+    if (open.length === 0) outcomes.set(owner, "succeeded");
+    else if (open.every((line) => line?.phase === "Failed")) outcomes.set(owner, "failed");
+    else if (open.every((line) => line && isStuck(line))) outcomes.set(owner, "noRoom");
+  }
+  return outcomes;
+}
+
 /** Why the API server would refuse `request` on this node, in place of its owner's present one; else undefined. */
 export function entryLimitProblem(spec: NodeImageSpec | undefined, request: ImageRequest): string | undefined {
   const others = (spec?.requests ?? []).filter(({ owner }) => owner !== request.owner);

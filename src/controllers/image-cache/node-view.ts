@@ -3,11 +3,11 @@ import {
   entryLimitExceeded,
   entryLimitProblem,
   findRequest,
+  isStuck,
   requestHash,
   requestResults,
   startupTaintKey,
   type ImageRequest,
-  type ImageResult,
   type NodeImage,
 } from "../../api/v1alpha1/index.ts";
 import type { Node } from "../../kube/builtin.ts";
@@ -75,11 +75,6 @@ function viewResults(nodeImage: NodeImage | undefined, owner: string): NodeView 
   const finished = current && images.every((image) => image.phase === "Succeeded" || isStuck(image));
   if (!finished) return { state: "running", failures };
   return { state: stuck.length > 0 ? "failed" : "succeeded", failures };
-}
-
-/** An image waits for room on the disk without limit, and takes nothing from the registry meanwhile. */
-function isStuck({ phase, reason }: ImageResult): boolean {
-  return phase === "Failed" || (phase === "Waiting" && reason === "DiskPressure");
 }
 
 function obstacleTo(wanted: ImageRequest, nodeImage: NodeImage | undefined, refusal?: string): Failure | undefined {
