@@ -1,6 +1,9 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { apiVersion, daemonLeaseName, kinds } from "../../src/api/v1alpha1/index.ts";
+import { apiVersion, daemonLeaseName, kinds, startupTaintKey } from "../../src/api/v1alpha1/index.ts";
+import { removeStartupTaint } from "../../src/controllers/image-cache/startup-taint.ts";
+import { cordonAnnotation, setCordon } from "../../src/controllers/jobs/drain.ts";
+import { connect } from "../../src/kube/client.ts";
 import { openApiSchema } from "../../scripts/generate/openapi.ts";
 import { startCluster } from "../support/cluster.ts";
 import { installChart } from "../support/helm.ts";
@@ -181,6 +184,52 @@ describe("a node", { concurrency: true }, () => {
       await as(account("daemon"), node)("POST", leases, lease(daemonLeaseName(node), node));
     }
   });
+});
+
+test("the controller removes the start-up taint and sets and lifts its own cordon, and changes no more of a Node", async (t) => {
+  const client = await connect({
+    kubeconfig: await cluster.serviceAccountKubeconfig(namespace, "nodeimage-controller"),
+  });
+  t.after(() => client.close());
+  const at = "/api/v1/nodes/worker";
+  const [ours, other] = [startupTaintKey, "example.com/other"].map((key) => ({ key, effect: "NoSchedule" }));
+  const metadata = { name: "worker", labels: { pool: "a" }, annotations: { note: "a" } };
+  const held = await cluster.api("POST", "/api/v1/nodes", { metadata, spec: { taints: [ours, other] } });
+  const refuses = (patch) =>
+    assert.rejects(
+      as(account("controller"))("PATCH", `${at}?dryRun=All`, patch),
+      /the controller may/,
+      JSON.stringify(patch),
+    );
+  const marked = (task) => ({ metadata: { annotations: { [cordonAnnotation]: task } } });
+  await until("the policy to hold", async () => (await refuses({ metadata: { labels: { pool: "b" } } }), true));
+  for (const patch of [
+    { metadata: { labels: null } },
+    ...[{ note: "b" }, { note: null }, { more: "a" }].map((annotations) => ({ metadata: { annotations } })),
+    { metadata: { finalizers: ["example.com/keep"] } },
+    { spec: { providerID: "example://1" } },
+    { spec: { taints: null } },
+    { spec: { taints: [...held.spec.taints, { key: "example.com/new", effect: "NoExecute" }] } },
+    { spec: { unschedulable: true } },
+    marked("task"),
+  ]) {
+    await refuses(patch);
+  }
+
+  const task = { metadata: { name: "task" } };
+  const released = await removeStartupTaint(client, held, t.signal);
+  await refuses({ spec: { taints: held.spec.taints } });
+  await setCordon(client, await setCordon(client, released, task, t.signal), undefined, t.signal);
+
+  // With no other taint or annotation, whole fields come and go.
+  const bare = await cluster.api("PATCH", at, { metadata: { annotations: null }, spec: { taints: [ours] } });
+  await setCordon(client, await removeStartupTaint(client, bare, t.signal), task, t.signal);
+  const liftedByHand = await cluster.api("PATCH", at, { spec: { unschedulable: null } });
+  await setCordon(client, liftedByHand, undefined, t.signal);
+
+  await cluster.kubectl("cordon", "worker");
+  await refuses({ spec: { unschedulable: null } });
+  await refuses(marked("task"));
 });
 
 test("each role gives what it should, and no more", async () => {

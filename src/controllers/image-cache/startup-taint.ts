@@ -1,7 +1,8 @@
 // Takes the start-up taint off a node once its caches are warm. Nothing here ever adds a taint.
 import { imageCacheDefaults, startupTaintKey, type ImageCache } from "../../api/v1alpha1/index.ts";
-import type { Node } from "../../kube/builtin.ts";
+import { nodes as nodeResource, type Node } from "../../kube/builtin.ts";
 import type { Cache } from "../../kube/cache.ts";
+import type { KubeClient } from "../../kube/client.ts";
 import { Controller, type Requeue } from "../../reconcile/controller.ts";
 import type { Context } from "../context.ts";
 import { nodeChooser } from "../rollout/node-choice.ts";
@@ -29,10 +30,7 @@ export function startupTaintController(context: Context, imageCaches: Cache<Imag
     const afterMs = Math.max(...cold.map((cache) => holdEndsAt(node, cache))) - clock.now();
     if (afterMs > 0) return { afterMs };
 
-    // Taints are one atomic list, so the version keeps this from undoing another's change.
-    const taints = node.spec?.taints?.filter(({ key }) => key !== startupTaintKey);
-    const patch = { metadata: { resourceVersion: node.metadata.resourceVersion }, spec: { taints } };
-    nodes.remember(await client.patch(nodes.resource, name, patch, { signal }));
+    nodes.remember(await removeStartupTaint(client, node, signal));
     const timedOut = cold.map(({ metadata }) => metadata.name);
     log.info({ node: name, timedOut }, "removed the start-up taint");
     if (timedOut.length > 0) {
@@ -55,6 +53,13 @@ export function startupTaintController(context: Context, imageCaches: Cache<Imag
     .watch(imageCaches, heldNames);
   sources.onChange(() => heldNames().forEach((name) => controller.enqueue(name)));
   return controller;
+}
+
+/** Taints are one atomic list, so this fails with a conflict if the Node has changed. */
+export function removeStartupTaint(client: KubeClient, { metadata, spec }: Node, signal: AbortSignal): Promise<Node> {
+  const taints = spec?.taints?.filter(({ key }) => key !== startupTaintKey);
+  const patch = { metadata: { resourceVersion: metadata.resourceVersion }, spec: { taints } };
+  return client.patch(nodeResource, metadata.name, patch, { signal });
 }
 
 function holdEndsAt({ metadata }: Node, { spec }: ImageCache): number {
