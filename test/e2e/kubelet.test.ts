@@ -1,8 +1,10 @@
 // The real controller and the real daemon together, beside a real kubelet.
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { apiVersion, startupTaintKey } from "../../src/api/v1alpha1/index.ts";
 import { controllerKubeconfig, startController } from "../support/controller.ts";
 import { daemonKubeconfig, watchNode } from "../support/daemon.ts";
+import { startFaultProxy } from "../support/fault-proxy.ts";
 import { layer, sampleImage } from "../support/image.ts";
 import { busyboxImage, idle } from "../support/lab/busybox.ts";
 import { isolate } from "../support/lab/isolate.ts";
@@ -16,8 +18,18 @@ import { until } from "../support/wait.ts";
 await isolate();
 
 const scope = testScope();
-const lab = await startLab(scope);
+const registerWithTaints = [{ key: startupTaintKey, effect: "NoSchedule" }];
+const lab = await startLab(scope, { kubelet: { config: { registerWithTaints } } });
 const { cluster, registry, nodeName } = lab;
+
+// The cache must be there before the controller, which would otherwise release the node at once.
+const slowLink = await startFaultProxy(scope, registry.host);
+const heldPull = Promise.withResolvers();
+slowLink.inject({ kind: "manifest" }, { hold: heldPull.promise });
+const cached = slowLink.through(lab.busybox);
+const cache = { apiVersion, kind: "ImageCache", metadata: { name: "hold" } };
+await cluster.apply({ ...cache, spec: { images: [cached], holdNewNodes: {} } });
+
 const flags = ["--node-name", nodeName, "--data-dir", scope.tempDir(), "--max-disk-percent", "100"];
 const [asController, asDaemon] = [await controllerKubeconfig(cluster), await daemonKubeconfig(cluster)];
 const [daemon] = await Promise.all([
@@ -30,6 +42,20 @@ const app = `${registry.host}/app`;
 const node = watchNode(cluster, nodeName, app, () => daemon.stderr);
 const { cri } = await lookInto(scope, lab.containerd);
 const onNode = async (tag) => (await cri.imageStatus(`${app}:${tag}`, never)) !== undefined;
+
+test("a pod waits for the start-up taint, and then runs with no pull of its own", async () => {
+  const started = lab.runPod("held", { image: cached, imagePullPolicy: "Never", command: ["true"] });
+  await until("the cache's pull", () => slowLink.matching({ kind: "manifest", open: true }).length > 0);
+  await until("the scheduler to refuse the node", async () => {
+    const { status } = await cluster.api("GET", "/api/v1/namespaces/default/pods/held");
+    return status.conditions.some(({ message }) => /untolerated taint/.test(message));
+  });
+  heldPull.resolve();
+  assert.notEqual((await started).status.phase, "Failed");
+
+  await cluster.kubectl("delete", "imagecache", "hold");
+  await until("the request to go", async () => !(await node.get()).spec.requests?.length);
+});
 
 test("the controller makes the NodeImage, and removes a one-off entry when the daemon has pulled it", async () => {
   assert.equal((await node.ready()).backend, "containerd");

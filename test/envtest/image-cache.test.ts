@@ -2,10 +2,19 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 import { apiVersion, findRequest, nodeImageKind, startupTaintKey } from "../../src/api/v1alpha1/index.ts";
+import { setUpImageCaches } from "../../src/controllers/image-cache/controller.ts";
 import { applyRequest, removeRequest } from "../../src/controllers/rollout/requests.ts";
 import { isConflict } from "../../src/kube/api-error.ts";
+import { nodes } from "../../src/kube/builtin.ts";
+import { Cache } from "../../src/kube/cache.ts";
 import { connect } from "../../src/kube/client.ts";
+import { EventRecorder } from "../../src/kube/events.ts";
+import { runTogether } from "../../src/reconcile/run-together.ts";
+import { createLogger } from "../../src/telemetry/logger.ts";
+import { Metrics } from "../../src/telemetry/metrics.ts";
+import { timestamp } from "../../src/time/clock.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
+import { ManualClock } from "../support/clock.ts";
 import { startCluster } from "../support/cluster.ts";
 import { controllerKubeconfig, startController } from "../support/controller.ts";
 import { daemonKubeconfig, nodeImagesPath, startDaemon } from "../support/daemon.ts";
@@ -441,4 +450,38 @@ test("a new controller writes only what changed while there was none", async () 
   first.finish();
   await untilStatus("turn", { state: "Ready", succeeded: 2 });
   assert.equal(turn(), 1);
+});
+
+test("a schedule's run starts on time, with no other change to wake the controller", async (t) => {
+  await addNode("timer-1");
+  await controller.stop();
+  const newYearIn = (years) => Date.UTC(new Date().getUTCFullYear() + years, 0);
+  const [earlier, due, later] = [2, 3, 4].map(newYearIn);
+  const clock = new ManualClock(due - 65 * 60_000);
+
+  const [client, log, stop] = [await connect({ kubeconfig }), createLogger("silent"), new AbortController()];
+  const events = new EventRecorder({ client, component: "nodeimage-controller", log });
+  const shared = { nodes: new Cache(client, nodes, { log }), nodeImages: new Cache(client, nodeImageKind, { log }) };
+  const parts = setUpImageCaches({ ...shared, client, events, log, metrics: new Metrics(), clock });
+  const running = runTogether([...Object.values(shared), ...parts], stop.signal);
+  t.after(async () => {
+    stop.abort();
+    await running;
+    await events.close(stop.signal);
+    await client.close();
+  });
+  const untilRun = (last, next) =>
+    until("the run to end", async () => {
+      await clock.advance(1000);
+      const times = { lastScheduleTime: timestamp(last), nextScheduleTime: timestamp(next) };
+      assert.partialDeepStrictEqual((await read("timer")).status, { ...times, succeeded: 1 });
+      return requestOn("timer-1", "timer");
+    });
+
+  await create("timer", { schedule: "@yearly" });
+  const { version } = await untilRun(earlier, due);
+  await clock.advance(due - clock.now() - 1);
+  assert.equal((await requestOn("timer-1", "timer")).version, version);
+  await until("the run", async () => (await clock.advance(10), (await requestOn("timer-1", "timer")).version > version));
+  await untilRun(due, later);
 });

@@ -24,7 +24,7 @@ const createJob = (name, template, rest = {}) =>
   fleet.createJob("ImagePrePullJob", name, {
     imagePrePullTemplate: {
       images: [app],
-      ...(!template.nodeNames && { labelSelector: { matchLabels: { pool: name } } }),
+      ...(!template.nodeNames?.length && { labelSelector: { matchLabels: { pool: name } } }),
       ...template,
     },
     ...rest,
@@ -82,7 +82,13 @@ describe("ImagePrePullJob", { concurrency: 4 }, () => {
 
   test("it runs to Successful with tolerance 0, reports each image, and leaves the images but no request", async (t) => {
     const nodes = await startNodes(t, "good", 3);
-    const job = await createJob("good", { images: [app, other, app], concurrency: 2, failureTolerate: "0" });
+    // KubeEdge takes an empty nodeNames beside a labelSelector.
+    const job = await createJob("good", {
+      images: [app, other, app],
+      nodeNames: [],
+      concurrency: 2,
+      failureTolerate: "0",
+    });
     const status = await job.finished();
     has(status, { state: "Successful", event: "Pull", action: "Success", desired: 3, succeeded: 3, failed: 0 });
     assert.ok(holds(status, "Ready"));

@@ -69,15 +69,10 @@ function outcomeOf(target: Target, fleet: Fleet, counts: Counts, failures: Failu
   const busy = counts.pulling + counts.pending > 0;
   const [failure] = failures;
 
-  if (problems[0])
-    return say(
-      "Stalled",
-      problems[0].reason,
-      some(
-        problems.map(({ message }) => message),
-        "; ",
-      ),
-    );
+  if (problems[0]) {
+    const messages = problems.map(({ message }) => message);
+    return say("Stalled", problems[0].reason, some(messages, "; "));
+  }
   if (busy) return say("Reconciling", cache.spec.suspend ? "Suspended" : "RollingOut");
   if (failure) {
     const { node, image, message } = failure.samples[0] ?? {};
