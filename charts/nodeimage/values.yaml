@@ -44,7 +44,8 @@ crds:
   install: true
 
 admissionPolicies:
-  # Without them, any node can write any other's status, and an author can use any Secret that the daemons can read.
+  # Without them, any node can write any other's status, an author can use any Secret that the daemons can read, and
+  # the controller can change any part of a Node.
   enabled: true
 
 controller:

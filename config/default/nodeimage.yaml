@@ -796,6 +796,57 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: nodeimage-controller-nodes
+  labels:
+    app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
+    namespaceSelector: {}
+    resourceRules:
+      - apiGroups:
+          - ""
+        apiVersions:
+          - "*"
+        resources:
+          - nodes
+        operations:
+          - UPDATE
+        scope: "*"
+  matchConditions:
+    - name: is-the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:nodeimage-system:nodeimage-controller'
+  variables:
+    - name: sides
+      expression: "[dyn(oldObject), dyn(object)]"
+    - name: annotations
+      expression: variables.sides.map(it, it.metadata.?annotations.orValue({}))
+    - name: specs
+      expression: variables.sides.map(it, it.?spec.orValue({}))
+    - name: taints
+      expression: variables.specs.map(it, it.?taints.orValue([]))
+    - name: cordoned
+      expression: variables.specs.map(it, it.?unschedulable.orValue(false))
+    - name: marks
+      expression: variables.annotations.map(it, it[?'nodeimage.dev/cordoned-by'].orValue(''))
+  validations:
+    - expression: object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?finalizers == oldObject.metadata.?finalizers && dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences && variables.annotations.all(it, it.all(key, key == 'nodeimage.dev/cordoned-by' || variables.annotations[0][?key] == variables.annotations[1][?key])) && variables.specs.all(it, it.all(key, key in ['taints', 'unschedulable'] || variables.specs[0][?key] == variables.specs[1][?key]))
+      reason: Forbidden
+      message: the controller may change only a Node's start-up taint and its own cordon
+    - expression: variables.taints[1] == variables.taints[0] || variables.taints[1] == variables.taints[0].filter(it, it.key != 'nodeimage.dev/warming')
+      reason: Forbidden
+      message: the controller may add no taint, and remove only nodeimage.dev/warming
+    - expression: variables.cordoned[0] == variables.cordoned[1] && variables.marks[0] == variables.marks[1] || !variables.cordoned[0] && variables.cordoned[1] && variables.marks[1] != '' || variables.marks[0] != '' && !variables.cordoned[1] && variables.marks[1] == ''
+      reason: Forbidden
+      message: the controller may set and lift only a cordon that carries nodeimage.dev/cordoned-by
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: nodeimage-own-nodeimages
   labels:
     app.kubernetes.io/component: policy
@@ -1289,6 +1340,19 @@ spec:
     - expression: size(variables.rest15) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest15[0].split('/')[0]).name(variables.rest15[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
       messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest15[0]"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeimage-controller-nodes
+  labels:
+    app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+spec:
+  policyName: nodeimage-controller-nodes
+  validationActions:
+    - Deny
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

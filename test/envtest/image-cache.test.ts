@@ -482,6 +482,9 @@ test("a schedule's run starts on time, with no other change to wake the controll
   const { version } = await untilRun(earlier, due);
   await clock.advance(due - clock.now() - 1);
   assert.equal((await requestOn("timer-1", "timer")).version, version);
-  await until("the run", async () => (await clock.advance(10), (await requestOn("timer-1", "timer")).version > version));
+  await until(
+    "the run",
+    async () => (await clock.advance(10), (await requestOn("timer-1", "timer")).version > version),
+  );
   await untilRun(due, later);
 });
