@@ -453,6 +453,25 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+  name: nodeimage-controller
+  namespace: kube-node-lease
+rules:
+  - apiGroups:
+      - coordination.k8s.io
+    resources:
+      - leases
+    verbs:
+      - get
+      - list
+      - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
     app.kubernetes.io/component: daemon
     app.kubernetes.io/instance: nodeimage
     app.kubernetes.io/name: nodeimage
@@ -483,6 +502,24 @@ metadata:
     app.kubernetes.io/name: nodeimage
   name: nodeimage-controller
   namespace: nodeimage-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodeimage-controller
+subjects:
+  - kind: ServiceAccount
+    name: nodeimage-controller
+    namespace: nodeimage-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+  name: nodeimage-controller
+  namespace: kube-node-lease
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

@@ -102,3 +102,23 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeimage-controller}
 subjects:
   - {kind: ServiceAccount, name: nodeimage-controller, namespace: nodeimage-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodeimage-controller
+  namespace: kube-node-lease
+rules:
+  # A daemon on a host shows that it is alive on its Node's Lease.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodeimage-controller
+  namespace: kube-node-lease
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeimage-controller}
+subjects:
+  - {kind: ServiceAccount, name: nodeimage-controller, namespace: nodeimage-system}

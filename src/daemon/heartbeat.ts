@@ -3,12 +3,15 @@ import {
   daemonLeaseLabels,
   daemonLeaseName,
   daemonLeaseRenewSeconds,
+  daemonRenewTimeAnnotation,
   daemonVersionAnnotation,
+  nodeLeaseNamespace,
 } from "../api/v1alpha1/index.ts";
+import { hasStatus } from "../kube/api-error.ts";
 import { leases, nodes } from "../kube/builtin.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { ownerReference, type OwnerReference } from "../kube/resource.ts";
-import type { Logger } from "../telemetry/logger.ts";
+import { messageOf, type Logger } from "../telemetry/logger.ts";
 import { backoffDelay } from "../time/backoff.ts";
 import { microTimestamp, pause, type Clock } from "../time/clock.ts";
 
@@ -30,6 +33,7 @@ export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSigna
   let owner: OwnerReference | undefined;
   let leaseUid: string | undefined;
   let failures = 0;
+  let isHost = false;
   while (!signal.aborted) {
     // A request that hangs must leave time for another before the Lease runs out.
     const limited = AbortSignal.any([signal, AbortSignal.timeout(renewMs / 2)]);
@@ -38,7 +42,7 @@ export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSigna
         const node = await client.find(nodes, nodeName, { signal: limited });
         owner = node && ownerReference(nodes, node);
       }
-      const uid = await renew(options, owner, limited);
+      const uid = await renew(options, { owner, isHost }, limited);
       options.onRenewed?.();
       // The Lease was collected with its Node. A Node of the same name has another UID, so look again at once.
       const recreated = leaseUid !== undefined && uid !== leaseUid && owner !== undefined;
@@ -47,6 +51,11 @@ export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSigna
       if (recreated) owner = undefined;
       else await pause(clock, renewMs, signal);
     } catch (err) {
+      // This is how the API server refuses a node any other Lease.
+      if (!isHost && hasStatus(err, 403) && messageOf(err).includes(nodeLeaseNamespace)) {
+        isHost = true;
+        continue;
+      }
       if (!signal.aborted) log.warn({ err }, "cannot renew the daemon's Lease");
       await pause(clock, backoffDelay({ initialMs: 500, maxMs: renewMs / 2 }, ++failures), signal);
     }
@@ -55,22 +64,18 @@ export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSigna
 
 async function renew(
   { client, namespace, nodeName, version, clock }: HeartbeatOptions,
-  owner: OwnerReference | undefined,
+  { owner, isHost }: { owner: OwnerReference | undefined; isHost: boolean },
   signal: AbortSignal,
 ): Promise<string | undefined> {
-  const lease = {
-    metadata: {
-      name: daemonLeaseName(nodeName),
-      namespace,
-      labels: daemonLeaseLabels,
-      annotations: { [daemonVersionAnnotation]: version },
-      ownerReferences: owner && [owner],
-    },
-    spec: {
-      holderIdentity: nodeName,
-      leaseDurationSeconds: daemonLeaseDurationSeconds,
-      renewTime: microTimestamp(clock.now()),
-    },
+  const renewTime = microTimestamp(clock.now());
+  const metadata = {
+    name: isHost ? nodeName : daemonLeaseName(nodeName),
+    namespace: isHost ? nodeLeaseNamespace : namespace,
+    labels: daemonLeaseLabels,
+    annotations: { [daemonVersionAnnotation]: version, ...(isHost && { [daemonRenewTimeAnnotation]: renewTime }) },
+    ownerReferences: owner && [owner],
   };
+  const spec = { holderIdentity: nodeName, leaseDurationSeconds: daemonLeaseDurationSeconds, renewTime };
+  const lease = isHost ? { metadata } : { metadata, spec };
   return (await client.apply(leases, lease, { fieldManager: "nodeimage-daemon", force: true, signal })).metadata.uid;
 }

@@ -1,6 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
-import { daemonLeaseSelector, nodeImageKind, nodeNotResponding, type NodeImage } from "../../api/v1alpha1/index.ts";
-import { leases } from "../../kube/builtin.ts";
+import {
+  daemonLeaseSelector,
+  nodeImageKind,
+  nodeLeaseNamespace,
+  nodeNotResponding,
+  type NodeImage,
+} from "../../api/v1alpha1/index.ts";
+import { leases, type Lease } from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
 import { Controller, type Requeue } from "../../reconcile/controller.ts";
@@ -14,8 +20,10 @@ import { chooseReason, controllerReason, statusWithoutDaemon } from "./status.ts
 
 export function setUpNodeImages(context: Context): Runnable[] {
   const { client, namespace, nodes, nodeImages, log, metrics, clock } = context;
-  const daemonLeases = new Cache(client, leases, { namespace, labelSelector: daemonLeaseSelector, log, clock });
-  const liveness = new Liveness(context, daemonLeases);
+  const selection = { labelSelector: daemonLeaseSelector, log, clock };
+  const daemonLeases = new Cache(client, leases, { namespace, ...selection });
+  const hostLeases = new Cache(client, leases, { namespace: nodeLeaseNamespace, ...selection });
+  const liveness = new Liveness(context, daemonLeases, hostLeases);
   // A daemon that replaces our status is alive, even if it cannot renew its Lease. Ignoring that would start a write war.
   nodeImages.onChange((current, previous, name) => {
     const daemonSpoke = findCondition(current?.status?.conditions, "Ready") && !controllerReason(current);
@@ -35,13 +43,16 @@ export function setUpNodeImages(context: Context): Runnable[] {
       const same = node?.metadata.uid === previous?.metadata.uid;
       return same && isDeepStrictEqual(node?.metadata.labels, previous?.metadata.labels) ? [] : [name];
     })
-    .watch(daemonLeases, (lease, previous) => {
-      const name = nodeOfLease(lease ?? previous);
-      // A routine renewal needs no look: the timer of the last one is still set.
-      const routine = lease && previous && name && !controllerReason(nodeImages.get(name));
-      return name && !routine ? [name] : [];
-    });
-  return [daemonLeases, controller];
+    .watch(daemonLeases, nodesToLookAt)
+    .watch(hostLeases, nodesToLookAt);
+
+  function nodesToLookAt(lease: Lease | undefined, previous: Lease | undefined): string[] {
+    const name = nodeOfLease(lease ?? previous);
+    // A routine renewal needs no look: the timer of the last one is still set.
+    const routine = lease && previous && name && !controllerReason(nodeImages.get(name));
+    return name && !routine ? [name] : [];
+  }
+  return [daemonLeases, hostLeases, controller];
 }
 
 type Run = Context & { liveness: Liveness; signal: AbortSignal };

@@ -1,4 +1,9 @@
-import { daemonLeaseDurationSeconds, daemonLeaseName } from "../../api/v1alpha1/index.ts";
+import {
+  daemonLeaseDurationSeconds,
+  daemonLeaseName,
+  daemonRenewTimeAnnotation,
+  nodeLeaseNamespace,
+} from "../../api/v1alpha1/index.ts";
 import type { Lease } from "../../kube/builtin.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { keyOf } from "../../kube/resource.ts";
@@ -42,25 +47,36 @@ export function judge(
 
 /** The node whose daemon holds this Lease. */
 export function nodeOfLease(lease: Lease | undefined): string | undefined {
+  if (lease?.metadata.namespace === nodeLeaseNamespace) return renewalOf(lease) ? lease.metadata.name : undefined;
   const node = lease?.spec?.holderIdentity;
   return node && lease.metadata.name === daemonLeaseName(node) ? node : undefined;
+}
+
+/** On a Node's Lease, the spec tells only of the kubelet. */
+function renewalOf(lease: Lease | undefined): unknown {
+  const ofNode = lease?.metadata.namespace === nodeLeaseNamespace;
+  return ofNode ? lease.metadata.annotations?.[daemonRenewTimeAnnotation] : lease?.spec?.renewTime;
 }
 
 /** Gathers the evidence of which daemons are alive. */
 export class Liveness {
   readonly #context: Context;
   readonly #leases: Cache<Lease>;
+  readonly #hostLeases: Cache<Lease>;
   readonly #heardAt = new Map<string, number>();
   readonly #nodeSeenAt = new Map<string, number>();
 
-  constructor(context: Context, leases: Cache<Lease>) {
+  constructor(context: Context, leases: Cache<Lease>, hostLeases: Cache<Lease>) {
     this.#context = context;
     this.#leases = leases;
-    leases.onChange((lease, previous) => {
-      const node = nodeOfLease(lease);
-      // A Lease in the first list may have been dead for days.
-      if (node && leases.synced && lease?.spec?.renewTime !== previous?.spec?.renewTime) this.hear(node);
-    });
+    this.#hostLeases = hostLeases;
+    for (const cache of [leases, hostLeases]) {
+      cache.onChange((lease, previous) => {
+        const node = nodeOfLease(lease);
+        // A Lease in the first list may have been dead for days.
+        if (node && cache.synced && renewalOf(lease) !== renewalOf(previous)) this.hear(node);
+      });
+    }
     context.nodes.onChange((node, previous, name) => {
       if (node?.metadata.uid === previous?.metadata.uid) return;
       if (previous) this.#heardAt.delete(name);
@@ -78,11 +94,12 @@ export class Liveness {
 
   verdict(node: string): Verdict {
     const lease = this.#leases.get(this.#leaseKey(node));
+    const isHost = this.#hostLeases.get(hostLeaseKey(node)) !== undefined;
     const evidence = {
       heardAt: this.#heardAt.get(node),
       nodeSeenAt: this.#nodeSeenAt.get(node),
-      listeningSince: this.#leases.watchingSince,
-      hasLease: lease !== undefined,
+      listeningSince: (isHost ? this.#hostLeases : this.#leases).watchingSince,
+      hasLease: isHost || lease !== undefined,
       leaseMs: (lease?.spec?.leaseDurationSeconds ?? daemonLeaseDurationSeconds) * 1000,
       graceMs: this.#context.nodeGraceMs,
     };
@@ -93,9 +110,15 @@ export class Liveness {
   async refresh(node: string, signal: AbortSignal): Promise<void> {
     const lease = await this.#context.client.find(this.#leases.resource, this.#leaseKey(node), { signal });
     if (lease) this.#leases.remember(lease);
+    const ofNode = await this.#context.client.find(this.#hostLeases.resource, hostLeaseKey(node), { signal });
+    if (ofNode && renewalOf(ofNode)) this.#hostLeases.remember(ofNode);
   }
 
   #leaseKey(node: string): string {
     return keyOf({ namespace: this.#context.namespace, name: daemonLeaseName(node) });
   }
+}
+
+function hostLeaseKey(node: string): string {
+  return keyOf({ namespace: nodeLeaseNamespace, name: node });
 }

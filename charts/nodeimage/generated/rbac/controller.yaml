@@ -194,3 +194,30 @@
     - kind: ServiceAccount
       name: nodeimage-controller
       namespace: nodeimage-system
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: Role
+  metadata:
+    name: nodeimage-controller
+    namespace: kube-node-lease
+  rules:
+    - apiGroups:
+        - coordination.k8s.io
+      resources:
+        - leases
+      verbs:
+        - get
+        - list
+        - watch
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: RoleBinding
+  metadata:
+    name: nodeimage-controller
+    namespace: kube-node-lease
+  roleRef:
+    apiGroup: rbac.authorization.k8s.io
+    kind: Role
+    name: nodeimage-controller
+  subjects:
+    - kind: ServiceAccount
+      name: nodeimage-controller
+      namespace: nodeimage-system
