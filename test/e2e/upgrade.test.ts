@@ -103,7 +103,7 @@ describe("host upgrades", { concurrency: 5 }, () => {
   test("SIGKILL of agent and launcher at every step of an upgrade", async (t) => {
     const scope = testScope(t);
     const slow = await startFaultProxy(scope, registry.host);
-    const host = await addHost(scope, { pods: true, trusts: [`${slow.host}/good`], proveSeconds: 3 });
+    const host = await addHost(scope, { pods: true, trusts: [`${slow.host}/good`] });
     const stillCounts = await runCounter(host);
     /** The step is taken, but the agent is killed before it can say so. */
     async function killBeforeReport(what, isDone, begin) {
@@ -139,9 +139,11 @@ describe("host upgrades", { concurrency: 5 }, () => {
     release();
     await host.until("to ask for the switch", () => host.has("trial/next/current"));
     assert.equal(host.current(), "1.0.0");
+    const reconnect = host.proxy.inject(() => true, { status: 503 });
     await host.killAndStart();
     await host.until("to start the new version", () => starts(host).includes("2.0.0"));
     await host.kill();
+    reconnect();
     assert.ok(onTrial(host));
     await killBeforeReport("to have proved itself", () => hasPassed(host), host.start);
     host.start();

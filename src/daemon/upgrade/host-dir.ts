@@ -1,9 +1,11 @@
 // Where things are in a host install, and which format that is. docs/host-install.md describes it.
-import { mkdir, readdir, readlink, rename, rm, stat, readFile } from "node:fs/promises";
+import { mkdir, readdir, readlink, rename, stat, readFile } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import * as z from "zod";
+import { removeTree } from "../../oci/layer/paths.ts";
 import { fileSystemFlusher, syncDirectory } from "../../oci/linux/durable.ts";
 import { exists, unlessMissing } from "../../oci/linux/missing.ts";
+import { toByteString } from "../../oci/linux/syscalls.ts";
 
 export const installFormat = 1;
 
@@ -18,6 +20,7 @@ const names = {
   displaced: "saved/displaced.json",
   /** What is in here is of use only to the step that is under way. */
   staging: "staging",
+  trash: ".trash",
   /** Held while versions or the trial change. */
   lock: "install.lock",
 };
@@ -55,7 +58,7 @@ export class HostDir {
   /** An empty folder on the install's file system. */
   async scratch(name: string): Promise<string> {
     const path = this.path("staging", name);
-    await removeTree(path);
+    this.#remove(join(names.staging, name));
     // An image that is being unpacked may hold setuid programs.
     await mkdir(this.path("staging"), { recursive: true, mode: 0o700 });
     await mkdir(path);
@@ -81,16 +84,20 @@ export class HostDir {
 
   /** Removes a folder so that nobody finds a part of it. The rename needs no free space. */
   async discard(path: string): Promise<void> {
-    const trash = join(this.root, ".trash");
-    await removeTree(trash);
-    if (await exists(path)) await rename(path, trash);
-    await removeTree(trash);
+    this.#remove(names.trash);
+    if (await exists(path)) await rename(path, this.path("trash"));
+    this.#remove(names.trash);
+  }
+
+  clearStaging(): void {
+    this.#remove(names.staging);
+  }
+
+  #remove(below: string): void {
+    removeTree(toByteString(this.root), toByteString(below));
   }
 }
 
-export function removeTree(path: string): Promise<void> {
-  return rm(path, { recursive: true, force: true });
-}
 
 /** Reads a JSON file that has a `format`. Undefined if it is not there. `shown` names it in errors. */
 export async function readVersioned<Content>(

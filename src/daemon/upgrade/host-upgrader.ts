@@ -10,7 +10,7 @@ import { aborted, pause } from "../../time/clock.ts";
 import type { Upgrade, UpgradeHandler } from "../tasks/upgrade-handler.ts";
 import { backUpState, restoreState, type ListRecords } from "./backup.ts";
 import { fetchRelease, type FetchOptions } from "./fetch-release.ts";
-import { removeTree, type HostDir } from "./host-dir.ts";
+import type { HostDir } from "./host-dir.ts";
 import { examineRelease } from "./release.ts";
 import { beginTrial, failTrial, isTrialOpen, leaveUndecided, passTrial, readTrial, readVerdict } from "./trial.ts";
 import type { Trial } from "./trial.ts";
@@ -66,18 +66,18 @@ export class HostUpgrader implements UpgradeHandler, AsyncDisposable {
     const reference = releaseReference(upgrade, this.#options.trusted);
     if (await this.#isLeaving(signal)) return aborted(signal);
     using _lock = await this.#lockForChange(signal);
-    await host.discard(host.path("trial"));
-    await rm(host.path("backup"), { force: true });
-    await host.keepVersions();
     try {
       const tree = await host.scratch("image");
       await fetchRelease(reference, { dataDir: host.path("staging", "store"), tree }, this.#options, signal);
       const { folder, version } = await examineRelease(tree, upgrade.toVersion, signal);
+      await host.discard(host.path("trial"));
+      await rm(host.path("backup"), { force: true });
+      await host.keepVersions();
       await host.addVersion(version, folder);
     } catch (error) {
       throw new Error(`${canonicalName(reference)}: ${messageOf(error)}`, { cause: error });
     } finally {
-      if (!signal.aborted) await removeTree(host.path("staging"));
+      if (!signal.aborted) host.clearStaging();
     }
   }
 

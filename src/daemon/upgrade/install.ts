@@ -5,7 +5,7 @@ import { syncDirectory, writeDurably } from "../../oci/linux/durable.ts";
 import { fileLock } from "../../oci/linux/file-lock.ts";
 import { exists } from "../../oci/linux/missing.ts";
 import { tryLock } from "../../oci/linux/syscalls.ts";
-import { installFormat, removeTree, type HostDir } from "./host-dir.ts";
+import { installFormat, type HostDir } from "./host-dir.ts";
 import { launcherScript } from "./launcher.ts";
 import { copyRunningAgent, requireStart } from "./release.ts";
 import { abandonTrial, isTrialOpen } from "./trial.ts";
@@ -60,7 +60,7 @@ export async function install(
     await replace(host, host.path("current"), (path) => symlink(host.linkTo(version), path));
     if (!running && previous !== version) await host.keepVersions(previous);
   } finally {
-    await removeTree(host.path("staging"));
+    host.clearStaging();
   }
   return { version, launcher, unit, running };
 }
