@@ -18,8 +18,8 @@ import { until } from "../test/support/wait.ts";
 import { cpuSeconds, median, memoryMiB } from "./support/measure.ts";
 
 const count = Number(process.env.PODS ?? 500);
-const runs = Number(process.env.RUNS ?? 3);
-const restSeconds = Number(process.env.REST_SECONDS ?? 20);
+const runs = Number(process.env.RUNS ?? 2);
+const restSeconds = Number(process.env.REST_SECONDS ?? 12);
 const target = 2;
 
 await using scope = new Scope();
