@@ -154,9 +154,11 @@ step("a Secret in another namespace, and a wrong socket, each name the value to 
   const name = await locked.push("first:v1", sampleImage("first"));
   await want([name], { pullSecrets: [secret] });
   assert.match((await untilStatus(name, { reason: "SecretUnavailable" })).message, /chart value pullSecrets/);
+  await want([]);
 
   await upgrade({ ...later, daemon: { ...later.daemon, runtimeEndpoint: "/run/wrong/containerd.sock" } }, "--wait");
-  const { message } = await untilStatus(name, { reason: "RuntimeUnavailable" });
+  await want([name], { pullSecrets: [secret], pullPolicy: { backoffLimit: 0 } });
+  const { message } = await untilStatus(name, { phase: "Failed", reason: "RuntimeUnavailable" });
   assert.match(message, /\/run\/wrong\/containerd.sock does not exist.*daemon\.runtimeEndpoint/);
   const [{ status }] = await podsOf("daemon");
   assert.partialDeepStrictEqual(status.containerStatuses, [{ restartCount: 0, ready: true }]);
