@@ -43,7 +43,7 @@ async function seconds(client, namespace, arrivesIn, spec, concurrency) {
     log: createLogger("silent"),
   });
   watch.onChange(() => watch.size === count && arrived.resolve(performance.now()));
-  watch.run(stop.signal);
+  void watch.run(stop.signal);
   await watch.whenSynced(stop.signal);
   const containers = [{ name: "main", image: "registry.example.com/app:1" }];
   const create = (_, index) => () =>

@@ -78,7 +78,7 @@ function requestFor(wanted: WantedPull[]): DelegatedRequest {
     always: entries.some(({ always }) => always),
     priority: finite(Math.max(...settings.map(({ priority }) => priority))) ?? 0,
     pin: settings.some(({ pin }) => pin),
-    reclaim: settings.every(({ reclaim }) => reclaim),
+    reclaim: valid.every(({ retainers }) => retainers.length === 0),
     timeoutSeconds: Math.max(1, ...settings.map(({ timeoutSeconds }) => timeoutSeconds)),
     backoffLimit: Math.max(0, ...settings.map(({ backoffLimit }) => backoffLimit)),
     activeDeadlineSeconds: finite(Math.max(...settings.map((each) => each.activeDeadlineSeconds ?? Infinity))),

@@ -1,3 +1,4 @@
+import { nodeLeaseNamespace } from "../api/v1alpha1/index.ts";
 import { leases, nodes, type Node } from "../kube/builtin.ts";
 import { Cache } from "../kube/cache.ts";
 import { ownerReference } from "../kube/resource.ts";
@@ -87,7 +88,7 @@ export class NodeLoop {
     const node = this.#cache.get(nodeName);
     if (!node) return undefined;
     const lease = {
-      metadata: { name: nodeName, namespace: "kube-node-lease", ownerReferences: [ownerReference(nodes, node)] },
+      metadata: { name: nodeName, namespace: nodeLeaseNamespace, ownerReferences: [ownerReference(nodes, node)] },
       spec: { holderIdentity: nodeName, leaseDurationSeconds, renewTime: microTimestamp(clock.now()) },
     };
     // A request that hangs must leave time for another before the Lease runs out.

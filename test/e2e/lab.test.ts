@@ -1,5 +1,4 @@
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { describe, test } from "node:test";
 import { CriClient } from "../../src/images/cri/client.ts";
 import { Connection } from "../../src/images/runtime/connection.ts";

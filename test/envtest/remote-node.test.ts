@@ -47,7 +47,7 @@ const everCreated = [];
     if (pod && pod.metadata.uid !== previous?.metadata.uid)
       everCreated.push(pod.metadata.annotations?.["nodeimage.dev/local-uid"]);
   });
-  watch.run(stop.signal);
+  void watch.run(stop.signal);
   scope.defer(() => (stop.abort(), client.close()));
 }
 const timesCreated = (pod) => everCreated.filter((uid) => uid === pod.metadata.uid).length;
@@ -644,6 +644,10 @@ describe("a remote node, with nodes behind it", { concurrency: true }, () => {
     await untilObject(local, `${caches}/models`, ({ status }) => status.succeeded === 1);
     for (const name of ["gpu-1", "gpu-2"])
       assert.equal((await remote.api("GET", `${nodeImagesPath}/${name}`)).status.succeeded, 1);
+
+    await untilObject(local, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/puller", (lease) =>
+      Boolean(lease.spec.renewTime && lease.metadata.annotations["nodeimage.dev/renew-time"]),
+    );
 
     await applyImages(local, "puller", { [repository]: { tags: [{ tag: "absent" }, { tag: "not a tag" }] } });
     const { status } = await untilObject(local, `${nodeImagesPath}/puller`, (each) => each.status.failed === 2);

@@ -85,7 +85,8 @@ export class RemotePods {
     }
     const quietForMs = (this.#createdAt.get(uid) ?? -Infinity) + quietMs - clock.monotonic();
     if (quietForMs <= 0 || hasNews(local, remote)) return remoteReport(remote);
-    return void podChanged(uid, quietForMs);
+    podChanged(uid, quietForMs);
+    return undefined;
   }
 
   async stop(local: BoundPod, graceSeconds: number, signal: AbortSignal): Promise<PodReport | undefined> {
