@@ -1,4 +1,5 @@
-# To add a value: give it a default and a comment here, and a type in values.schema.json. Then run "make generate",
+# To add a value: give it a default and a comment here, and a type in values.schema.json. Helm drops the default of
+# a key that a user leaves blank, so list it under "required" unless it can do without. Then run "make generate",
 # which renders config/default from this chart. Roles are not written here: see config/rbac.
 
 image:

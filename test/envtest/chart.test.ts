@@ -129,6 +129,8 @@ describe("the chart's values", { concurrency: 2 }, () => {
       ["{}", /set image.repository/],
       ["image: {repository: a/b, tag: 1.10}", /image.tag was read as a number/],
       [{ image: { repository: "a/b:v1" } }, /image\/repository/],
+      [{ preset: null }, /missing property 'preset'/],
+      [{ admissionPolicies: { enabled: null } }, /missing property 'enabled'/],
       [{ preset: "docker" }, /preset.*one of/],
       [{ daemon: { runtimeEndPoint: "/run/a/b.sock" } }, /runtimeEndPoint/],
       [{ daemon: { runtimeEndpoint: "containerd.sock" } }, /daemon\/runtimeEndpoint/],
@@ -138,6 +140,23 @@ describe("the chart's values", { concurrency: 2 }, () => {
     ]) {
       await assert.rejects(renderChart(values), message);
     }
+  });
+
+  test("any other key may be left blank", async () => {
+    const blanked = (values, { properties, required = [] }) =>
+      Object.fromEntries(
+        Object.entries(values).map(([key, value]) => {
+          if (!required.includes(key)) return [key, null];
+          return [key, typeof value === "object" ? blanked(value, properties[key]) : value];
+        }),
+      );
+    const read = (name) => parse(readFileSync(join(chart, name), "utf8"));
+    const values = blanked(read("values.yaml"), read("values.schema.json"));
+    values.image.repository = "a/b";
+    values.monitoring.podMonitor.enabled = true;
+    const objects = await renderChart(values);
+    assert.equal(podOf(objects, "nodeimage-daemon").containers[0].image, `a/b:${manifest.version}`);
+    assert.doesNotMatch(JSON.stringify(objects), /<nil>|<no value>/);
   });
 
   test("config/default holds the same objects", async () => {

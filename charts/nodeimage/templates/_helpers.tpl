@@ -11,7 +11,7 @@ app.kubernetes.io/component: {{ index . 1 }}
 {{- define "nodeimage.labels" -}}
 {{- $root := first . -}}
 {{- $own := include "nodeimage.selector" . | fromYaml -}}
-{{- merge $own (dict "app.kubernetes.io/instance" $root.Release.Name) $root.Values.commonLabels | toYaml -}}
+{{- merge $own (dict "app.kubernetes.io/instance" $root.Release.Name) ($root.Values.commonLabels | default dict) | toYaml -}}
 {{- end }}
 
 {{/* The metadata of a namespaced object: (list . NAME COMPONENT), and optionally more labels. */}}
@@ -20,14 +20,14 @@ app.kubernetes.io/component: {{ index . 1 }}
 {{- $labels := include "nodeimage.labels" (list $root (index . 2)) | fromYaml -}}
 name: {{ index . 1 }}
 namespace: {{ quote $root.Release.Namespace }}
-labels: {{- merge $labels (gt (len .) 3 | ternary (last .) dict) | toYaml | nindent 2 }}
+labels: {{- merge $labels (gt (len .) 3 | ternary (last .) nil | default dict) | toYaml | nindent 2 }}
 {{- end }}
 
 {{- define "nodeimage.image" -}}
 {{- $image := .Values.image -}}
 {{- if kindIs "float64" $image.tag }}{{ fail "image.tag was read as a number, which turns 1.10 into 1.1: put it in quotes" }}{{ end -}}
 {{- required "set image.repository to where \"make image\" pushed the image" $image.repository -}}
-:{{ toString $image.tag | default .Chart.AppVersion }}{{ with $image.digest }}@{{ . }}{{ end -}}
+:{{ $image.tag | default .Chart.AppVersion }}{{ with $image.digest }}@{{ . }}{{ end -}}
 {{- end }}
 
 {{/* The objects of config/rbac/NAME.yaml, in the release's namespace: (list . NAME). */}}

@@ -19,7 +19,7 @@ spec:
   selector:
     matchLabels: {{- include "nodeimage.selector" (list . "daemon") | nindent 6 }}
   updateStrategy:
-    {{- if eq ($daemon.updateStrategy.type | default "") "OnDelete" }}
+    {{- if eq (dig "updateStrategy" "type" "" $daemon) "OnDelete" }}
     type: OnDelete
     {{- else }}
     {{- toYaml $daemon.updateStrategy | nindent 4 }}

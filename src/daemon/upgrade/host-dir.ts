@@ -98,7 +98,6 @@ export class HostDir {
   }
 }
 
-
 /** Reads a JSON file that has a `format`. Undefined if it is not there. `shown` names it in errors. */
 export async function readVersioned<Content>(
   path: string,
