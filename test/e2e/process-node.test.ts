@@ -367,6 +367,9 @@ inBothModes("after the agent was killed", ({ isolation, node, pods }) => {
     assert.partialDeepStrictEqual(ended, { exitCode: 42, reason: "Error", message: `${isolation}\n` });
     assert.equal((await pods.until("corrupt", "Failed")).status.reason, "StateLost");
     await until("the others to go", () => findProcesses(marker).length === 0 && !existsSync(node.podDir(orphan)));
+
+    assert.equal(await node.agent.stop("SIGTERM"), 0);
+    await node.start();
     await pods.untilLogs("lasting", /^before\nduring\n$/);
     assert.equal(await pods.kubectl("exec", "lasting", "--", "echo", "adopted"), "adopted\n");
     assert.equal((await pods.get("lasting")).metadata.resourceVersion, earlier.metadata.resourceVersion);

@@ -82,18 +82,22 @@ export class Preparation {
         const isNews = reason !== "ContainerCreating" && message !== this.waiting?.message;
         if (isNews) this.#context.event("Warning", "Failed", message);
         this.#show({ reason, message });
-        if (reason !== "ErrImagePull") {
-          await this.#podChanged.next(retryMs, this.#signal);
-          continue;
-        }
-        await pause(clock, pullErrorMs, this.#signal);
-        this.#signal.throwIfAborted();
-        const backingOff = `Back-off pulling image "${this.container.image}"`;
-        this.#context.event("Normal", "BackOff", backingOff);
-        this.#show({ reason: "ImagePullBackOff", message: `${backingOff}: ${message}` });
-        await pause(clock, backoffDelay(pullBackoff, failures) - pullErrorMs, this.#signal);
+        if (reason === "ErrImagePull") await this.#backOff(message, failures);
+        // No change to the pod mends this, and publishing the failure is itself one.
+        else if (reason === "CreateContainerError") await pause(clock, retryMs, this.#signal);
+        else await this.#podChanged.next(retryMs, this.#signal);
       }
     }
+  }
+
+  async #backOff(pullError: string, failures: number): Promise<void> {
+    const { clock } = this.#context.machine;
+    await pause(clock, pullErrorMs, this.#signal);
+    this.#signal.throwIfAborted();
+    const message = `Back-off pulling image "${this.container.image}"`;
+    this.#context.event("Normal", "BackOff", message);
+    this.#show({ reason: "ImagePullBackOff", message: `${message}: ${pullError}` });
+    await pause(clock, backoffDelay(pullBackoff, failures) - pullErrorMs, this.#signal);
   }
 
   #show(waiting: Waiting | undefined): void {
