@@ -1,13 +1,17 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { apiVersion, daemonLeaseLabels, daemonLeaseName } from "../../src/api/v1alpha1/index.ts";
-import { microTimestamp, timestamp } from "../../src/time/clock.ts";
+import { runHeartbeat } from "../../src/daemon/heartbeat.ts";
+import { connect } from "../../src/kube/client.ts";
+import { createLogger } from "../../src/telemetry/logger.ts";
+import { microTimestamp, systemClock, timestamp } from "../../src/time/clock.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
 import { startCluster } from "../support/cluster.ts";
 import { controllerKubeconfig, startController } from "../support/controller.ts";
 import { attempt } from "../support/process.ts";
 import { testScope } from "../support/scope.ts";
 import { nodeimage } from "../support/tools.ts";
+import { nodeKubeconfig } from "../support/virtual-node.ts";
 import { until } from "../support/wait.ts";
 
 const scope = testScope();
@@ -228,6 +232,26 @@ describe("the NodeImage controller", { concurrency: true }, () => {
     assert.equal(condition(await untilReason("flaky", "WaitingForDaemon"), "Stalled").status, "False");
   });
 
+  test("a daemon that signs in as its node is heard through the Node's Lease, whose spec it leaves alone", async (t) => {
+    await addNode("edge");
+    const nodeLeases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+    const spec = { holderIdentity: "edge", leaseDurationSeconds: 40, renewTime: microTimestamp(Date.now()) };
+    await cluster.api("POST", nodeLeases, { metadata: { name: "edge" }, spec });
+    await untilReason("edge", "NodeNotResponding");
+
+    const client = await connect({ kubeconfig: await nodeKubeconfig(cluster, "edge") });
+    const host = { nodeName: "edge", namespace: "nodeimage-system", version: "1.0.0" };
+    const stop = new AbortController();
+    const beating = runHeartbeat({ ...host, client, clock: systemClock, log: createLogger("silent") }, stop.signal);
+    t.after(async () => {
+      stop.abort();
+      await beating;
+      await client.close();
+    });
+    await untilReason("edge", "WaitingForDaemon");
+    assert.deepEqual((await cluster.api("GET", `${nodeLeases}/edge`)).spec, spec);
+  });
+
   test("a daemon that reports but has no Lease is not fought over", async () => {
     await addNode("leaseless");
     await untilReason("leaseless", "NodeNotResponding");
@@ -255,7 +279,8 @@ describe("the controller's process", () => {
       proxy.requests.filter(({ status }) => status === 403),
       [],
     );
-    assert.equal(await controller.metric('nodeimage_reconciles_total{controller="nodeimage",result="error"}'), 0);
+    const errors = await controller.metric('nodeimage_reconciles_total{controller="nodeimage",result="error"}');
+    assert.equal(errors, 0, controller.stderr);
     assert.ok((await controller.metric('nodeimage_reconciles_total{controller="nodeimage",result="conflict"}')) > 0);
     assert.equal((await controller.get("/healthz")).status, 200);
   });

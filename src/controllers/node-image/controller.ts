@@ -6,6 +6,7 @@ import {
   nodeNotResponding,
   type NodeImage,
 } from "../../api/v1alpha1/index.ts";
+import { isNotFound } from "../../kube/api-error.ts";
 import { leases, type Lease } from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
@@ -106,7 +107,15 @@ async function publishStatus(nodeImage: NodeImage, reason: ReturnType<typeof cho
   if (!reason) return;
   const status = statusWithoutDaemon(nodeImage, reason, clock.now());
   if (isDeepStrictEqual(status, nodeImage.status)) return;
-  nodeImages.remember(await client.replace(nodeImageKind, { ...nodeImage, status }, { subresource: "status", signal }));
+  try {
+    nodeImages.remember(
+      await client.replace(nodeImageKind, { ...nodeImage, status }, { subresource: "status", signal }),
+    );
+  } catch (error) {
+    // It was deleted while its Leases were being read.
+    if (isNotFound(error)) return;
+    throw error;
+  }
   if (reason === controllerReason(nodeImage)) return;
   log.info({ node: nodeImage.metadata.name, reason }, "reported in place of the daemon");
   if (reason === nodeNotResponding) {

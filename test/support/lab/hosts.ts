@@ -107,13 +107,13 @@ export async function startHostFleet(scope) {
         Object.assign(settings, changes);
         const { trusts = [repository], startSeconds = 100, proveSeconds = 1, flags = [], env = {} } = settings;
         const args = [
-          ...role,
-          ...["--node-name", name, "--kubeconfig", kubeconfig, "--metrics-address", address],
-          ...["--data-dir", dataDir, "--max-disk-percent", "100"],
-          ...["--upgrade-start-seconds", `${startSeconds}`, "--upgrade-prove-seconds", `${proveSeconds}`],
-          ...trusts.flatMap((each) => ["--upgrade-from", each]),
-          ...flags,
-        ];
+          role,
+          ["--node-name", name, "--kubeconfig", kubeconfig, "--metrics-address", address],
+          ["--data-dir", dataDir, "--max-disk-percent", "100"],
+          ["--upgrade-start-seconds", `${startSeconds}`, "--upgrade-prove-seconds", `${proveSeconds}`],
+          trusts.flatMap((each) => ["--upgrade-from", each]),
+          flags,
+        ].flat();
         const options = { env: { POD_NAMESPACE: "", DOCKER_CONFIG: "/nonexistent", ...env }, detached: true };
         host.launcher = start(owner, join(dir, "run"), args, options);
         logs.push(host.launcher);
