@@ -1,5 +1,5 @@
-import { readFile } from "node:fs/promises";
 import type { RequestOptions } from "node:https";
+import { decodeText, readTextFile } from "../files/text.ts";
 import { messageOf } from "../telemetry/logger.ts";
 import type { Clock } from "../time/clock.ts";
 import type { ClusterAccess } from "./kubeconfig.ts";
@@ -67,15 +67,15 @@ async function readCredentials({ cluster, user }: ClusterAccess): Promise<Creden
 }
 
 async function readPem(field: string, data?: string, file?: string): Promise<string | undefined> {
-  const pem = data ? Buffer.from(data, "base64").toString() : file && (await readField(field, file));
+  const pem = data
+    ? decodeText(Buffer.from(data, "base64"), { lenient: true })
+    : file && (await readField(field, file));
   if (pem !== undefined && !pem.includes("-----BEGIN ")) throw new Error(`the kubeconfig's ${field} is not PEM`);
   return pem?.trim();
 }
 
 function readField(field: string, file: string): Promise<string> {
-  return readFile(file, "utf8").catch((error: unknown) => {
-    throw new Error(`cannot read the kubeconfig's ${field}: ${messageOf(error)}`);
-  });
+  return readTextFile(file, { name: `the kubeconfig's ${field}, ${file}`, lenient: true });
 }
 
 /** Exec and auth-provider plugins run through the client library, which keeps a result until it expires. */

@@ -43,7 +43,7 @@ test("a bad kubeconfig is named with its fault, and never quoted", async () => {
   const load = (content) => findAccess({ kubeconfig: file("bad", content) });
   await assert.rejects(
     load("users:\n  token: s3cret: x"),
-    ({ message }) => /line 2/.test(message) && !/s3cret/.test(message),
+    ({ message }) => /bad:2: /.test(message) && !/s3cret/.test(message),
   );
   await assert.rejects(load("clusters: 3"), /not a valid kubeconfig: clusters/);
   await assert.rejects(load(""), /no current-context/);

@@ -1,12 +1,12 @@
 // Finds the cluster and the user, as kubectl does. The client library's own loader is not used: it ignores
 // `tokenFile`, refuses a name that two files share, and costs every daemon 14 MiB.
 import { existsSync } from "node:fs";
-import { readFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
-import { parse, YAMLParseError } from "yaml";
 import * as z from "zod";
-import { messageOf } from "../telemetry/logger.ts";
+import { describeIssues } from "../files/issues.ts";
+import { parseManifests } from "../files/manifests.ts";
+import { readTextFile } from "../files/text.ts";
 
 /** Tools write an unset field as `""` or `null`. */
 const text = z
@@ -82,7 +82,7 @@ export async function findAccess(options: AccessOptions = {}): Promise<ClusterAc
     return {
       cluster: { server, "certificate-authority": join(folder, "ca.crt") },
       user: { tokenFile: join(folder, "token") },
-      namespace: (await readFile(join(folder, "namespace"), "utf8")).trim(),
+      namespace: (await readTextFile(join(folder, "namespace"))).trim(),
     };
   }
   const file = join(env.HOME ?? homedir(), ".kube/config");
@@ -92,9 +92,9 @@ export async function findAccess(options: AccessOptions = {}): Promise<ClusterAc
   );
 }
 
-/** Where several files give a name or a current context, the first wins. */
+/** Where several files or documents give a name or a current context, the first wins. */
 async function fromFiles(files: string[], wanted: string | undefined): Promise<ClusterAccess> {
-  const configs = await Promise.all(files.map(readKubeconfig));
+  const configs = (await Promise.all(files.map(readKubeconfig))).flat();
   const source = `kubeconfig ${files.join(delimiter)}`;
   function named<Entry extends { name: string }>(
     what: string,
@@ -120,23 +120,13 @@ async function fromFiles(files: string[], wanted: string | undefined): Promise<C
   return { cluster: { ...cluster, server }, user: user ?? {}, namespace: context.namespace ?? "default" };
 }
 
-async function readKubeconfig(file: string): Promise<Kubeconfig> {
-  let document: unknown;
-  try {
-    const bytes = await readFile(file);
-    // PowerShell's `>` writes UTF-16. The decoder drops the byte order mark.
-    const content = new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes);
-    document = parse(content, { merge: true, uniqueKeys: false, logLevel: "error" });
-  } catch (error) {
-    // A YAML error quotes the line, which may hold a token.
-    const problem =
-      error instanceof YAMLParseError
-        ? `bad YAML at line ${error.linePos?.[0].line} (${error.code})`
-        : messageOf(error);
-    throw new Error(`cannot read kubeconfig ${file}: ${problem}`);
-  }
-  const result = kubeconfigSchema(dirname(file)).safeParse(document ?? {});
-  if (result.success) return result.data;
-  const problems = result.error.issues.map(({ path, message }) => `${path.join(".") || "the document"}: ${message}`);
-  throw new Error(`${file} is not a valid kubeconfig: ${problems.join("; ")}`);
+async function readKubeconfig(file: string): Promise<Kubeconfig[]> {
+  const name = `kubeconfig ${file}`;
+  // kubectl lets a key come twice in this file.
+  const documents = parseManifests(name, await readTextFile(file, { name }), { uniqueKeys: false });
+  return documents.map((document) => {
+    const { data, error } = kubeconfigSchema(dirname(file)).safeParse(document.value);
+    if (data) return data;
+    throw new Error(`${file} is not a valid kubeconfig: ${describeIssues(error)}`);
+  });
 }

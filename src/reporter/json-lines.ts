@@ -1,7 +1,7 @@
 // The sink for other consumers: the batch format of docs/reporter.md, a line at a time.
-import { readFile } from "node:fs/promises";
 import type { Writable } from "node:stream";
 import { Agent, EnvHttpProxyAgent, request } from "undici";
+import { readTextFile } from "../files/text.ts";
 import { messageOf } from "../telemetry/logger.ts";
 import type { Clock } from "../time/clock.ts";
 import type { Copy } from "./copy.ts";
@@ -78,9 +78,7 @@ export async function postTo(url: URL, tokenFile: string | undefined): Promise<W
 }
 
 async function readToken(file: string): Promise<string> {
-  const text = await readFile(file, "utf8").catch((error: unknown) => {
-    throw new Error(`cannot read the token file: ${messageOf(error)}`);
-  });
+  const text = await readTextFile(file, { name: `the token file ${file}` });
   if (!/^[!-~]{1,16384}$/.test(text.trim())) {
     throw new Error(`${file} must hold one token: up to 16384 ASCII characters, with no space or line break within`);
   }

@@ -1,14 +1,12 @@
 // Reads a node's TOML file, and gives the fields that every provider's schema shares.
-import { createReadStream } from "node:fs";
-import { buffer } from "node:stream/consumers";
-import { parse, TomlError } from "smol-toml";
 import * as z from "zod";
+import { readTextFile } from "../files/text.ts";
+import { parseToml } from "../files/toml.ts";
 import { parseGoDuration } from "../oci/go-duration.ts";
-import { messageOf } from "../telemetry/logger.ts";
 import { parseQuantity } from "../kube/quantity.ts";
 
+/** Finding the line of an error parses the file once for each line. */
 const largestFile = 64 * 1024;
-const deepestNesting = 16;
 
 /** A Go duration such as `1m30s`, as milliseconds. */
 export const duration = z.unknown().transform((value, context) => {
@@ -38,30 +36,11 @@ export async function readConfigFile<Schema extends z.ZodType>(
   schema: Schema,
 ): Promise<z.output<Schema>> {
   if (path === undefined) return parseConfig("", schema, "the configuration");
-  const bytes = await buffer(createReadStream(path, { end: largestFile })).catch((error: unknown) => {
-    throw new Error(`cannot read ${path}: ${messageOf(error)}`);
-  });
-  if (bytes.length > largestFile) throw new Error(`${path}: the file is larger than ${largestFile / 1024} KiB`);
-  let text: string;
-  try {
-    // This also drops a byte order mark.
-    text = new TextDecoder("utf-8", { fatal: true }).decode(bytes);
-  } catch {
-    throw new Error(`${path}: the file is not UTF-8 text`);
-  }
-  return parseConfig(text.replaceAll("\r\n", "\n"), schema, path);
+  return parseConfig(await readTextFile(path, { maxBytes: largestFile }), schema, path);
 }
 
 function parseConfig<Schema extends z.ZodType>(text: string, schema: Schema, file: string): z.output<Schema> {
-  let document: unknown;
-  try {
-    document = parse(text, { maxDepth: deepestNesting });
-  } catch (error) {
-    if (!(error instanceof TomlError)) throw error;
-    // The rest of the message quotes the file, where a value may be secret.
-    throw new Error(`${file}, line ${error.line}: ${error.message.split("\n", 1)[0]}`);
-  }
-  const result = schema.safeParse(document);
+  const result = schema.safeParse(parseToml(file, text));
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   const unknown = issue?.code === "unrecognized_keys" ? issue.keys.slice(0, 1) : [];
@@ -86,7 +65,7 @@ function lineOf(text: string, key: PropertyKey[]): number | undefined {
     }
     let found: unknown;
     try {
-      found = parse(lines.slice(0, end).join("\n"));
+      found = parseToml("", lines.slice(0, end).join("\n"));
     } catch {
       // The statement goes on in the next line.
       continue;

@@ -649,7 +649,7 @@ describe("a hub", { concurrency: 6 }, () => {
         /cluster's name has 1 to 63 lower-case/,
       ],
       [() => named(), /give --hub-kubeconfig, --json-lines or both/],
-      [() => named("--hub-kubeconfig", broken), /--hub-kubeconfig: cannot read kubeconfig .*broken: bad YAML/],
+      [() => named("--hub-kubeconfig", broken), /--hub-kubeconfig: kubeconfig .*broken:\d+: this is not YAML/],
       [() => named("--json-lines", "-", "--kinds", "secrets"), /"secrets" is not one of nodes, pods/],
       [() => named("--json-lines", "http://me:s3cret@127.0.0.1:1"), /no login in its URL/],
       [() => named("--json-lines", "http://127.0.0.1:1", "--json-lines-token-file", broken), /must hold one token/],

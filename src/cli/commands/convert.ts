@@ -1,11 +1,11 @@
 import { createReadStream } from "node:fs";
-import { getSystemErrorMessage } from "node:util";
 import type { Command } from "commander";
 import { stringify } from "yaml";
+import { parseManifests, type Manifest } from "../../files/manifests.ts";
+import { readText } from "../../files/text.ts";
 import type { LogLevel } from "../../telemetry/logger.ts";
 import { exitWhenOutputCloses } from "../closed-output.ts";
 import { convert } from "../convert/convert.ts";
-import { parseManifests, readText, type Manifest } from "../convert/manifests.ts";
 import { logLevelOption, outputOption } from "../flags.ts";
 import { printable } from "../table.ts";
 
@@ -48,9 +48,6 @@ const yamlOptions = { compat: "yaml-1.1", aliasDuplicateObjects: false, lineWidt
 
 async function read(file: string): Promise<Manifest[]> {
   const name = file === "-" ? "standard input" : file;
-  const text = await readText(name, file === "-" ? process.stdin : createReadStream(file)).catch((error: unknown) => {
-    const { errno } = error as NodeJS.ErrnoException;
-    throw errno ? new Error(`cannot read ${name}: ${getSystemErrorMessage(errno)}`) : error;
-  });
-  return parseManifests(name, text);
+  // A command that feeds a conversion may take its time, so this read has no deadline.
+  return parseManifests(name, await readText(name, file === "-" ? process.stdin : createReadStream(file)));
 }

@@ -4,7 +4,8 @@ import { Readable } from "node:stream";
 import { test } from "node:test";
 import { parseAllDocuments, stringify } from "yaml";
 import { convert } from "./convert.ts";
-import { manifestLimits, parseManifests, readText } from "./manifests.ts";
+import { fileLimits, readText } from "../../files/text.ts";
+import { parseManifests } from "../../files/manifests.ts";
 
 const fixture = (name) => readFileSync(new URL(`../../../test/fixtures/convert/${name}.yaml`, import.meta.url), "utf8");
 const run = (text, namespace?) => JSON.parse(JSON.stringify(convert(parseManifests("f", text), namespace)));
@@ -188,8 +189,8 @@ test("input past a limit is refused", async () => {
     assert.throws(() => run(text), message);
   }
   const endless = async function* () {
-    for (;;) yield Buffer.alloc(manifestLimits.bytes / 4);
+    for (;;) yield Buffer.alloc(fileLimits.bytes / 4);
   };
-  await assert.rejects(readText("f", endless()), /f has more than 16 MiB/);
+  await assert.rejects(readText("f", endless()), /f: it has more than 16 MiB/);
   await assert.rejects(readText("f", Readable.from([Buffer.from("é", "latin1")])), /not UTF-8/);
 });

@@ -5,7 +5,7 @@ import { messageOf } from "../../telemetry/logger.ts";
 import * as kruise from "./kruise.ts";
 import * as kubeFledged from "./kube-fledged.ts";
 import * as kubeEdge from "./kubeedge.ts";
-import type { Manifest } from "./manifests.ts";
+import type { Manifest } from "../../files/manifests.ts";
 import { Source, type Converter, type Draft } from "./source.ts";
 
 const projects: { group: string; versions: string[]; converters: Record<string, Converter> }[] = [

@@ -1,7 +1,7 @@
 // One object of another project, and what there is to say about its conversion.
 import * as z from "zod";
 import { objectNameSchema } from "../../api/v1alpha1/index.ts";
-import type { Manifest, Path } from "./manifests.ts";
+import type { Manifest, Path } from "../../files/manifests.ts";
 
 export interface Draft {
   kind: string;

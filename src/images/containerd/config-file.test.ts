@@ -60,5 +60,8 @@ test("imports are relative, sorted and may form a loop; later files win; a BOM a
 test("a file that is missing or broken is named, and never quoted", async (t) => {
   await assert.rejects(read(t, {}), /config\.toml does not exist/);
   await assert.rejects(read(t, { "config.toml": 'imports = ["gone.toml"]' }), /gone\.toml, which .* does not exist/);
-  await assert.rejects(read(t, { "config.toml": "\npassword = hunter2" }), /config\.toml is not valid TOML at line 2$/);
+  await assert.rejects(
+    read(t, { "config.toml": "\npassword = hunter2" }),
+    /config\.toml, line 2: this is not TOML: [a-z ]+$/,
+  );
 });

@@ -1,7 +1,8 @@
 // containerd 2 leaves its image settings out of CRI's Status, so they are read from its config file, as it reads them.
-import { glob, readFile } from "node:fs/promises";
+import { glob } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
-import { parse, TomlError } from "smol-toml";
+import { readTextFile } from "../../files/text.ts";
+import { parseToml } from "../../files/toml.ts";
 import { unlessMissing } from "../../oci/linux/missing.ts";
 import { parseRuntimeRegistryConfig, type RuntimeRegistryConfig } from "../../oci/registry/runtime-config.ts";
 
@@ -80,13 +81,8 @@ async function importsOf(path: string, { imports }: Table): Promise<string[]> {
 }
 
 async function readTable(path: string): Promise<Table | undefined> {
-  const bytes = await unlessMissing(readFile(path));
-  try {
-    return bytes && parse(new TextDecoder().decode(bytes), { integersAsBigInt: "asNeeded" });
-  } catch (error) {
-    // The parser's message quotes the file, which can hold passwords.
-    throw error instanceof TomlError ? new Error(`${path} is not valid TOML at line ${error.line}`) : error;
-  }
+  const text = await unlessMissing(readTextFile(path, { lenient: true }));
+  return text === undefined ? undefined : parseToml(path, text);
 }
 
 function missing(path: string, importer: string): never {

@@ -1,5 +1,7 @@
 // Reads Docker's config.json and the pull Secrets that hold one. No error quotes a value: any could be a password.
 import { z } from "zod";
+import { decodeText } from "../../files/text.ts";
+import { messageOf } from "../../telemetry/logger.ts";
 import { PullError } from "../pull-error.ts";
 import type { Credential } from "../registry/repository.ts";
 import type { Login } from "./logins.ts";
@@ -22,7 +24,7 @@ export interface DockerConfig {
 
 /** `data` is a Secret's, in base64. `source` names it in messages: `Secret team/registry`. */
 export function parsePullSecret(data: Readonly<Record<string, string>> | undefined, source: string): Login[] {
-  const decoded = (key: string) => Buffer.from(data?.[key] ?? "", "base64").toString();
+  const decoded = (key: string) => decodeText(Buffer.from(data?.[key] ?? "", "base64"), { lenient: true });
   if (data?.[".dockerconfigjson"]) return parseDockerConfig(decoded(".dockerconfigjson"), source).logins;
   if (data?.[".dockercfg"]) return parseLegacyDockerConfig(decoded(".dockercfg"), source);
   throw unusable(source, 'it has no .dockerconfigjson key; create it with "kubectl create secret docker-registry"');
@@ -67,10 +69,15 @@ function loginsOf(auths: z.infer<typeof authsSchema>, source: string): Login[] {
 function parseJson<T>(schema: z.ZodType<T>, content: string, source: string): T {
   let json: unknown;
   try {
-    json = JSON.parse(content.replace(/^\uFEFF/, ""));
-  } catch {
+    json = JSON.parse(content);
+  } catch (error) {
+    if (/^[\w+/=\s]+$/.test(content)) throw unusable(source, "it is not JSON (was it put into base64 twice?)");
     // The parser's own message quotes the text.
-    throw unusable(source, "it is not JSON (was it put into base64 twice?)");
+    const [, line] = /\(line (\d+) column \d+\)$/.exec(messageOf(error)) ?? [];
+    throw unusable(
+      source,
+      `it is not JSON${line ? ` at line ${line}` : ""} (which has no comments or trailing commas)`,
+    );
   }
   const parsed = schema.safeParse(json);
   if (parsed.success) return parsed.data;

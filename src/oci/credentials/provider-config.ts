@@ -1,7 +1,9 @@
 // Reads the kubelet's CredentialProviderConfig.
-import { readdir, readFile, stat } from "node:fs/promises";
+import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
+import { describeIssues } from "../../files/issues.ts";
+import { readTextFile } from "../../files/text.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { parseGoDuration } from "../go-duration.ts";
 
@@ -25,17 +27,16 @@ export async function readProviderConfig(path: string): Promise<Provider[]> {
   const files = await listFiles(path).catch((error: unknown) => {
     throw new Error(`cannot read the credential provider config: ${messageOf(error)}`);
   });
-  const { default: yaml } = await import("yaml");
+  const { parseManifests } = await import("../../files/manifests.ts");
   const providers: Provider[] = [];
   for (const file of files) {
-    const broken = (why: string) => new Error(`${file} is not a CredentialProviderConfig: ${why}`);
-    const document = yaml.parseDocument(await readFile(file, "utf8"));
-    // The parser's own message quotes the file, whose `env` may hold keys.
-    if (document.errors[0]) throw broken(`it is not YAML at line ${document.errors[0].linePos?.[0].line}`);
-    const parsed = configSchema.safeParse(document.toJS());
-    if (!parsed.success) throw broken(parsed.error.issues.map((i) => `${i.path.join(".")}: ${i.message}`).join("; "));
-    providers.push(...parsed.data.providers);
+    for (const { value } of parseManifests(file, await readTextFile(file))) {
+      const { data, error } = configSchema.safeParse(value);
+      if (error) throw new Error(`${file} is not a CredentialProviderConfig: ${describeIssues(error)}`);
+      providers.push(...data.providers);
+    }
   }
+  if (providers.length === 0) throw new Error(`${path} names no credential provider`);
   return providers;
 }
 

@@ -1,8 +1,8 @@
 // The logins that `docker login` left for the user who runs us.
-import { readFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { z } from "zod";
+import { readTextFile } from "../../files/text.ts";
 import { PullError } from "../pull-error.ts";
 import type { Reference } from "../reference.ts";
 import { jsonOf } from "../registry/manifest.ts";
@@ -25,10 +25,12 @@ export async function userCredentials(
   { env = process.env, warn = (message) => process.emitWarning(message) }: UserCredentialOptions = {},
 ): Promise<Credential[]> {
   const file = join(env["DOCKER_CONFIG"] || join(env["HOME"] || homedir(), ".docker"), "config.json");
-  const content = await readFile(file, "utf8").catch((error: NodeJS.ErrnoException) => {
-    if (error.code === "ENOENT" || error.code === "ENOTDIR") return "";
-    throw new PullError("SecretUnavailable", `cannot read the Docker config: ${error.message}`);
-  });
+  const content = await readTextFile(file, { name: `the Docker config ${file}`, lenient: true }).catch(
+    (error: NodeJS.ErrnoException) => {
+      if (error.code === "ENOENT" || error.code === "ENOTDIR") return "";
+      throw new PullError("SecretUnavailable", error.message);
+    },
+  );
   if (content.trim() === "") return [];
   const { logins, helpers, defaultHelper } = parseDockerConfig(content, file);
   const stored = matchCredentials(logins, reference);

@@ -1,7 +1,9 @@
 // Reads containerd's registry host folders: its docs/hosts.md.
-import { readdir, readFile } from "node:fs/promises";
+import { readdir } from "node:fs/promises";
 import { join, posix, resolve } from "node:path";
 import { z } from "zod";
+import { describeIssues } from "../../files/issues.ts";
+import { readTextFile } from "../../files/text.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { parseGoDuration } from "../go-duration.ts";
 import { PullError } from "../pull-error.ts";
@@ -34,11 +36,11 @@ export async function readHostFolders(roots: readonly string[], registry: string
   const names = new Set([registry.replace(/:(\d+)$/, "_$1_"), registry, "_default"]);
   for (const folder of roots.flatMap((root) => [...names].map((name) => join(root, name)))) {
     const files = await readdir(folder).catch((error: NodeJS.ErrnoException) => {
-      if (error.code !== "ENOENT") throw unreadable(error);
+      if (error.code !== "ENOENT") failPull(`cannot read the node's registry set-up: ${error.message}`);
     });
     if (!files) continue;
     const text = files.includes("hosts.toml")
-      ? await readFile(join(folder, "hosts.toml"), "utf8").catch((error: unknown) => Promise.reject(unreadable(error)))
+      ? await readTextFile(join(folder, "hosts.toml"), { lenient: true }).catch(failPull)
       : "";
     if (text) return parseHostsToml(text, folder, registry);
     return [{ ...originEndpoint(registry), tls: dockerCertificates(folder, files) }];
@@ -48,17 +50,11 @@ export async function readHostFolders(roots: readonly string[], registry: string
 
 /** Mirrors in the file's order, then the server. A broken file is an error: ignoring it would bypass its mirrors. */
 export async function parseHostsToml(text: string, folder: string, registry: string): Promise<Endpoint[]> {
-  const broken = (why: string) => new PullError("PullFailed", `${join(folder, "hosts.toml")} is broken: ${why}`);
-  const { parse, TomlError } = await import("smol-toml");
-  let toml: unknown;
-  try {
-    toml = parse(text.replace(/^\uFEFF/, ""));
-  } catch (error) {
-    // The parser's own message quotes the lines around, which may hold a header's secret.
-    throw broken(error instanceof TomlError ? `it is not TOML at line ${error.line}` : "it is not TOML");
-  }
-  const parsed = fileSchema.safeParse(toml);
-  if (!parsed.success) throw broken(parsed.error.issues.map((i) => `${i.path.join(".")}: ${i.message}`).join("; "));
+  const file = join(folder, "hosts.toml");
+  const broken = (why: string) => new PullError("PullFailed", `${file} is broken: ${why}`);
+  const { parseToml } = await import("../../files/toml.ts");
+  const parsed = fileSchema.safeParse(await Promise.try(parseToml, file, text).catch(failPull));
+  if (!parsed.success) throw broken(describeIssues(parsed.error));
 
   const hosts = [...Object.entries(parsed.data.host), [parsed.data.server, parsed.data] as const];
   return hosts.map(([server, settings]) => {
@@ -113,6 +109,6 @@ function dockerCertificates(folder: string, files: readonly string[]): TlsSettin
   };
 }
 
-function unreadable(error: unknown): PullError {
-  return new PullError("PullFailed", `cannot read the node's registry set-up: ${messageOf(error)}`);
+function failPull(problem: unknown): never {
+  throw new PullError("PullFailed", messageOf(problem));
 }

@@ -1,5 +1,5 @@
-import { readFile } from "node:fs/promises";
 import { createSecureContext, getCACertificates, type ConnectionOptions } from "node:tls";
+import { readTextFile } from "../../files/text.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { digestOf } from "../digest.ts";
 import { PullError } from "../pull-error.ts";
@@ -30,11 +30,13 @@ export async function loadTls({ skipVerify, caFiles = [], client }: TlsSettings)
 }
 
 async function readPem(file: string, label: string): Promise<string> {
-  const text = await readFile(file, "utf8").catch((error: unknown) => {
-    throw new PullError("PullFailed", `cannot read a registry's TLS file: ${messageOf(error)}`);
-  });
+  const text = await readTextFile(file, { name: `a registry's TLS file, ${file}`, lenient: true }).catch(
+    (error: unknown) => {
+      throw new PullError("PullFailed", messageOf(error));
+    },
+  );
   if (!text.includes(`${label}-----`)) {
     throw new PullError("PullFailed", `${file} holds no ${label.toLowerCase()} in PEM format`);
   }
-  return text.replace(/^\uFEFF/, "");
+  return text;
 }

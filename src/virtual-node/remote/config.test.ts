@@ -68,8 +68,8 @@ test("an error names the line and the key, and quotes no value", async () => {
 });
 
 test("a file that is missing, huge, deep or not UTF-8 is refused", async () => {
-  await assert.rejects(readRemoteConfig(`${path}.absent`), /cannot read .*ENOENT/);
-  await assert.rejects(read("#".repeat(70_000)), /larger than 64 KiB/);
+  await assert.rejects(readRemoteConfig(`${path}.absent`), /cannot read .*no such file/);
+  await assert.rejects(read("#".repeat(70_000)), /more than 64 KiB/);
   await assert.rejects(read(`a = ${"[".repeat(20_000)}`), /line 1: .*nested/);
-  await assert.rejects(read(Buffer.from(`\uFEFF${sample}`, "utf16le")), /not UTF-8/);
+  await assert.rejects(read(Buffer.from("# é", "latin1")), /not UTF-8/);
 });

@@ -1,7 +1,7 @@
 // The kubelet server's own certificate.
 import { generateKeyPairSync, randomBytes, sign } from "node:crypto";
-import { readFile } from "node:fs/promises";
 import { createSecureContext } from "node:tls";
+import { readTextFile } from "../../files/text.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 
 export interface CertificateFiles {
@@ -17,7 +17,8 @@ export interface KeyPair {
 
 export async function readKeyPair(files: CertificateFiles): Promise<KeyPair> {
   try {
-    const pair = { cert: await readFile(files.cert, "utf8"), key: await readFile(files.key, "utf8") };
+    const read = (file: string) => readTextFile(file, { lenient: true });
+    const pair = { cert: await read(files.cert), key: await read(files.key) };
     createSecureContext(pair);
     return pair;
   } catch (error) {

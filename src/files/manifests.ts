@@ -1,8 +1,7 @@
-// Reads Kubernetes manifests as kubectl does, within limits, and remembers where each value stood.
+// Reads YAML and JSON as kubectl does, within limits, and remembers where each value stood.
 import { Composer, isNode, isScalar, Lexer, LineCounter, Parser, Schema, type Document, type Tags } from "yaml";
-import { messageOf } from "../../telemetry/logger.ts";
-
-export const manifestLimits = { bytes: 16 * 2 ** 20, depth: 64, aliases: 10_000 } as const;
+import { messageOf } from "../telemetry/logger.ts";
+import { fileLimits } from "./text.ts";
 
 export type Path = readonly PropertyKey[];
 
@@ -15,30 +14,17 @@ export interface Manifest {
   spelling(path: Path): string | undefined;
 }
 
-/** Stops reading at the limit. Windows PowerShell's `>` writes UTF-16, which always has a byte order mark. */
-export async function readText(name: string, stream: AsyncIterable<Buffer>): Promise<string> {
-  const chunks = [];
-  let size = 0;
-  for await (const chunk of stream) {
-    size += chunk.length;
-    if (size > manifestLimits.bytes)
-      throw new Error(`${name} has more than ${manifestLimits.bytes >> 20} MiB: split it`);
-    chunks.push(chunk);
-  }
-  const bytes = Buffer.concat(chunks);
-  const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";
-  try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes).replaceAll(/\r\n?/g, "\n");
-  } catch {
-    throw new Error(`${name} is not ${encoding.toUpperCase()} text: save it as UTF-8`);
-  }
-}
-
 /** The objects of all documents, with each List replaced by its items. No error quotes the text: it may hold tokens. */
-export function parseManifests(name: string, text: string): Manifest[] {
+export function parseManifests(name: string, text: string, { uniqueKeys = true } = {}): Manifest[] {
   const lines = new LineCounter();
   const at = (offset: number) => `${name}:${lines.linePos(offset).line}`;
-  const composer = new Composer({ version: "1.1", customTags: kubernetesTags, stringKeys: true, logLevel: "silent" });
+  const composer = new Composer({
+    version: "1.1",
+    customTags: kubernetesTags,
+    stringKeys: true,
+    uniqueKeys,
+    logLevel: "silent",
+  });
   const manifests: Manifest[] = [];
   const toJson = jsonCopier();
 
@@ -52,9 +38,9 @@ export function parseManifests(name: string, text: string): Manifest[] {
       manifests.push({ value, locate, spelling: (path) => spellingOf(document.getIn([...root, ...path], true)) });
     };
     try {
-      collect(toJson(document.toJS({ maxAliasCount: manifestLimits.aliases })), []);
+      collect(toJson(document.toJS({ maxAliasCount: fileLimits.aliases })), []);
     } catch (cause) {
-      throw new Error(`${at(offsetOf(document, []))}: ${messageOf(cause)}`);
+      throw new Error(`${at(offsetOf(document, []))}: ${messageOf(cause).split(": ")[0]}`);
     }
   }
   return manifests;
@@ -69,7 +55,7 @@ function kubernetesTags(tags: Tags): Tags {
   return [...kept, ...floats];
 }
 
-const tooDeep = `it is nested more than ${manifestLimits.depth} levels deep`;
+const tooDeep = `it is nested more than ${fileLimits.depth} levels deep`;
 
 /** Depth is checked while parsing, since all that follows recurses. */
 function* tokensOf(text: string, lines: LineCounter, at: (offset: number) => string) {
@@ -78,19 +64,19 @@ function* tokensOf(text: string, lines: LineCounter, at: (offset: number) => str
   for (const lexeme of new Lexer().lex(text)) {
     yield* parser.next(lexeme);
     // The stack also holds the document and the scalar at hand.
-    if (parser.stack.length > manifestLimits.depth + 2) throw new Error(`${at(parser.offset)}: ${tooDeep}`);
+    if (parser.stack.length > fileLimits.depth + 2) throw new Error(`${at(parser.offset)}: ${tooDeep}`);
   }
   yield* parser.end();
 }
 
 /** Writes out aliases, which could otherwise make a small file endless. All calls share one allowance. */
 function jsonCopier(): (value: unknown) => unknown {
-  let left: number = manifestLimits.bytes;
+  let left: number = fileLimits.bytes;
   return function copy(value: unknown, depth = 0): unknown {
     left -= typeof value === "string" ? value.length + 1 : 1;
-    if (left < 0) throw new Error(`its aliases expand to more than ${manifestLimits.bytes >> 20} MiB`);
+    if (left < 0) throw new Error(`its aliases expand to more than ${fileLimits.bytes >> 20} MiB`);
     if (typeof value !== "object" || value === null) return value;
-    if (depth >= manifestLimits.depth) throw new Error(`${tooDeep}, or an alias refers to itself`);
+    if (depth >= fileLimits.depth) throw new Error(`${tooDeep}, or an alias refers to itself`);
     if (Array.isArray(value)) return value.map((item) => copy(item, depth + 1));
     const fields = Object.entries(value).filter(([, field]) => field !== null);
     return Object.fromEntries(fields.map(([key, field]) => [String(copy(key)), copy(field, depth + 1)]));
