@@ -51,9 +51,7 @@ const podRecord = z.object({
 });
 export type PodRecord = z.infer<typeof podRecord>;
 
-export class NewerFormat extends Error {}
-
-/** Rejects with NewerFormat for a file that a later version wrote. */
+/** Rejects for a file that a later version wrote. */
 export async function readRecord(path: string): Promise<PodRecord | "missing" | "corrupt"> {
   const bytes = await unlessMissing(readFile(path)).catch(() => Buffer.alloc(0));
   if (!bytes) return "missing";
@@ -65,9 +63,7 @@ export async function readRecord(path: string): Promise<PodRecord | "missing" | 
   }
   const found = z.object({ format: z.int() }).safeParse(content).data?.format;
   if (found !== undefined && found > format) {
-    throw new NewerFormat(
-      `${path} has format ${found}, and this version reads only format ${format}: upgrade nodeimage`,
-    );
+    throw new Error(`${path} has format ${found}, and this version reads only format ${format}: upgrade nodeimage`);
   }
   return (found === format && podRecord.safeParse(content).data) || "corrupt";
 }
