@@ -133,14 +133,16 @@ export class Connection {
   /** A rotated certificate needs a new connection. The old one closes when its requests have ended. */
   #dispatcher(tls: Credentials["tls"]): Dispatcher {
     if (this.#current && isDeepStrictEqual(this.#current.tls, tls)) return this.#current.dispatcher;
-    const { cluster } = this.access;
+    const { cluster, user } = this.access;
+    // Over HTTP/2 undici joins a repeated header with commas, and the server would take the groups for one.
+    const allowH2 = (user["as-groups"]?.length ?? 0) < 2;
     const connect = {
       ...tls,
       servername: cluster["tls-server-name"],
       rejectUnauthorized: cluster["insecure-skip-tls-verify"] !== true,
-      allowH2: true,
+      allowH2,
     };
-    const shared = { allowH2: true, h2Options: { pingInterval: this.#options.pingIntervalMs } };
+    const shared = { allowH2, h2Options: { pingInterval: this.#options.pingIntervalMs } };
     const dispatcher = cluster["proxy-url"]
       ? new ProxyAgent({ ...shared, uri: cluster["proxy-url"], requestTls: connect })
       : new Pool(this.#server.origin, { ...shared, connect });
