@@ -1,7 +1,9 @@
 import { kinds } from "../../src/api/v1alpha1/index.ts";
 import { chartFiles, chartFolder, renderedChart } from "./chart.ts";
 import { customResourceDefinition } from "./crd.ts";
+import { flagReference } from "./flags.ts";
 import { apiReference } from "./reference.ts";
+import { grownSurface, surfaceFile } from "./surface.ts";
 import { notice, yamlFile } from "./yaml.ts";
 
 const crdFolder = "config/crd";
@@ -20,6 +22,8 @@ export function* generatedFiles(): Generator<[string, string]> {
   };
   yield [`${crdFolder}/kustomization.yaml`, yamlFile("src/api", kustomization)];
   yield ["docs/api.md", `<!-- ${notice("src/api")} -->\n\n${apiReference(kinds)}`];
+  yield ["docs/flags.md", `<!-- ${notice("src/cli")} -->\n\n${flagReference()}`];
+  yield [surfaceFile, grownSurface()];
   yield* chartFiles(kinds);
   yield ["config/default/nodeimage.yaml", renderedChart()];
 }

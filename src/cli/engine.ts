@@ -1,6 +1,7 @@
 // The flags and wiring of the pull engine, for every command that pulls.
 import { availableParallelism, homedir } from "node:os";
 import { join } from "node:path";
+import { getSystemErrorMessage } from "node:util";
 import { Option, type Command } from "commander";
 import type { BackendName, Engine, ImageBackend } from "../images/backend.ts";
 import { chooseBackend, type BackendChoice } from "../images/choose-backend.ts";
@@ -39,11 +40,25 @@ export function addEngineOptions(
   const workers = Math.min(availableParallelism(), 4);
   command
     .addOption(new Option("--backend <name>", "where images go").choices(backends).default(backend))
-    .option("--data-dir <dir>", "where the native store and this node's records live", defaultDataDir())
+    .addOption(
+      new Option("--data-dir <dir>", "where the native store and this node's records live").default(
+        defaultDataDir(),
+        "/var/lib/nodeimage for root, else ~/.local/share/nodeimage",
+      ),
+    )
     .addOption(runtimeEndpointOption())
     .option("--containerd-config <file>", "containerd 2's config.toml (default: where its distribution keeps it)")
-    .option("--max-disk-percent <n>", "never fill the image file system past this", integer(1, 100), maxDiskPercent)
-    .option("--workers <n>", "threads that hash and unpack layers", integer(1, 16), workers);
+    .option(
+      "--max-disk-percent <percent>",
+      "never fill the image file system past this",
+      integer(1, 100),
+      maxDiskPercent,
+    )
+    .addOption(
+      new Option("--workers <count>", "threads that hash and unpack layers")
+        .argParser(integer(1, 16))
+        .default(workers, "one for each core, up to 4"),
+    );
   return addRegistryOptions(command);
 }
 
@@ -75,7 +90,14 @@ async function choose({ backend, runtimeEndpoint }: EngineOptions, signal: Abort
 }
 
 async function openBackend(choice: BackendChoice, options: EngineOptions, engine: Engine): Promise<ImageBackend> {
-  if (choice.name === "native") return NativeBackend.open(options.dataDir, engine);
+  if (choice.name === "native") {
+    return NativeBackend.open(options.dataDir, engine).catch((error: NodeJS.ErrnoException) => {
+      if (!error.errno) throw error;
+      throw new Error(
+        `cannot use the data folder ${options.dataDir}: ${getSystemErrorMessage(error.errno)}. Choose another with --data-dir`,
+      );
+    });
+  }
   const connection = new Connection(choice.socket);
   if (choice.name === "cri") return new CriBackend(connection, engine, options.containerdConfig);
   return new ContainerdBackend(connection, engine, options.containerdConfig);

@@ -1,6 +1,6 @@
 // Flags and value parsers that several commands share.
 import { InvalidArgumentError, Option, type Command } from "commander";
-import { logLevels, type LogLevel } from "../telemetry/logger.ts";
+import { logLevels, messageOf, type LogLevel } from "../telemetry/logger.ts";
 import type { ListenAddress } from "../telemetry/server.ts";
 
 export interface ClusterFlags {
@@ -29,6 +29,17 @@ export function integer(least: number, most = Number.MAX_SAFE_INTEGER): (text: s
     if (/^-?\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text);
     const bounds = most === Number.MAX_SAFE_INTEGER ? `of at least ${least}` : `from ${least} to ${most}`;
     throw new InvalidArgumentError(`Expected a whole number ${bounds}.`);
+  };
+}
+
+/** Makes a parser's error a usage error, which names the flag. */
+export function checked<Value>(parse: (text: string) => Value): (text: string) => Value {
+  return (text) => {
+    try {
+      return parse(text);
+    } catch (error) {
+      throw new InvalidArgumentError(`${messageOf(error)}.`);
+    }
   };
 }
 

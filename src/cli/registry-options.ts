@@ -1,6 +1,6 @@
 // The flags of every command that pulls.
 import { stat } from "node:fs/promises";
-import { InvalidArgumentError, type Command } from "commander";
+import { InvalidArgumentError, Option, type Command } from "commander";
 import { readProviderConfig } from "../oci/credentials/provider-config.ts";
 import { providerPlugins } from "../oci/credentials/provider-plugins.ts";
 import { createRegistries, defaultRegistrySettings, type NodeRegistries } from "../oci/registry/registries.ts";
@@ -32,17 +32,26 @@ export function addRegistryOptions(command: Command): Command {
       "read hosts.toml files here, instead of containerd's config_path (repeatable)",
       repeated,
     )
-    .option("--mirror-wait-seconds <n>", "wait this long for a mirror that has not started yet", integer(0, 3600), 0)
+    .option(
+      "--mirror-wait-seconds <seconds>",
+      "wait this long for a mirror that has not started yet",
+      integer(0, 3600),
+      0,
+    )
     .option("--image-credential-provider-config <path>", "the kubelet's credential provider config")
     .option("--image-credential-provider-bin-dir <dir>", "the folder of the kubelet's credential provider plugins")
     .option(
-      "--max-connections <n>",
+      "--max-connections <count>",
       "connections to each registry for layers",
       integer(1, 64),
       defaultRegistrySettings.connections,
     )
     .option("--max-bandwidth <bytes>", "bytes a second for all downloads, such as 50M or 1Gi (0: no limit)", bytes)
-    .option("--user-agent <text>", "the User-Agent sent to registries", headerValue, `nodeimage/${version}`);
+    .addOption(
+      new Option("--user-agent <text>", "the User-Agent sent to registries")
+        .argParser(headerValue)
+        .default(`nodeimage/${version}`, "nodeimage/VERSION"),
+    );
 }
 
 /** Checks the files that the flags name, so that a mistake shows at the start and not at the first pull. */

@@ -1,6 +1,6 @@
 // The flags and wiring that let a NodeUpgradeJob replace an agent on a host.
 import { resolve } from "node:path";
-import { InvalidArgumentError, type Command } from "commander";
+import type { Command } from "commander";
 import { secretReader } from "../daemon/cluster.ts";
 import { ClaimsFile } from "../daemon/retention/claims-file.ts";
 import type { ListRecords } from "../daemon/upgrade/backup.ts";
@@ -9,9 +9,8 @@ import { HostUpgrader } from "../daemon/upgrade/host-upgrader.ts";
 import { trustedRepository } from "../daemon/upgrade/trust.ts";
 import { storeRecords } from "../images/native/record-files.ts";
 import { bind } from "../oci/linux/syscalls.ts";
-import { messageOf } from "../telemetry/logger.ts";
 import { openEngine, type EngineOptions } from "./engine.ts";
-import { integer, repeated } from "./flags.ts";
+import { checked, integer, repeated } from "./flags.ts";
 import type { Service } from "./service.ts";
 import { version } from "./version.ts";
 
@@ -27,8 +26,8 @@ export function addUpgradeFlags(command: Command): Command {
   return command
     .option("--upgrade-from <repository>", "on a host install, accept releases from here (repeatable)", repository)
     .option("--upgrade-pull-secret <name>", "a Secret in the agent's namespace, for releases (repeatable)", repeated)
-    .option("--upgrade-start-seconds <n>", "how long a new version may take to become ready", seconds, 30)
-    .option("--upgrade-prove-seconds <n>", "how long it must then stay up", seconds, 15);
+    .option("--upgrade-start-seconds <seconds>", "how long a new version may take to become ready", seconds, 30)
+    .option("--upgrade-prove-seconds <seconds>", "how long it must then stay up", seconds, 15);
 }
 
 /** Undefined unless a host install's launcher started this process. `moreRecords` are those that a provider keeps. */
@@ -68,9 +67,5 @@ function endWithLauncher(pid: number): void {
 }
 
 function repository(text: string, earlier: string[] = []): string[] {
-  try {
-    return [...earlier, trustedRepository(text)];
-  } catch (error) {
-    throw new InvalidArgumentError(`${messageOf(error)}.`);
-  }
+  return [...earlier, checked(trustedRepository)(text)];
 }

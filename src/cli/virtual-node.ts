@@ -29,9 +29,9 @@ export function addNodeFlags(command: Command): Command {
         .argParser(address),
     )
     .option("--port <port>", "where to serve logs, exec and stats; 0 for any free port", integer(0, 65_535), 10_250)
-    .option("--node-label <name=value>", "a label for the Node; may be repeated", label)
+    .option("--node-label <name=value>", "a label for the Node (repeatable)", label)
     .option("--tls-cert-file <file>", "the port's certificate, read again each minute (default: self-signed)")
-    .option("--tls-private-key-file <file>", "its key");
+    .option("--tls-private-key-file <file>", "the key of that certificate");
   return addDaemonFlags(command);
 }
 

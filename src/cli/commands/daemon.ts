@@ -22,7 +22,7 @@ export function addDaemonFlags(command: Command): Command {
     )
     .option("--max-parallel-pulls <count>", "how many images to pull at once", integer(1), 3)
     .option(
-      "--max-pinned-percent <n>",
+      "--max-pinned-percent <percent>",
       "the share of the image file system that pinned images may take",
       integer(0, 100),
       50,

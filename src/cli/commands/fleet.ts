@@ -62,13 +62,14 @@ export function define(fleet: Command): void {
     );
 
   subcommand("get")
-    .description("print a table across clusters")
+    .summary("print a table across clusters")
+    .description("Prints what the clusters have reported, as one table. It reads only the hub.")
     .addArgument(new Argument("<what>", subjects.join(", ")).argParser(subjectName))
     .argument("[name]", "only the objects of this name, or only this image or repository")
     .option("--cluster <names>", "only these clusters, with commas between them", clusterList)
     .option("-n, --namespace <name>", "only this namespace of each cluster (default: all)", namespaceName)
-    .option("-l, --selector <selector>", "only objects with these labels; for images, only such nodes")
-    .addOption(outputOption("table", "wide", "json"))
+    .option("-l, --selector <labels>", "only objects with these labels; for images, only such nodes")
+    .addOption(outputOption("text", "wide", "json"))
     .action((subject: string, name: string | undefined, flags: HubFlags & GetOptions) =>
       withHub(flags, async (client) => {
         const { lines, notes } = await get(client, subject, { ...flags, name }, Date.now());

@@ -12,7 +12,7 @@ import { formatBytes } from "../../telemetry/format.ts";
 import { createLogger, type LogLevel } from "../../telemetry/logger.ts";
 import { retry } from "../../time/backoff.ts";
 import { addEngineOptions, openEngine, type EngineOptions } from "../engine.ts";
-import { integer, logLevelOption, outputOption } from "../flags.ts";
+import { checked, integer, logLevelOption, outputOption } from "../flags.ts";
 import { ProgressDisplay } from "../progress-display.ts";
 
 interface Options extends EngineOptions {
@@ -36,8 +36,8 @@ export function define(command: Command): void {
     .description("Pulls images with the daemon's engine, and no cluster. Logins come from your Docker config.")
     .argument("<image...>", "names such as nginx:1.29 or docker://registry.example.com/team/model:v3")
     .option("--rootfs <dir>", "also write the image's files to this new or empty folder (native backend)")
-    .option("--platform <os/arch>", "pull for another platform (native backend)", parsePlatform)
-    .option("--retries <n>", "tries after the first, for failures that may pass", integer(0), 3)
+    .option("--platform <os/arch>", "pull for another platform (native backend)", checked(parsePlatform))
+    .option("--retries <count>", "tries after the first, for failures that may pass", integer(0), 3)
     .addOption(outputOption("text", "json"))
     .addOption(logLevelOption("warn"));
   addEngineOptions(command, { backend: "native", maxDiskPercent: 98 }).action(

@@ -38,9 +38,11 @@ export function define(command: Command): void {
     .option("--json-lines <target>", "write batches to standard output (-), or POST each to this URL")
     .option("--json-lines-token-file <file>", "a bearer token for that URL, read for each request")
     .addOption(
-      new Option("--kinds <list>", `what to report, of ${kindNames}`).argParser(kindList).default(reportedKinds, "all"),
+      new Option("--kinds <kinds>", `what to report, of ${kindNames}`)
+        .argParser(kindList)
+        .default(reportedKinds, "all"),
     )
-    .option("--namespaces <list>", "report only these namespaces (default: all)", namespaceList)
+    .option("--namespaces <names>", "report only these namespaces (default: all)", namespaceList)
     .option("--batch-seconds <seconds>", "how long changes merge before they are sent", integer(1, 3600), 1)
     .option("--max-events <count>", "how many of the newest Events to report", integer(1, 5000), 500)
     .option("--event-ttl-seconds <seconds>", "how long after it was last seen an Event is reported", integer(1), 3600)

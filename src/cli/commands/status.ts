@@ -1,9 +1,17 @@
 import { InvalidArgumentError, type Command } from "commander";
 import { isNotFound } from "../../kube/api-error.ts";
 import { connect, type KubeClient } from "../../kube/client.ts";
-import { createLogger, messageOf, type LogLevel } from "../../telemetry/logger.ts";
+import { createLogger, type LogLevel } from "../../telemetry/logger.ts";
 import { exitWhenOutputCloses } from "../closed-output.ts";
-import { addClusterFlags, integer, logLevelOption, outputOption, repeated, type ClusterFlags } from "../flags.ts";
+import {
+  addClusterFlags,
+  checked,
+  integer,
+  logLevelOption,
+  outputOption,
+  repeated,
+  type ClusterFlags,
+} from "../flags.ts";
 import { reportFleet } from "../status/fleet-report.ts";
 import { followNodes, readNodes, type Query, type Snapshot } from "../status/follow.ts";
 import { imageMatcher, nodeStates, type ImageMatcher, type NodeState } from "../status/node-report.ts";
@@ -31,8 +39,12 @@ export function define(command: Command): void {
     .argument("[node...]", "only these nodes")
     .option("-w, --watch", "keep showing changes until interrupted")
     .option("-l, --selector <labels>", "only nodes with these labels, such as pool=gpu")
-    .option("--image <name>", "only this image, or with no tag this repository; may be repeated", addImage)
-    .option("--owner <kind/name>", "only the images of this cache or job, such as imagecache/models", repeated)
+    .option("--image <name>", "only this image, or with no tag this repository (repeatable)", addImage)
+    .option(
+      "--owner <kind/name>",
+      "only the images of this cache or job, such as imagecache/models (repeatable)",
+      repeated,
+    )
     .option("--state <states>", `only nodes in these states: ${nodeStates.join(",").toLowerCase()}`, addStates)
     .option("--limit <rows>", `rows in a table; 0 for all (default: ${rowsOnTerminal}, and all on a pipe)`, integer(0))
     .addOption(outputOption("text", "wide", "json"));
@@ -86,11 +98,7 @@ function layoutOf({ limit, output }: Flags): Layout {
 }
 
 function addImage(name: string, earlier: ImageMatcher[] = []): ImageMatcher[] {
-  try {
-    return [...earlier, imageMatcher(name)];
-  } catch (error) {
-    throw new InvalidArgumentError(messageOf(error));
-  }
+  return [...earlier, checked(imageMatcher)(name)];
 }
 
 function addStates(list: string, earlier: NodeState[] = []): NodeState[] {

@@ -10,7 +10,7 @@ import { describeLacking, imageRows, nodeFacts, requestFacts } from "./images.ts
 import { views, type View } from "./views.ts";
 
 export interface GetOptions extends Filter {
-  output: "table" | "wide" | "json";
+  output: "text" | "wide" | "json";
 }
 
 /** A row has `cells` for a table, or an `item` for JSON. */

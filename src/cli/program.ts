@@ -1,0 +1,34 @@
+// The tree of commands.
+import { Command } from "commander";
+import { version } from "./version.ts";
+
+interface CommandModule {
+  define(command: Command): void;
+}
+
+const commands: Record<string, { summary: string; load: () => Promise<CommandModule> }> = {
+  controller: { summary: "run the cluster side", load: () => import("./commands/controller.ts") },
+  convert: { summary: "convert other projects' manifests", load: () => import("./commands/convert.ts") },
+  daemon: { summary: "run the node side", load: () => import("./commands/daemon.ts") },
+  host: { summary: "install an upgradable agent on a host", load: () => import("./commands/host.ts") },
+  node: { summary: "join a cluster as a Node that has no kubelet", load: () => import("./commands/node.ts") },
+  pull: { summary: "pull images, with no cluster", load: () => import("./commands/pull.ts") },
+  reporter: { summary: "report this cluster to a hub", load: () => import("./commands/reporter.ts") },
+  fleet: { summary: "admit clusters to a hub, and read their reports", load: () => import("./commands/fleet.ts") },
+  status: { summary: "show nodes by images", load: () => import("./commands/status.ts") },
+  unpin: { summary: "release this node's pins, after an uninstall", load: () => import("./commands/unpin.ts") },
+};
+
+/** Only the commands that `isWanted` are loaded and given their flags: a daemon pays no memory for the others. */
+export async function createProgram(programName: string, isWanted: (name: string) => boolean): Promise<Command> {
+  const program = new Command(programName)
+    .description("Puts container images on Kubernetes nodes before pods need them, and keeps them there.")
+    .version(version)
+    .showHelpAfterError("Add --help to see how it is used.")
+    .exitOverride();
+  for (const [name, { summary, load }] of Object.entries(commands)) {
+    const command = program.command(name).summary(summary);
+    if (isWanted(name)) (await load()).define(command);
+  }
+  return program;
+}
