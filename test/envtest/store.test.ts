@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import { readFileSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { describe, test } from "node:test";
 import { gzipSync, zstdCompressSync } from "node:zlib";
 import { digestOf } from "../../src/oci/digest.ts";
@@ -309,14 +309,19 @@ describe("the native store", { concurrency: 3 }, () => {
   for (const [what, file, content, message] of [
     ["a newer format", "store.json", '{"formatVersion":2}', /has format 2, and this release reads up to 1/],
     ["a damaged format file", "store.json", "{", /store\.json is damaged/],
-    ["another program's layout", "index.json", "{}", /another program's OCI layout/],
+    ["another program's layout", "index.json", "{}", /has "index.json" but no store.json/],
+    ["another program's blobs", "blobs/sha256/ab", "theirs", /has "blobs" but no store.json/],
+    ["a user's folder of layers", "layers/conv/model.py", "theirs", /has "layers" but no store.json/],
+    ["a user's folder of work", "work/trash/draft", "theirs", /has "work" but no store.json/],
   ]) {
     test(`refuses ${what}, untouched`, async (t) => {
       const scope = testScope(t);
       const dataDir = scope.tempDir();
+      mkdirSync(dirname(join(dataDir, file)), { recursive: true });
       writeFileSync(join(dataDir, file), content);
+      const before = listTree(dataDir);
       await assert.rejects(openStore(scope, { dataDir, engine }), message);
-      assert.deepEqual(listTree(dataDir), [file]);
+      assert.deepEqual(listTree(dataDir), before);
     });
   }
 });

@@ -67,19 +67,29 @@ export class Layout {
         `the store in ${this.root} belongs to user ${work.uid}. Run as that user, or choose another --data-dir`,
       );
     }
-    if (!format && (await exists(this.path("index.json"))) && !(await exists(this.path("store.json")))) {
-      throw unusable(`${this.root} holds another program's OCI layout. Choose an empty --data-dir`);
-    }
+    if (!format) await this.#takeOver();
 
-    await mkdir(this.root, { recursive: true });
     // Images can be private, and layers hold setuid programs: no other user may enter.
     for (const folder of ["work/scratch", "work/trash", "holds", "blobs/sha256", "layers/sha256"]) {
       await mkdir(this.path(folder), { recursive: true, mode: 0o700 });
     }
-    if (!format) await this.write(this.path("store.json"), `{"formatVersion":${storeFormatVersion}}\n`);
     if (!(await exists(this.path("oci-layout")))) {
       await this.write(this.path("oci-layout"), '{"imageLayoutVersion":"1.0.0"}\n');
     }
+  }
+
+  /** The store's collection would take another's files in these places for garbage. */
+  async #takeOver(): Promise<void> {
+    for (const name of ["index.json", "blobs", "layers", "holds", "work"]) {
+      // Another process may be making the store, and it writes store.json first.
+      if ((await exists(this.path(name))) && !(await exists(this.path("store.json")))) {
+        throw unusable(
+          `${this.root} has "${name}" but no store.json, so it is not a store. Choose an empty --data-dir`,
+        );
+      }
+    }
+    await mkdir(this.root, { recursive: true });
+    await writeDurably(this.path("store.json"), `{"formatVersion":${storeFormatVersion}}\n`);
   }
 }
 
