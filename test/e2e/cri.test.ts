@@ -28,13 +28,14 @@ function connect(socket) {
   scope.defer(() => connection.close());
   const backend = new CriBackend(connection, testEngine(scope));
   return {
+    backend,
     client: new CriClient(connection),
     inspect: (name) => backend.inspect(parseReference(name), signal),
     pull: (name, { cancel = signal, ...request } = {}) =>
       backend.pull({ reference: parseReference(name), credentials: [], ...request }, cancel),
   };
 }
-const { client, inspect, pull } = connect(`unix://${containerd.socket}`);
+const { backend, client, inspect, pull } = connect(`unix://${containerd.socket}`);
 
 /** Pushes an image of the test's own, and puts a proxy before it. */
 async function published(repository, manifest = sampleImage(repository)) {
@@ -43,6 +44,21 @@ async function published(repository, manifest = sampleImage(repository)) {
 }
 
 describe("the cri backend", { concurrency: true }, () => {
+  test("removes nothing by a plan that a new name or a moved tag has overtaken", async () => {
+    const { name, manifest } = await published("overtaken");
+    const { id } = await pull(name);
+    const { names } = (await backend.list(signal)).find((each) => each.id === id);
+    const other = await registry.push("overtaken:other", manifest);
+    await pull(other);
+    assert.equal(await backend.remove({ id, names, whole: true }, signal), false);
+    assert.ok(await inspect(other));
+
+    await registry.push("overtaken:v1", sampleImage("overtaking"));
+    await pull(name);
+    assert.equal(await backend.remove({ id, names: [name], whole: false }, signal), false);
+    assert.ok(await inspect(name));
+  });
+
   test("pulls an image, finds it by tag and digest, and knows when it was there", async () => {
     const { name, manifest } = await published("plain");
     assert.equal(await inspect(name), undefined);

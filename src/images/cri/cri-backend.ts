@@ -99,19 +99,20 @@ export class CriBackend implements ImageBackend {
   }
 
   async list(signal: AbortSignal): Promise<ListedImage[]> {
-    const images = await this.#client.listImages(signal);
-    return images.map(({ id, repoTags, repoDigests, pinned }) => ({
-      id: fullId(id),
-      names: [...repoTags, ...repoDigests],
-      pinned,
-    }));
+    return (await this.#client.listImages(signal)).map(listedImage);
   }
 
   async remove({ id, names, whole }: Removal, signal: AbortSignal): Promise<boolean> {
     const containers = await this.#client.listContainers(signal);
     const used = containers.flatMap(({ imageId, imageRef, image }) => [imageId, imageRef, image.image]);
     if (used.some((each) => fullId(each) === id || names.includes(each))) return false;
+    // Since the list was made, a pull may have given the image another name, or moved one of these to another image.
+    const found = await this.#client.imageStatus(id, signal);
+    if (!found) return false;
+    const current = listedImage(found);
+    if (!names.every((name) => current.names.includes(name))) return false;
     if (whole) {
+      if (current.pinned || !current.names.every((name) => names.includes(name))) return false;
       await this.#client.removeImage(id, signal);
       return true;
     }
@@ -164,6 +165,10 @@ export class CriBackend implements ImageBackend {
 /** containerd checks the platform only in an index, and takes a lone manifest that no container can start from. */
 function foreignPlatform({ platform }: CriImageDetails): string | undefined {
   return platform && platformDistance(hostPlatform, platform) === undefined ? formatPlatform(platform) : undefined;
+}
+
+function listedImage({ id, repoTags, repoDigests, pinned }: CriImage): ListedImage {
+  return { id: fullId(id), names: [...repoTags, ...repoDigests], pinned };
 }
 
 function localImage({ id, repoDigests, size }: CriImage, reference: Reference): LocalImage {
