@@ -67,7 +67,7 @@ export async function runDelegatingDaemon(options: Options, delegate: PullDelega
   }
 }
 
-function requestFor(wanted: WantedPull[]): DelegatedRequest {
+export function requestFor(wanted: WantedPull[]): DelegatedRequest {
   const valid = wanted.filter(({ reference }) => !(reference instanceof PullError));
   const entries = valid.flatMap((pull) => pull.entries);
   const settings = valid.map((pull) => pull.settings);

@@ -1,0 +1,10 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { requestFor } from "./delegating.ts";
+import { wantedPulls } from "./wanted.ts";
+
+test("the delegate reclaims only if every entry has Delete", () => {
+  const reclaims = (...tags) => requestFor(wantedPulls({ images: { "r.test/app": { tags } } })).reclaim;
+  const deleting = { tag: "a", reclaimPolicy: "Delete" };
+  assert.deepEqual([reclaims(deleting), reclaims(deleting, { tag: "b" })], [true, false]);
+});
