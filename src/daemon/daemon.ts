@@ -93,7 +93,7 @@ export async function runDaemon(options: DaemonOptions, signal: AbortSignal): Pr
     // The cache reports no change for an object that was deleted while the daemon was down.
     if (cache.synced && !cache.get(nodeName)) pullSet.follow(undefined);
     const inventory = await keeper.round();
-    if (inventory) await pullSet.recheckImages(inventory);
+    if (inventory) await pullSet.recheckImages(inventory, await keeper.damaged(inventory));
   }
 
   try {

@@ -13,15 +13,17 @@ import { statusOf } from "./status.ts";
 const imageOf = (content) => ({ id: digestOf(content), digest: digestOf(`m${content}`), size: 100 });
 const minutes = 60_000;
 
-function node({ slots = 2, clock = new ManualClock(), present = new Map() } = {}) {
+function node({ slots = 2, clock = new ManualClock(), present = new Map(), registry = new Map() } = {}) {
   const calls = [];
   const secrets = new Map();
   const secretReads = [];
   const heads = [];
-  const registry = new Map();
   const backend = {
     name: "native",
-    inspect: async ({ tag }) => present.get(tag),
+    async inspect({ tag }) {
+      if (present.get(tag) instanceof Error) throw present.get(tag);
+      return present.get(tag);
+    },
     async head({ reference: { tag } }) {
       heads.push(tag);
       const answer = registry.get(tag) ?? imageOf(tag).digest;
@@ -68,7 +70,7 @@ function node({ slots = 2, clock = new ManualClock(), present = new Map() } = {}
     registry,
     async remove(tag) {
       present.delete(tag);
-      await set.recheckImages(new Map());
+      await set.recheckImages(new Map(), new Set());
       await clock.advance(0);
     },
     status,
@@ -250,7 +252,7 @@ async function restarted(old, tags, present = old.present, requests?) {
   const stored = JSON.parse(JSON.stringify(old.status()));
   await old.set.stop();
   await old.clock.advance(5000);
-  const n = node({ clock: old.clock, present });
+  const n = node({ clock: old.clock, present, registry: old.registry });
   const applied = n.apply(tags, { stored, requests });
   const first = n.status();
   await applied;
@@ -278,6 +280,17 @@ test("a restart tries at once what failed for want of a runtime", async () => {
   const n = await restarted(old, tags);
   await n.clock.advance(1);
   assert.deepEqual(n.open(), ["a"]);
+});
+
+test("a success does not need the registry again because the runtime was away at a restart", async () => {
+  const tags = [{ tag: "a", imagePullPolicy: "Always" }];
+  const old = await pulling(tags[0]);
+  await old.calls[0].succeed();
+  const n = await restarted(old, tags, new Map([["a", new PullError("RuntimeUnavailable", "it is down")]]));
+  has(n.tag(), { reason: "RuntimeUnavailable" });
+  n.present.set("a", imageOf("a"));
+  await n.clock.advance(1000);
+  assert.deepEqual([n.tag().phase, n.calls], ["Succeeded", []]);
 });
 
 test("a restart keeps the deadline and the attempts that are used", async () => {
@@ -339,6 +352,33 @@ test("a one-off entry is not kept warm, and another image under the name is take
   await n.remove("a");
   has(n.status(), { succeeded: 2 });
   has(n.tag("b"), { imageID: imageOf("newer").id, method: "present" });
+});
+
+test("one look finds every damaged image, however many the node has", async () => {
+  const tags = Array.from({ length: 100 }, (_, at) => `t${at}`);
+  const n = node({ present: new Map(tags.map((tag) => [tag, imageOf(tag)])) });
+  await n.apply(tags.map((tag) => ({ tag })));
+  n.present.delete("t99");
+  const listed = new Map(tags.map((tag) => [`r.test/app:${tag}`, imageOf(tag)]));
+  await n.set.recheckImages(listed, new Set([imageOf("t99").id]));
+  await n.clock.advance(0);
+  assert.deepEqual(n.open(), ["t99"]);
+});
+
+test("a refresh that is cut short, by a restart or by an entry that leaves, is taken up at once", async () => {
+  const tags = [{ tag: "a", pullPolicy: { refreshSeconds: 3600 } }];
+  const restart = (old) => restarted(old, tags);
+  const leave = async (old) => (await old.apply(tags), old);
+  for (const cutShort of [restart, leave]) {
+    const old = await pulling(tags[0], { requests: [cache] });
+    await old.calls[0].succeed();
+    old.registry.set("a", digestOf("moved"));
+    await old.clock.advance(60 * minutes);
+    await old.calls[1].fail("DiskPressure", { retryAt: old.clock.now() + minutes });
+    const n = await cutShort(old);
+    await n.clock.advance(1);
+    assert.deepEqual(n.open(), ["a"], cutShort.name);
+  }
 });
 
 test("a refresh pulls only on a change, and an outage leaves the entry Succeeded with a message", async () => {

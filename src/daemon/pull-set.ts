@@ -15,13 +15,10 @@ export interface PullSetOptions extends Omit<PullContext, "inspections" | "slots
 }
 
 const parallelChecks = 4;
-/** How many images each `recheckImages` looks into, in turn, for damage that a list does not show. */
-const closeLooks = 16;
 
 export class PullSet {
   readonly #context: PullContext;
   readonly #onSpec: PullSetOptions["onSpec"];
-  #nextLook = 0;
   readonly #pulls = new Map<string, Pull>();
   #source: { uid: string | undefined; generation: number | undefined; requests: ObservedRequest[] } | undefined;
 
@@ -94,13 +91,12 @@ export class PullSet {
     await Promise.all(this.pulls.map((pull) => pull.recheckSecrets(readOnce)));
   }
 
-  /** Finds the images that have gone from the node. */
-  async recheckImages(inventory: Inventory): Promise<void> {
-    const warm = this.pulls.filter(({ keptWarm }) => keptWarm);
-    const suspects = warm.filter(({ wanted, state }) => inventory.get(wanted.key)?.id !== state.image?.id);
-    const from = this.#nextLook < warm.length ? this.#nextLook : 0;
-    this.#nextLook = from + closeLooks;
-    for (const pull of new Set([...suspects, ...warm.slice(from, this.#nextLook)])) await pull.recheckImage();
+  /** Finds the images that have gone from the node, in whole or in part. `damaged` holds image IDs. */
+  async recheckImages(inventory: Inventory, damaged: ReadonlySet<string>): Promise<void> {
+    for (const pull of this.pulls) {
+      const id = inventory.get(pull.wanted.key)?.id;
+      if (id === undefined || id !== pull.state.image?.id || damaged.has(id)) await pull.recheckImage();
+    }
   }
 
   /** Resolves once the backend has let go of every pull. Their states stay as they were. */

@@ -102,6 +102,9 @@ export function advance(state: PullState, event: PullEvent, settings: Settings, 
     case "failed":
       if (state.step === "check")
         return checkEnded(state, settings, moment, `cannot check whether the tag has moved: ${event.error.message}`);
+      // Only the look at the node has failed, and the registry has been asked already.
+      if (state.phase === "Succeeded")
+        return attemptFailed({ ...state, askRegistry: false }, event.error, settings, moment);
       return attemptFailed(state, event.error, settings, moment);
     case "displaced":
       if (!event.image) return removed(state, moment);
@@ -202,7 +205,8 @@ function inspected(state: PullState, image: LocalImage | undefined, now: number)
     return inspected(newPull(state.askRegistry), image, now);
   }
   if (!image || state.askRegistry) return { ...state, step: "queue" };
-  return succeed(state, { ...image, method: "present" }, now);
+  // Nobody knows how old this image is, so a check of its tag is overdue.
+  return { ...succeed(state, { ...image, method: "present" }, now), checkedAt: 0, tagDigest: undefined };
 }
 
 function attemptFailed(state: PullState, error: PullError, settings: Settings, moment: Moment): PullState {

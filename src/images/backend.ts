@@ -86,7 +86,12 @@ export interface ImageBackend {
   head(request: Pick<PullRequest, "reference" | "credentials">, signal: AbortSignal): Promise<Digest>;
   /** Cheap, and does not check that the images are whole. */
   list(signal: AbortSignal): Promise<ListedImage[]>;
-  /** False, with nothing removed, while a container uses the image or the runtime cannot remove single names. */
+  /** Those of these listed images that have lost a part, cheaply. Absent where that cannot be seen. */
+  damaged?(ids: ReadonlySet<string>, signal: AbortSignal): Promise<string[]>;
+  /**
+   * False, with nothing removed, while a container uses the image, if the runtime cannot remove single names, or if
+   * more would go than `removal` says.
+   */
   remove(removal: Removal, signal: AbortSignal): Promise<boolean>;
   /** Frees what unfinished pulls of this name have left for a later attempt. */
   abandon(reference: Reference, signal: AbortSignal): Promise<void>;

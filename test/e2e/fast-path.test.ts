@@ -12,6 +12,7 @@ import { run } from "../support/process.ts";
 import { attemptPull, never } from "../support/pulling.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
+import { until } from "../support/wait.ts";
 import { trickyLayers } from "../support/tricky-layers.ts";
 
 await isolate();
@@ -121,6 +122,14 @@ test("a lost blob is fetched again, and lost snapshots are rebuilt from their bl
   await node.collectGarbage();
   assert.equal((await fast.inspect(name)).id, manifest.config.digest);
   assert.equal(proxy.bytesServed({ name: digest }), 2 * size);
+});
+
+test("an image in another snapshotter, as a runtime handler's is, does not count as damaged", async () => {
+  const name = await publish("elsewhere:v1", sampleImage("elsewhere"));
+  await containerd.ctr("images", "pull", "--plain-http", "--snapshotter", "native", name);
+  const { id } = await until("CRI to list it", () => node.cri.imageStatus(name, never));
+  assert.equal((await fast.inspect(name))?.id, id);
+  assert.deepEqual(await fast.backend.damaged(new Set([id]), never), []);
 });
 
 test("a short name follows the node's hosts.toml, and a digest works as a name", async () => {

@@ -3,10 +3,12 @@ import assert from "node:assert/strict";
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
+import { chainIds } from "../../src/oci/digest.ts";
 import { parseReference } from "../../src/oci/reference.ts";
 import { startCluster } from "../support/cluster.ts";
 import { daemonKubeconfig, nodeImagesPath, watchNode } from "../support/daemon.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
+import { hurry } from "../support/hurry.ts";
 import { sampleImage } from "../support/image.ts";
 import { startContainerd } from "../support/lab/containerd.ts";
 import { isolate } from "../support/lab/isolate.ts";
@@ -52,7 +54,9 @@ async function startNode(t, backend, name, { flags = [], diskMB } = {}) {
     store,
     daemon: undefined,
     async start() {
-      node.daemon = await startService(scope, "daemon", kubeconfig, [...where, ...runtime, ...flags]);
+      node.daemon = await startService(scope, "daemon", kubeconfig, [...where, ...runtime, ...flags], {
+        env: hurry("images"),
+      });
     },
     async push(tag, manifest = sampleImage(tag)) {
       await registry.push(`${name}:${tag}`, manifest);
@@ -99,6 +103,10 @@ describe("retention", { concurrency: 4 }, () => {
 
       await until("the image to come back", () => node.holds("warm"));
       await untilIds(node, warm, moved);
+
+      if (backend !== "containerd") return;
+      await node.look.api.snapshots("overlayfs").remove(chainIds([warm.layers[0].diffId])[0], never);
+      await until("the lost snapshot to be rebuilt", () => node.holds("warm"));
     });
 
     test(`${backend}: Delete removes only what the daemon brought, though it was down when the entries went`, async (t) => {
@@ -139,6 +147,23 @@ describe("retention", { concurrency: 4 }, () => {
       await until("nothing to be left", async () => (assert.deepEqual(await leftovers(), []), true));
     });
   }
+
+  test("native: an entry with a digest keeps the image that a tag has left", async (t) => {
+    const node = await startNode(t, "native", "left");
+    const old = await node.push("moving");
+    const tag = { tag: "moving", reclaimPolicy };
+    await node.apply([tag]);
+    await node.ready();
+    const byDigest = { tag: old.digest, reclaimPolicy };
+    await node.apply([tag, byDigest]);
+    const found = await node.tag(old.digest, { phase: "Succeeded", method: "present" });
+    const moved = await node.push("moving", sampleImage("moved"));
+    await node.apply([{ ...tag, version: 1 }, byDigest]);
+    await node.tag("moving", { imageID: moved.config.digest });
+    assert.deepEqual([await node.ids(), await node.tag(old.digest, {})], [idsOf(old, moved), found]);
+    await node.apply([]);
+    await untilIds(node);
+  });
 
   test("native: a pod's hold puts a reclaim off, and a deleted NodeImage does so for ten minutes", async (t) => {
     const node = await startNode(t, "native", "held");

@@ -5,6 +5,7 @@ import { daemonLeaseName } from "../../src/api/v1alpha1/index.ts";
 import { startCluster } from "../support/cluster.ts";
 import { applyImages, daemonKubeconfig, nodeImagesPath, startDaemon, watchNode } from "../support/daemon.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
+import { hurry } from "../support/hurry.ts";
 import { image, index, sampleImage } from "../support/image.ts";
 import { attempt } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
@@ -29,7 +30,7 @@ const heldAt = 2 << 20;
 const holds = (status, type) => status.conditions.some((each) => each.type === type && each.status === "True");
 
 /** A node with a daemon of its own, which reaches the registry through a proxy of its own. */
-async function startNode(t, name, flags = []) {
+async function startNode(t, name, { flags, env } = {}) {
   const scope = testScope(t);
   const proxy = await startFaultProxy(scope, registry.host);
   const dataDir = scope.tempDir();
@@ -40,7 +41,7 @@ async function startNode(t, name, flags = []) {
     app,
     daemon: undefined,
     async start(options = {}) {
-      node.daemon = await startDaemon(scope, kubeconfig, name, { dataDir, flags, ...options });
+      node.daemon = await startDaemon(scope, kubeconfig, name, { dataDir, flags, env, ...options });
     },
     ...watchNode(cluster, name, app, () => node.daemon.stderr),
     /** Stops the big layer partway, until the returned function is called. */
@@ -75,7 +76,7 @@ function requireLogin(proxy) {
 
 describe("the daemon", { concurrency: 4 }, () => {
   test("recovers by itself when a Secret is put right, and leaks no password", async (t) => {
-    const node = await startNode(t, "rotated");
+    const node = await startNode(t, "rotated", { env: hurry("secrets") });
     requireLogin(node.proxy);
     await putSecret("rotated", login(node.proxy.host, "wrong-horse"));
     await node.apply([{ tag: "a" }], { pullSecrets: [{ name: "rotated" }] });
@@ -88,7 +89,7 @@ describe("the daemon", { concurrency: 4 }, () => {
   });
 
   test("shows Waiting, byte progress and Succeeded, in the order of priority", async (t) => {
-    const node = await startNode(t, "progress", ["--max-parallel-pulls", "1"]);
+    const node = await startNode(t, "progress", { flags: ["--max-parallel-pulls", "1"] });
     const release = node.holdBigLayer();
     await node.apply([{ tag: "a" }, { tag: "big", priority: 2 }, { tag: "b", priority: 1 }]);
     const partway = await node.tag("big", { phase: "Pulling" }, ({ bytesDone }) => bytesDone > 0);
@@ -235,7 +236,7 @@ describe("the daemon", { concurrency: 4 }, () => {
 
   test("holds a Lease that its Node owns, and takes back NodeNotResponding", async (t) => {
     const path = `/apis/coordination.k8s.io/v1/namespaces/nodeimage-system/leases/${daemonLeaseName("alive")}`;
-    const node = await startNode(t, "alive");
+    const node = await startNode(t, "alive", { env: hurry("lease") });
     const lease = await until("the Lease", () => cluster.api("GET", path));
     has(lease.spec, { holderIdentity: "alive", leaseDurationSeconds: 60 });
     assert.deepEqual(lease.metadata.labels, { "nodeimage.dev/role": "daemon" });

@@ -22,9 +22,9 @@ export async function daemonKubeconfig(cluster) {
 }
 
 /** Starts the built daemon on the native backend. The disk guard is off, since this machine's disk may be full. */
-export function startDaemon(scope, kubeconfig, nodeName, { dataDir = scope.tempDir(), flags = [] } = {}) {
+export function startDaemon(scope, kubeconfig, nodeName, { dataDir = scope.tempDir(), flags = [], env } = {}) {
   const store = ["--backend", "native", "--data-dir", dataDir, "--max-disk-percent", "100"];
-  return startService(scope, "daemon", kubeconfig, ["--node-name", nodeName, ...store, ...flags]);
+  return startService(scope, "daemon", kubeconfig, ["--node-name", nodeName, ...store, ...flags], { env });
 }
 
 /** Edits and awaits one repository of one NodeImage. `context` gives more text for a wait that times out. */

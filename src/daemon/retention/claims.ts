@@ -57,7 +57,7 @@ export function followSpec(claims: readonly Claim[], wanted: Wanted, uid: string
   const followed = all.map((old): Claim => {
     const claim = old.uid === uid ? old : { ...old, uid, graceUntil: old.graceUntil ?? now + graceMs };
     const pull = wanted.get(claim.name);
-    if (!pull) return claim;
+    if (!pull) return inGrace(claim, now) ? claim : { ...claim, pin: false };
     // Retain is a promise that the image outlasts the entry, whichever entry is the last to go.
     const retainerLeft = claim.retainers.some((id) => !pull.entries.some((entry) => entryId(entry) === id));
     if (retainerLeft) for (const { id } of claim.images) retained.add(id);
@@ -72,10 +72,12 @@ export function followSpec(claims: readonly Claim[], wanted: Wanted, uid: string
   return disown(followed, retained);
 }
 
+/** From now on these images count as there before us, also for the pulls that are still running. */
 export function disown(claims: readonly Claim[], ids: ReadonlySet<string>): Claim[] {
   return claims.map((claim) => ({
     ...claim,
     images: claim.images.map((image) => (ids.has(image.id) ? { ...image, ownsImage: false } : image)),
+    pulling: claim.pulling && { ...claim.pulling, idsBefore: [...new Set([...claim.pulling.idsBefore, ...ids])] },
   }));
 }
 

@@ -127,6 +127,13 @@ export class Keeper implements ImageSource {
     }));
   }
 
+  /** The IDs of the wanted images that have lost a part. Never rejects. */
+  async damaged(inventory: Inventory): Promise<ReadonlySet<string>> {
+    const ids = new Set([...this.#wanted().keys()].flatMap((name) => inventory.get(name)?.id ?? []));
+    const looking = ids.size > 0 ? this.#options.backend.damaged?.(ids, this.#stopping.signal) : undefined;
+    return new Set(looking && (await this.#logFailure("cannot check the images' layers", looking)));
+  }
+
   async stop(): Promise<void> {
     this.#stopping.abort();
     await this.#turns.add(() => this.#save());

@@ -12,10 +12,10 @@ const deleting = (owner, ...images) => ({ owner, images, reclaimPolicy: "Delete"
 const image = (id, ...names) => ({ id, names, pinned: false });
 
 function node(...images) {
-  const n = { images, claims: [], wanted: new Map(), uid: "1", now: 0 };
+  const n = { images, claims: [], wanted: new Map(), running: new Set(), uid: "1", now: 0 };
   /** One round of the keeper. Gives what it removes. */
   const round = () => {
-    n.claims = followNode(followSpec(n.claims, n.wanted, n.uid, n.now), n.images, new Set());
+    n.claims = followNode(followSpec(n.claims, n.wanted, n.uid, n.now), n.images, n.running);
     const partings = planReclaim(n.claims, n.wanted, n.images, n.now);
     n.claims = partings.reduce(afterParting, n.claims);
     const removals = partings.flatMap(({ removal }) => removal ?? []);
@@ -65,6 +65,29 @@ test("an entry with Retain keeps the image, whichever goes first and by whatever
       assert.ok(n.images[0].names.includes(name));
     }
   }
+});
+
+test("an entry with Retain that comes and goes during another's pull keeps the image too", () => {
+  const n = node();
+  n.apply(deleting("a", v1), { owner: "b", images: [byDigest] });
+  n.claims = n.claims.map((claim) => beginPull(claim, []));
+  n.images = [image("x", byDigest)];
+  n.running.add(v1);
+  n.apply(deleting("a", v1));
+  n.running.clear();
+  // The keeper drops a claim that has nothing left.
+  n.claims = n.claims.filter(({ name }) => name === v1);
+  n.images = [image("x", v1, byDigest)];
+  n.round();
+  assert.deepEqual(n.apply(), [{ id: "x", names: [v1], whole: false }]);
+});
+
+test("a pin that went with its entry does not come back when the NodeImage is replaced", () => {
+  const n = pulled({ ...deleting("a", v1), pin: true });
+  n.apply();
+  n.uid = "2";
+  n.round();
+  assert.equal(n.claims[0].pin, false);
 });
 
 test("the policy that an entry has when it goes is the one that counts", () => {

@@ -31,6 +31,8 @@ import { dropLeases, leasedDigests, sweepLeases, takeLease } from "./leases.ts";
 import { readSetup, snapshotter, type NotUnderstood, type Setup } from "./setup.ts";
 
 const runtimeHandlerAnnotation = "io.containerd.cri.runtime-handler";
+/** On an image's config, followed by the name of each snapshotter that holds its layers. */
+const snapshotLabel = "containerd.io/gc.ref.snapshot.";
 /** How stale the setup may be for a look at an image. A pull always reads it afresh. */
 const setupLifeMs = 30_000;
 
@@ -48,6 +50,8 @@ export class ContainerdBackend implements ImageBackend {
   readonly #sweeper: Sweeper;
   #known: { setup: Setup | NotUnderstood; readAt: number } | undefined;
   #pipeline: Pipeline | undefined;
+  /** Chain IDs by image ID, as of the last look for damage. */
+  #chains = new Map<string, Digest[] | undefined>();
 
   /** Closing the backend closes `connection`. `configFile` is containerd's, where it is not the usual one. */
   constructor(connection: Connection, engine: Engine, configFile?: string) {
@@ -99,6 +103,18 @@ export class ContainerdBackend implements ImageBackend {
 
   list(signal: AbortSignal): Promise<ListedImage[]> {
     return this.#cri.list(signal);
+  }
+
+  damaged(ids: ReadonlySet<string>, signal: AbortSignal): Promise<string[]> {
+    return asPullErrors(signal, async () => {
+      if ("why" in (await this.#setup(setupLifeMs, signal))) return [];
+      const chains = new Map<string, Digest[] | undefined>();
+      for (const id of ids) chains.set(id, this.#chains.get(id) ?? (await this.#chainOf(id, signal)));
+      this.#chains = chains;
+      const snapshots = await this.#api.snapshots(snapshotter).list(["kind==committed"], signal);
+      const present = new Set(snapshots.map(({ name }) => name));
+      return [...ids].filter((id) => !chains.get(id)?.every((chainId) => present.has(chainId)));
+    });
   }
 
   remove(removal: Removal, signal: AbortSignal): Promise<boolean> {
@@ -196,10 +212,23 @@ export class ContainerdBackend implements ImageBackend {
 
   /** CRI lists an image whose snapshots are gone. The top one can exist only if all below it do. */
   async #hasSnapshots(id: string, signal: AbortSignal): Promise<boolean> {
-    const config = isDigest(id) ? await this.#readDocument(id, signal) : undefined;
-    if (!config) return false;
-    const top = chainOfConfig(config).at(-1);
+    const chain = await this.#chainOf(id, signal);
+    if (!chain) return false;
+    const top = chain.at(-1);
     return !top || (await this.#api.snapshots(snapshotter).stat(top, signal)) !== undefined;
+  }
+
+  /**
+   * The snapshots that an image should have in our snapshotter: none if it was unpacked only into another, as a
+   * runtime handler's may be. Undefined if it has lost its config.
+   */
+  async #chainOf(id: string, signal: AbortSignal): Promise<Digest[] | undefined> {
+    if (!isDigest(id)) return undefined;
+    const labels = Object.keys((await this.#api.content.info(id, signal))?.labels ?? {});
+    const unpackedInto = labels.filter((label) => label.startsWith(snapshotLabel));
+    if (unpackedInto.length > 0 && !unpackedInto.includes(snapshotLabel + snapshotter)) return [];
+    const config = await this.#readDocument(id, signal);
+    return config && chainOfConfig(config);
   }
 
   #readDocument(digest: Digest, signal: AbortSignal): Promise<Buffer | undefined> {

@@ -35,6 +35,8 @@ export interface StoredImage extends LocalImage {
   readonly layers: readonly StoredLayer[];
 }
 
+type Parts = Pick<records.ImageParts, "id" | "blobs" | "layers">;
+
 /** One container of one pod. */
 export interface Holder {
   /** The pod's UID. */
@@ -49,8 +51,8 @@ export class NativeBackend implements ImageBackend {
   readonly #layout: Layout;
   readonly #pipeline: Pipeline;
   readonly #sweeper: Sweeper;
-  /** Image IDs by their manifests' digests, as of the last list. */
-  #ids = new Map<Digest, Digest>();
+  /** What each manifest is made of, by its digest, as of the last list. */
+  #listed = new Map<Digest, Parts>();
 
   static async open(dataDir: string, engine: Engine): Promise<NativeBackend> {
     const layout = new Layout(dataDir);
@@ -72,7 +74,16 @@ export class NativeBackend implements ImageBackend {
   }
 
   inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined> {
-    return asPullErrors(signal, async () => (await this.#find(reference))?.image);
+    return asPullErrors(signal, async () => {
+      const image = (await this.#find(reference))?.image;
+      if (image && reference.digest) {
+        // The image is there even if the disk is too full to note that.
+        await records
+          .keepDigestName(this.#layout, canonicalName(reference), signal)
+          .catch((err: unknown) => this.#engine.log.warn({ err }, "cannot name an image by its digest"));
+      }
+      return image;
+    });
   }
 
   pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage> {
@@ -115,16 +126,30 @@ export class NativeBackend implements ImageBackend {
 
   list(signal: AbortSignal): Promise<ListedImage[]> {
     return asPullErrors(signal, async () => {
-      const ids = new Map<Digest, Digest>();
+      const listed = new Map<Digest, Parts>();
       const names = new Map<Digest, string[]>();
       for (const entry of await this.#entries()) {
-        const id = this.#ids.get(entry.digest) ?? (await records.readParts(this.#layout, entry))?.id;
-        if (!id) continue;
-        ids.set(entry.digest, id);
+        const parts = this.#listed.get(entry.digest) ?? (await records.readParts(this.#layout, entry));
+        if (!parts) continue;
+        const { id, blobs, layers } = parts;
+        listed.set(entry.digest, { id, blobs, layers });
         names.set(id, [...(names.get(id) ?? []), ...records.namesOf(entry)]);
       }
-      this.#ids = ids;
+      this.#listed = listed;
       return [...names].map(([id, all]) => ({ id, names: [...new Set(all)], pinned: false }));
+    });
+  }
+
+  damaged(ids: ReadonlySet<string>, signal: AbortSignal): Promise<string[]> {
+    return asPullErrors(signal, async () => {
+      const damaged: string[] = [];
+      const sound = new Set<Digest>();
+      for (const { id, blobs, layers } of this.#listed.values()) {
+        if (!ids.has(id)) continue;
+        if (!(await this.#isWhole({ blobs, layers: layers.filter((layer) => !sound.has(layer)) }))) damaged.push(id);
+        else for (const layer of layers) sound.add(layer);
+      }
+      return damaged;
     });
   }
 

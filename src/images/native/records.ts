@@ -38,9 +38,23 @@ export function withoutNames(entries: readonly IndexEntry[], names: readonly str
   const kept = entries.filter((entry) => !names.includes(entry.annotations[nameAnnotation]));
   for (const entry of entries.filter((each) => !kept.includes(each))) {
     const name = namesOf(entry).find((each) => !names.includes(each) && !kept.flatMap(namesOf).includes(each));
-    if (name) kept.push({ ...entry, annotations: { ...entry.annotations, [nameAnnotation]: name } });
+    if (name) kept.push(renamed(entry, name));
   }
   return kept;
+}
+
+/** Gives a digest that only a tag's entry answers to an entry of its own, so that its image stays when the tag moves. */
+export async function keepDigestName(layout: Layout, name: string, signal: AbortSignal): Promise<void> {
+  const isOwn = (entry: IndexEntry) => entry.annotations[nameAnnotation] === name;
+  if ((await readIndex(layout)).some(isOwn)) return;
+  using _lock = await layout.lock(signal);
+  const entries = await readIndex(layout);
+  const tagged = entries.find((entry) => namesOf(entry).includes(name));
+  if (tagged && !entries.some(isOwn)) await writeIndex(layout, [...entries, renamed(tagged, name)]);
+}
+
+function renamed(entry: IndexEntry, name: string): IndexEntry {
+  return { ...entry, annotations: { ...entry.annotations, [nameAnnotation]: name } };
 }
 
 export async function readIndex(layout: Layout): Promise<IndexEntry[]> {
