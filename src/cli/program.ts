@@ -24,7 +24,6 @@ export async function createProgram(programName: string, isWanted: (name: string
   const program = new Command(programName)
     .description("Puts container images on Kubernetes nodes before pods need them, and keeps them there.")
     .version(version)
-    .showHelpAfterError("Add --help to see how it is used.")
     .exitOverride();
   for (const [name, { summary, load }] of Object.entries(commands)) {
     const command = program.command(name).summary(summary);
