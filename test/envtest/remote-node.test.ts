@@ -631,8 +631,7 @@ describe("a remote node, with nodes behind it", { concurrency: true }, () => {
     const [repository, daemons] = [image.slice(0, -2), await daemonKubeconfig(remote)];
     await Promise.all(["gpu-1", "gpu-2"].map((name) => addWorker(name, { pool: "gpu" })));
     await Promise.all([
-      startController(own, await controllerKubeconfig(remote)),
-      startController(own, await controllerKubeconfig(local)),
+      ...[remote, local].map(async (cluster) => startController(own, await controllerKubeconfig(cluster))),
       startDaemon(own, daemons, "gpu-1"),
       startDaemon(own, daemons, "gpu-2"),
       startNode(own, "puller", { settings: { pre_pull: { node_selector: { pool: "gpu" } } } }),
