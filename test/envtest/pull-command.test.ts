@@ -142,7 +142,10 @@ describe("nodeimage pull", { concurrency: 2 }, () => {
       "--rootfs",
       rootfs,
     ]);
-    assert.deepEqual([code, stderr], [2, `error: --rootfs ${rootfs} is not empty\n`]);
+    assert.deepEqual(
+      [code, stderr],
+      [2, `error: --rootfs ${rootfs} is not empty\nAdd --help to see how it is used.\n`],
+    );
   });
 
   test("draws a progress bar on a terminal", async () => {
