@@ -1,0 +1,194 @@
+// What users do: a seeded stream of changes to images, entries, caches, jobs and pods. Each population is bounded.
+import assert from "node:assert/strict";
+import { setTimeout as sleep } from "node:timers/promises";
+import { apiVersion, splitImage } from "../../../src/api/v1alpha1/index.ts";
+import { tolerations } from "../../support/virtual-node.ts";
+import { until } from "../../support/wait.ts";
+import { podCommand, podProcesses, podSorts } from "./pods.ts";
+import { removeFromStore, storedNames } from "./store.ts";
+import { paths } from "./world.ts";
+
+const gapMs = 400;
+
+const weights = {
+  newTag: 3,
+  moveTag: 2,
+  removeFromStore: 1,
+  addEntry: 4,
+  addTtlEntry: 2,
+  removeEntry: 1,
+  relabelNode: 1,
+  addCache: 1,
+  editCache: 1,
+  addJob: 1,
+  addPod: 2,
+  killContainer: 1,
+  readLog: 2,
+};
+
+/** Runs until `progress()` reaches 1, and gives the count of each operation that went through. */
+export async function churn(world, random, progress) {
+  const operations = { ...imageOperations(world, random), ...objectOperations(world, random) };
+  const deck = Object.entries(weights).flatMap(([name, weight]) => Array.from({ length: weight }, () => name));
+  const counts = { interrupted: 0 };
+  for (let step = 0; progress() < 1; step++) {
+    const name = random.pick(deck);
+    try {
+      if ((await operations[name](step)) !== nothingToDo) counts[name] = (counts[name] ?? 0) + 1;
+    } catch (error) {
+      if (!isInterruption(error)) throw error;
+      counts.interrupted++;
+    }
+    await sleep(gapMs);
+  }
+  // However the run ended, each check has something to look at.
+  const last = [operations.addEntry, operations.addCache, operations.addJob, operations.addPod];
+  for (const [index, add] of last.entries()) {
+    let tries = 0;
+    await until("a last operation", () => add(`last-${index}-${tries++}`).then(() => true), { timeoutMs: 180_000 });
+  }
+  return counts;
+}
+
+const nothingToDo = Symbol("nothing to do");
+
+/** A server was down or starting, or another writer came first. A request that is refused as invalid is our mistake. */
+function isInterruption(error) {
+  if (error.status) return error.status !== 400 && error.status !== 422;
+  return /^(ECONN|EPIPE|UND_ERR)/.test(error.code ?? error.cause?.code ?? "");
+}
+
+function imageOperations({ images, lastingNodes }, random) {
+  const removed = new Set();
+  return {
+    newTag: () => images.pushFresh(),
+    moveTag: () => images.push(random.pick([...images.kept, ...images.app, ...images.fresh])),
+    /** Once for each, since a daemon waits for minutes over an image that keeps going. */
+    async removeFromStore() {
+      const node = random.pick(lastingNodes);
+      const name = (await storedNames(node)).find((each) => images.isFresh(each) && !removed.has(node.name + each));
+      if (!name) return nothingToDo;
+      removed.add(node.name + name);
+      return removeFromStore(node, name);
+    },
+  };
+}
+
+function objectOperations(world, random) {
+  const { cluster, images, lastingNodes, agents } = world;
+  const some = (names) => random.shuffle(names).slice(0, 1 + random.below(2));
+  const sometimes = (oneIn, fields) => (random.below(oneIn) === 0 ? fields : {});
+
+  /** Deletes one at random, finished or not, when there are `most`. */
+  async function makeRoom(kind, most) {
+    const living = (await world.list(kind)).filter(({ metadata }) => !metadata.deletionTimestamp);
+    if (living.length >= most) await world.remove(kind, random.pick(living).metadata.name);
+  }
+
+  async function editEntries(change) {
+    const path = `${paths.nodeImages}/${random.pick(lastingNodes).name}`;
+    const nodeImage = await cluster.api("GET", path);
+    const entries = Object.entries(nodeImage.spec.images ?? {}).flatMap(([repository, { tags }]) =>
+      tags.map((settings) => ({ repository, ...settings })),
+    );
+    const groups = Map.groupBy(change(random.shuffle(entries)), ({ repository }) => repository);
+    const tagsOf = (group) => group.map(({ repository: _repository, ...settings }) => settings);
+    nodeImage.spec.images = Object.fromEntries([...groups].map(([name, group]) => [name, { tags: tagsOf(group) }]));
+    await cluster.api("PUT", path, nodeImage);
+  }
+
+  function addEntry(pullPolicy) {
+    const name = random.pick([...images.fresh, ...images.fresh, ...images.kept, ...images.app, images.missing]);
+    const reclaimPolicy = images.kept.includes(name) ? "Retain" : "Delete";
+    const entry = { ...splitImage(name), reclaimPolicy, pullPolicy, version: random.below(2), pin: !random.below(4) };
+    const differs = ({ repository, tag }) => repository !== entry.repository || tag !== entry.tag;
+    return editEntries((entries) => [...entries.filter(differs).slice(0, 4), entry]);
+  }
+
+  const cacheSpec = () => ({
+    images: [...some(images.fresh), ...(random.below(8) === 0 ? [images.missing] : [])],
+    reclaimPolicy: "Delete",
+    concurrency: random.pick([1, 2, "100%"]),
+    ...sometimes(2, { labelSelector: { matchLabels: { pool: random.pick(["a", "b"]) } } }),
+    ...sometimes(3, { pullPolicy: { refreshSeconds: 60 } }),
+  });
+
+  return {
+    addEntry: () => addEntry(sometimes(3, { refreshSeconds: 60 })),
+    addTtlEntry: () => addEntry({ ttlSecondsAfterFinished: random.below(10) }),
+    removeEntry: () => editEntries((entries) => entries.slice(1)),
+    relabelNode() {
+      const labels = { pool: random.pick(["a", "b"]) };
+      return cluster.api("PATCH", `${paths.nodes}/${random.pick(world.nodes()).name}`, { metadata: { labels } });
+    },
+    async addCache(step) {
+      await makeRoom("caches", 3);
+      const metadata = { name: `cache-${step}` };
+      await cluster.api("POST", paths.caches, { apiVersion, kind: "ImageCache", metadata, spec: cacheSpec() });
+    },
+    async editCache() {
+      const cache = random.pick(await world.list("caches"));
+      if (!cache) return nothingToDo;
+      return cluster.api("PUT", `${paths.caches}/${cache.metadata.name}`, { ...cache, spec: cacheSpec() });
+    },
+    async addJob(step) {
+      await makeRoom("jobs", 4);
+      const imagePrePullTemplate = {
+        images: [...some(images.kept), ...(random.below(8) === 0 ? [images.missing] : [])],
+        concurrency: 1 + random.below(3),
+        retryTimes: 3,
+        ...sometimes(2, { nodeNames: some(lastingNodes.map(({ name }) => name)) }),
+      };
+      const ttl = typeof step === "number" ? sometimes(3, { ttlSecondsAfterFinished: 5 }) : {};
+      const job = { metadata: { name: `job-${step}` }, spec: { imagePrePullTemplate, ...ttl } };
+      await cluster.api("POST", paths.jobs, { apiVersion, kind: "ImagePrePullJob", ...job });
+    },
+    async addPod(step) {
+      await makeRoom("pods", 8);
+      const sort = random.pick(["serves", ...Object.keys(podSorts)]);
+      const name = `${sort}-${step}`;
+      const container = {
+        name: "main",
+        image: random.pick(images.app),
+        imagePullPolicy: random.pick(["IfNotPresent", "Always"]),
+        command: podCommand(sort, name),
+      };
+      const { restartPolicy } = podSorts[sort];
+      const spec = { nodeName: random.pick(agents).name, tolerations, restartPolicy, containers: [container] };
+      await cluster.api("POST", paths.pods, { metadata: { name }, spec });
+    },
+    async killContainer() {
+      const victim = random.pick(podProcesses().filter(({ pod }) => pod.startsWith("serves")));
+      if (!victim) return nothingToDo;
+      try {
+        return process.kill(victim.pid, "SIGKILL");
+      } catch (error) {
+        assert.equal(error.code, "ESRCH");
+        return nothingToDo;
+      }
+    },
+    async readLog() {
+      const pod = random.pick(podProcesses())?.pod;
+      if (!pod) return nothingToDo;
+      // A container that the API does not know as started yet gives a 400.
+      const reading = cluster.api("GET", `${paths.pods}/${pod}/log`);
+      return reading.catch((error) => (error.status === 400 ? nothingToDo : Promise.reject(error)));
+    },
+  };
+}
+
+/** Deletes every cache, job, pod and entry, and the visiting node. */
+export async function removeEverything(world) {
+  const ignoreGone = (error) => assert.equal(error.status, 404, error.message);
+  for (const kind of ["caches", "jobs", "pods"]) {
+    for (const { metadata } of await world.list(kind)) await world.remove(kind, metadata.name).catch(ignoreGone);
+  }
+  for (const { name } of world.lastingNodes) {
+    await world.cluster.api("PATCH", `${paths.nodeImages}/${name}`, { spec: { images: null } });
+  }
+  const { visitor } = world;
+  if (!visitor) return;
+  world.visitor = undefined;
+  await visitor.kill();
+  await world.remove("nodes", visitor.name);
+}

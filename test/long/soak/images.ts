@@ -1,0 +1,67 @@
+// The soak's registry, and the images in it.
+import assert from "node:assert/strict";
+import { startDistribution } from "../../support/distribution.ts";
+import { image, layer, noise } from "../../support/image.ts";
+import { busyboxImage } from "../../support/lab/busybox.ts";
+import { start } from "../../support/process.ts";
+import { until } from "../../support/wait.ts";
+
+/**
+ * A store must not grow with the length of the run, or its daemon would too. So `kept` and `app` have fixed tags, which
+ * move, and the ever new tags of `fresh` are only asked for with `reclaimPolicy: Delete`. Pods run `app`.
+ */
+export async function startImages(scope) {
+  const registry = await startDistribution(scope);
+  const { host } = registry;
+  let { program } = registry;
+  const shared = layer([{ name: "base", content: noise(16 << 10, "base") }]);
+  const bases = { kept: shared, fresh: shared, app: busyboxImage().layers[0] };
+  let serial = 0;
+
+  const images = {
+    kept: ["a", "b", "c", "d"].map((tag) => `${host}/kept:${tag}`),
+    app: ["a", "b"].map((tag) => `${host}/app:${tag}`),
+    /** The newest tags. */
+    fresh: [],
+    missing: `${host}/missing:1`,
+    isFresh: (name) => name.startsWith(`${host}/fresh`),
+    /** By digest: what each image that was ever pushed has in its file `serial`. */
+    serials: new Map(),
+
+    /** Points the name at a new image. */
+    async push(name) {
+      const path = name.slice(host.length + 1);
+      const content = String(++serial);
+      const files = [
+        { name: "serial", content },
+        { name: "data", content: noise(128 << 10, content) },
+      ];
+      const built = image([bases[path.split(":")[0]], files], { config: { Env: ["PATH=/bin"] } });
+      images.serials.set(built.digest, content);
+      await registry.push(path, built);
+    },
+    async pushFresh() {
+      const name = `${host}/fresh:${serial}`;
+      await images.push(name);
+      images.fresh = [...images.fresh.slice(-7), name];
+      return name;
+    },
+    /** Where the registry says that the name points. */
+    async digest(name) {
+      const [repository, tag] = name.slice(host.length + 1).split(":");
+      const headers = { accept: "application/vnd.oci.image.manifest.v1+json" };
+      const response = await fetch(`http://${host}/v2/${repository}/manifests/${tag}`, { method: "HEAD", headers });
+      assert.ok(response.ok, `${name}: ${response.status}`);
+      return response.headers.get("docker-content-digest");
+    },
+
+    killRegistry: () => program.stop("SIGKILL"),
+    async startRegistry() {
+      program = start(scope, "docker-registry", program.child.spawnargs.slice(1));
+      await until("the registry to answer", async () => (await fetch(`http://${host}/v2/`)).ok);
+    },
+  };
+  for (const name of [...images.kept, ...images.app]) await images.push(name);
+  await images.pushFresh();
+  return images;
+}

@@ -1,0 +1,105 @@
+// Whatever exists has a living owner, in the cluster, on disk and among the processes. A check throws until it holds.
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { daemonLeaseName } from "../../../src/api/v1alpha1/index.ts";
+import { ClaimsFile } from "../../../src/daemon/retention/claims-file.ts";
+import { reportedObjects } from "../../support/fleet.ts";
+import { podProcesses } from "./pods.ts";
+import { filesIn, garbageOf, holdsOf, storedNames } from "./store.ts";
+import { clusterName, maxReportedEvents } from "./world.ts";
+
+const names = (objects) => objects.map(({ metadata }) => metadata.name);
+const nodeNames = (world) => world.nodes().map(({ name }) => name);
+
+function assertNone(what, items) {
+  assert.equal(items.length, 0, `${what}: ${JSON.stringify(items)}`);
+}
+
+function assertAllIn(what, items, allowed) {
+  assertNone(
+    what,
+    items.filter((item) => !allowed.includes(item)),
+  );
+}
+
+function assertSame(what, found, expected) {
+  assertAllIn(`${what} that should not exist`, found, expected);
+  assertAllIn(`missing ${what}`, expected, found);
+  assert.equal(found.length, expected.length, `doubled ${what}: ${JSON.stringify(found)}`);
+}
+
+/** These hold once the work has settled, whatever is in the cluster. */
+export const orphanChecks = {
+  async NodeImages(world) {
+    assertSame("NodeImages", names(await world.list("nodeImages")), nodeNames(world));
+  },
+  async requests(world) {
+    const owners = (await world.list("nodeImages")).flatMap(({ spec }) => spec.requests ?? []).map(({ owner }) => owner);
+    const caches = names(await world.list("caches")).map((name) => `ImageCache/${name}`);
+    assertAllIn("requests of no cache", owners, caches);
+  },
+  async NodeTasks(world) {
+    const jobs = (await world.list("tasks")).map(({ spec }) => spec.taskID);
+    assertAllIn("NodeTasks of no job", jobs, names(await world.list("jobs")));
+  },
+  async Leases(world) {
+    const leases = Map.groupBy(await world.list("leases"), ({ metadata }) => metadata.namespace);
+    const ours = ["nodeimage-controller", ...nodeNames(world).map(daemonLeaseName)];
+    assertSame("Leases", names(leases.get("nodeimage-system")), ours);
+    const agents = world.agents.map(({ name }) => name);
+    assertSame("node Leases", names(leases.get("kube-node-lease")), agents);
+  },
+  async "staging files and partial blobs"(world) {
+    for (const node of world.nodes()) {
+      for (const folder of ["work/staging", "work/ingest", "work/locks"]) {
+        assertNone(`${folder} of ${node.name}`, filesIn(node, folder));
+      }
+    }
+  },
+  async holds(world) {
+    const uids = (await world.list("pods")).map(({ metadata }) => metadata.uid);
+    for (const node of world.nodes()) {
+      const holders = (await holdsOf(node)).map(({ use, owner }) => use?.pod ?? owner);
+      assertAllIn(`holds of no pod on ${node.name}`, holders, uids);
+    }
+  },
+  async "pod processes, folders and mounts"(world) {
+    const pods = await world.list("pods");
+    const running = pods.filter(({ status }) => status.phase === "Running");
+    const processes = podProcesses().map(({ pod }) => pod);
+    assertSame("pod processes", processes, names(running));
+    assert.equal(world.agents.flatMap((agent) => agent.supervisors()).length, running.length, "supervisors");
+    const uids = pods.map(({ metadata }) => metadata.uid);
+    const folders = world.agents.flatMap((agent) => filesIn(agent, "pods"));
+    assertAllIn("folders of no pod", folders, [...uids, "lock"]);
+    const mounted = readFileSync("/proc/self/mounts", "utf8").match(/(?<=\/pods\/)[0-9a-f-]{36}/g) ?? [];
+    assertAllIn("mounts of no pod", mounted, uids);
+  },
+  async "hub copies"(world) {
+    const copies = Map.groupBy(await reportedObjects(world.cluster, clusterName), ({ spec }) => spec.kind);
+    const identify = ({ metadata }) => `${metadata.name} ${metadata.uid} ${metadata.resourceVersion}`;
+    for (const [kind, collection] of Object.entries({ Node: "nodes", NodeImage: "nodeImages", Pod: "pods" })) {
+      const held = (copies.get(kind) ?? []).map(({ spec }) => identify(JSON.parse(spec.object)));
+      assertSame(`copies of ${collection}`, held, (await world.list(collection)).map(identify));
+    }
+    assert.equal(copies.get("Event").length, maxReportedEvents, "copies of Events");
+  },
+};
+
+/** These hold once every cache, job, pod and entry has been deleted. */
+export const restChecks = {
+  async "deleted objects"(world) {
+    for (const kind of ["caches", "jobs", "pods"]) assertNone(kind, names(await world.list(kind)));
+  },
+  async "reclaimed images and their claims"(world) {
+    for (const node of world.nodes()) {
+      assertNone(`images on ${node.name}`, (await storedNames(node)).filter(world.images.isFresh));
+      assertNone(`claims of ${node.name}`, await new ClaimsFile(node.dataDir, node.name, "native").read());
+    }
+  },
+  async "blobs and layers"(world) {
+    for (const node of world.nodes()) {
+      assertNone(`garbage on ${node.name}`, [...(await garbageOf(node)), ...filesIn(node, "work/trash")]);
+    }
+  },
+};
