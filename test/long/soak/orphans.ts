@@ -44,9 +44,9 @@ export const orphanChecks = {
   },
   async Leases(world) {
     const leases = Map.groupBy(await world.list("leases"), ({ metadata }) => metadata.namespace);
-    const ours = ["nodeimage-controller", ...nodeNames(world).map(daemonLeaseName)];
-    assertSame("Leases", names(leases.get("nodeimage-system")), ours);
     const agents = world.agents.map(({ name }) => name);
+    const daemons = nodeNames(world).filter((name) => !agents.includes(name)).map(daemonLeaseName);
+    assertSame("Leases", names(leases.get("nodeimage-system")), ["nodeimage-controller", ...daemons]);
     assertSame("node Leases", names(leases.get("kube-node-lease")), agents);
   },
   async "staging files and partial blobs"(world) {
