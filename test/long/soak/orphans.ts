@@ -34,7 +34,9 @@ export const orphanChecks = {
     assertSame("NodeImages", names(await world.list("nodeImages")), nodeNames(world));
   },
   async requests(world) {
-    const owners = (await world.list("nodeImages")).flatMap(({ spec }) => spec.requests ?? []).map(({ owner }) => owner);
+    const owners = (await world.list("nodeImages"))
+      .flatMap(({ spec }) => spec.requests ?? [])
+      .map(({ owner }) => owner);
     const caches = names(await world.list("caches")).map((name) => `ImageCache/${name}`);
     assertAllIn("requests of no cache", owners, caches);
   },
@@ -45,7 +47,9 @@ export const orphanChecks = {
   async Leases(world) {
     const leases = Map.groupBy(await world.list("leases"), ({ metadata }) => metadata.namespace);
     const agents = world.agents.map(({ name }) => name);
-    const daemons = nodeNames(world).filter((name) => !agents.includes(name)).map(daemonLeaseName);
+    const daemons = nodeNames(world)
+      .filter((name) => !agents.includes(name))
+      .map(daemonLeaseName);
     assertSame("Leases", names(leases.get("nodeimage-system")), ["nodeimage-controller", ...daemons]);
     assertSame("node Leases", names(leases.get("kube-node-lease")), agents);
   },

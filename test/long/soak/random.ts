@@ -10,7 +10,12 @@ export class Random {
   }
 
   below(limit) {
-    return createHash("sha256").update(`${this.#seed} ${this.#drawn++}`).digest().readUInt32BE() % limit;
+    return (
+      createHash("sha256")
+        .update(`${this.#seed} ${this.#drawn++}`)
+        .digest()
+        .readUInt32BE() % limit
+    );
   }
 
   pick(items) {

@@ -27,7 +27,9 @@ function entriesOf({ spec }) {
   const own = Object.entries(spec.images ?? {}).flatMap(([repository, { tags }]) =>
     tags.map(({ tag, pullPolicy }) => ({ name: `${repository}:${tag}`, ...pullPolicy })),
   );
-  const asked = (spec.requests ?? []).flatMap(({ images, pullPolicy }) => images.map((name) => ({ name, ...pullPolicy })));
+  const asked = (spec.requests ?? []).flatMap(({ images, pullPolicy }) =>
+    images.map((name) => ({ name, ...pullPolicy })),
+  );
   return [...own, ...asked];
 }
 
@@ -57,7 +59,9 @@ async function checkNodeImage({ cluster, images }, node) {
 
 function checkCache({ images }, cache, nodes, nodeImages) {
   const pool = cache.spec.labelSelector?.matchLabels.pool;
-  const chosen = nodes.filter(({ metadata }) => !pool || metadata.labels.pool === pool).map(({ metadata }) => metadata.name);
+  const chosen = nodes
+    .filter(({ metadata }) => !pool || metadata.labels.pool === pool)
+    .map(({ metadata }) => metadata.name);
   for (const nodeImage of nodeImages) {
     const asked = findRequest(nodeImage, `ImageCache/${cache.metadata.name}`)?.images.toSorted();
     const expected = chosen.includes(nodeImage.metadata.name) ? cache.spec.images.toSorted() : undefined;
