@@ -31,6 +31,7 @@ const renewMs = daemonLeaseRenewSeconds * 1000;
 export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSignal): Promise<void> {
   const { client, nodeName, clock, log } = options;
   let owner: OwnerReference | undefined;
+  let ownerIsCurrent = false;
   let leaseUid: string | undefined;
   let failures = 0;
   let isHost = false;
@@ -38,17 +39,19 @@ export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSigna
     // A request that hangs must leave time for another before the Lease runs out.
     const limited = AbortSignal.any([signal, AbortSignal.timeout(renewMs / 2)]);
     try {
-      if (!owner) {
+      if (!ownerIsCurrent) {
         const node = await client.find(nodes, nodeName, { signal: limited });
-        owner = node && ownerReference(nodes, node);
+        // A Node that has gone stays the owner, or nothing would collect the Lease when the machine follows it.
+        if (node) owner = ownerReference(nodes, node);
+        ownerIsCurrent = node !== undefined;
       }
       const uid = await renew(options, { owner, isHost }, limited);
       options.onRenewed?.();
       // The Lease was collected with its Node. A Node of the same name has another UID, so look again at once.
-      const recreated = leaseUid !== undefined && uid !== leaseUid && owner !== undefined;
+      const recreated = leaseUid !== undefined && uid !== leaseUid && ownerIsCurrent;
       leaseUid = recreated ? undefined : uid;
       failures = 0;
-      if (recreated) owner = undefined;
+      if (recreated) ownerIsCurrent = false;
       else await pause(clock, renewMs, signal);
     } catch (err) {
       // This is how the API server refuses a node any other Lease.

@@ -2,6 +2,10 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { daemonLeaseName } from "../../src/api/v1alpha1/index.ts";
+import { runHeartbeat } from "../../src/daemon/heartbeat.ts";
+import { connect } from "../../src/kube/client.ts";
+import { createLogger } from "../../src/telemetry/logger.ts";
+import { ManualClock } from "../support/clock.ts";
 import { startCluster } from "../support/cluster.ts";
 import { applyImages, daemonKubeconfig, nodeImagesPath, startDaemon, watchNode } from "../support/daemon.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
@@ -258,6 +262,33 @@ describe("the daemon", { concurrency: 4 }, () => {
     });
     has(renewed.metadata.ownerReferences, [{ kind: "Node", uid: metadata.uid }]);
     assert.ok(renewed.spec.renewTime > lease.spec.renewTime);
+  });
+
+  test("leaves no Lease without an owner when it outlives its Node, and follows a new Node of that name", async (t) => {
+    const path = `/apis/coordination.k8s.io/v1/namespaces/nodeimage-system/leases/${daemonLeaseName("outlives")}`;
+    const register = () => cluster.api("POST", "/api/v1/nodes", { metadata: { name: "outlives" } });
+    const first = await register();
+    const [client, clock, stop] = [await connect({ kubeconfig }), new ManualClock(), new AbortController()];
+    const identity = { namespace: "nodeimage-system", nodeName: "outlives", version: "1" };
+    const running = runHeartbeat({ ...identity, client, clock, log: createLogger("error") }, stop.signal);
+    t.after(async () => {
+      stop.abort();
+      await running;
+      await client.close();
+    });
+    const renewed = () => until("a renewal", () => clock.pendingTimers === 1);
+    async function ownerAfterCollection() {
+      await cluster.api("DELETE", path);
+      await clock.advance(20_000);
+      await renewed();
+      return (await cluster.api("GET", path)).metadata.ownerReferences?.[0].uid;
+    }
+
+    await renewed();
+    await cluster.api("DELETE", "/api/v1/nodes/outlives");
+    assert.equal(await ownerAfterCollection(), first.metadata.uid);
+    const second = await register();
+    assert.equal(await ownerAfterCollection(), second.metadata.uid);
   });
 
   test("refuses bad flags, and names them", async () => {
