@@ -38,6 +38,7 @@ export async function* listWatch<T extends KubeObject>(
   let resourceVersion: string | undefined;
   let failures = 0;
   while (!signal.aborted) {
+    let openedAt = Infinity;
     try {
       if (resourceVersion === undefined) {
         yield { type: "listing" };
@@ -52,7 +53,7 @@ export async function* listWatch<T extends KubeObject>(
       // Watches end at different times, so that they spread over the API servers again.
       const timeoutSeconds = 300 + Math.floor(Math.random() * 300);
       const events = await client.watch(resource, { ...options, resourceVersion, timeoutSeconds, silenceMs, signal });
-      const openedAt = clock.monotonic();
+      openedAt = clock.monotonic();
       let eventful = false;
       yield { type: "watching" };
       for await (const { type, object } of events) {
@@ -65,6 +66,8 @@ export async function* listWatch<T extends KubeObject>(
       failures = 0;
     } catch (error) {
       if (signal.aborted) return;
+      // Bookmarks are not promised, and a quiet resource may get none. A watch that lasted is no reason to back off.
+      if (clock.monotonic() - openedAt > silenceMs / 2) failures = 0;
       if (cannotResume(error)) resourceVersion = undefined;
       const retryInMs = Math.max(backoffDelay(backoff, ++failures), Math.min(retryAfterMs(error) ?? 0, 60_000));
       yield { type: "failed", error, retryInMs };

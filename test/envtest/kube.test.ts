@@ -10,8 +10,9 @@ import { Cache } from "../../src/kube/cache.ts";
 import { connect, KubeClient } from "../../src/kube/client.ts";
 import { Election } from "../../src/kube/election.ts";
 import { EventRecorder } from "../../src/kube/events.ts";
+import { listWatch } from "../../src/kube/list-watch.ts";
 import { createLogger } from "../../src/telemetry/logger.ts";
-import { aborted } from "../../src/time/clock.ts";
+import { aborted, systemClock } from "../../src/time/clock.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
 import { ManualClock } from "../support/clock.ts";
 import { startCluster } from "../support/cluster.ts";
@@ -191,6 +192,15 @@ describe("a cache", { concurrency: true }, () => {
       await until("the change", () => cache.size === 1, { timeoutMs: 20_000 });
     });
   }
+
+  test("does not back off from a watch that is only quiet", async (t) => {
+    const options = { labelSelector: "set=quiet", silenceMs: 500, backoff: { initialMs: 10, maxMs: 10_000 } };
+    const pauses = [];
+    for await (const seen of listWatch(admin, configMaps, options, systemClock, t.signal)) {
+      if (seen.type === "failed" && pauses.push(seen.retryInMs) === 3) break;
+    }
+    assert.ok(Math.max(...pauses) <= 10, pauses.join());
+  });
 
   test("shows a remembered write at once, and a late watch never takes it back", async (t) => {
     await put("own", "a", "1");
