@@ -24,7 +24,7 @@ export async function sampleUsage(components, usage, progress) {
 }
 
 /** Undefined if the process is killed meanwhile. */
-async function measure(program) {
+export async function measure(program) {
   const from = program.stderr.length;
   const { child } = program;
   if (!child.kill("SIGUSR2")) return undefined;
