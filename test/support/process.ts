@@ -1,10 +1,15 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { createServer } from "node:net";
 import { toolPath } from "./tools.ts";
 
 const running = new Set();
 process.on("exit", () => running.forEach((child) => child.kill("SIGKILL")));
+
+/** Has the kernel end a child with us, for a crash or a SIGKILL that runs no exit handler. */
+const setpriv = "/usr/bin/setpriv";
+const hasSetpriv = existsSync(setpriv);
 
 const keptOutput = 16 << 20;
 
@@ -46,7 +51,9 @@ function launch(command, args, { env = {}, input, ...options } = {}) {
 
 /** Starts a program that lives until it is stopped or its scope closes. Options are spawn's, plus `input`. */
 export function start(scope, command, args, options = {}) {
-  const program = launch(command, args, options);
+  const program = hasSetpriv
+    ? launch(setpriv, ["--pdeathsig=KILL", "--", command, ...args], options)
+    : launch(command, args, options);
   scope.defer(() => program.stop("SIGKILL"));
   return program;
 }
