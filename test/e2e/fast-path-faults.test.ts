@@ -60,6 +60,21 @@ test("our stalled pull does not hold up the kubelet's, and ends well after it", 
   await assertWhole();
 });
 
+test("what an unfinished pull had downloaded goes when its tag has moved", async (t) => {
+  const { name, layers } = await publish("superseded");
+  proxy.inject({ name: layers[0].digest }, { holdAt: { offset: 1000, until: new Promise(() => {}) } });
+  const [fast, cancel] = [openFastPath(testScope(t), containerd), new AbortController()];
+  const cancelled = fast.pull(name, { signal: cancel.signal });
+  await until("the download to start", () => proxy.bytesServed({ name: layers[0].digest }) > 0);
+  cancel.abort(new Error("timed out"));
+  await assert.rejects(cancelled, /timed out/);
+
+  await registry.push("faults:superseded", layeredImage("successor").manifest);
+  await fast.pull(name);
+  await node.collectGarbage();
+  assert.deepEqual(await node.leftovers(), []);
+});
+
 // containerd makes a second pull of a layer wait for the first, so our last call ends with the kubelet's.
 test("the kubelet's stalled pull does not keep our layers from landing, and both end well", async (t) => {
   const { name, layers, assertWhole } = await publish("theirs-stalled");

@@ -196,6 +196,22 @@ describe("the native store", { concurrency: 3 }, () => {
     assert.equal(await store.inspect(first), undefined);
   });
 
+  test("drops what an unfinished pull had downloaded when its tag has moved", async (t) => {
+    const { store, proxy, push } = await setUp(t);
+    const old = bigLayer("superseded");
+    const name = await push(image([old]), "superseded:v1");
+    proxy.inject({ name: old.digest }, { holdAt: { offset: 1 << 20, until: new Promise(() => {}) } });
+    const cancel = new AbortController();
+    const cancelled = store.pull(name, { signal: cancel.signal });
+    await until("the pull's progress", () => store.progress.at(-1)?.bytesDone >= 1 << 20);
+    cancel.abort(new Error("timed out"));
+    await assert.rejects(cancelled, /timed out/);
+
+    await push(sampleImage("successor"), "superseded:v1");
+    await store.pull(name);
+    assert.deepEqual(storeFiles(store.dataDir), []);
+  });
+
   test("does not deadlock on images that hold the same layers in opposite orders", async (t) => {
     const { store, proxy, push } = await setUp(t);
     const layers = Array.from({ length: 12 }, (_, seed) => bigLayer(`order-${seed}`, 50_000));

@@ -130,10 +130,7 @@ export class ContainerdBackend implements ImageBackend {
       // If another process pulls this name, the downloads are its own now.
       using lock = work.tryLock("pull", digestOf(name));
       if (!lock) return;
-      for (const target of await leasedDigests(this.#api, name, signal)) {
-        const layers = await layersUnder(target, (digest) => this.#readDocument(digest, signal));
-        for (const layer of layers) await work.dropBlob(layer);
-      }
+      await this.#dropDownloads(work, name, [], signal);
       await dropLeases(this.#api, name, signal, { sync: true });
     });
   }
@@ -151,6 +148,9 @@ export class ContainerdBackend implements ImageBackend {
     const pipeline = await this.#pipelineFor(setup);
 
     using _lock = await pipeline.work.lock("pull", digestOf(name), signal);
+    // The tag may have moved since an unfinished pull.
+    const wanted = image.layers.map(({ digest }) => digest);
+    await this.#dropDownloads(pipeline.work, name, wanted, signal);
     const lease = await takeLease(this.#api, name, image.target.digest, Date.now(), signal);
     try {
       const target = new HandOver(this.#api, lease, setup, request.reference);
@@ -160,6 +160,14 @@ export class ContainerdBackend implements ImageBackend {
     } catch (error) {
       if (!signal.aborted && !isWorthResuming(error)) await dropLeases(this.#api, name, signal, { sync: true });
       throw error;
+    }
+  }
+
+  /** Removes the partial blobs of this name's unfinished pulls, except those that are `wanted`. */
+  async #dropDownloads(work: Pipeline["work"], name: string, wanted: readonly Digest[], signal: AbortSignal) {
+    for (const target of await leasedDigests(this.#api, name, signal)) {
+      const layers = await layersUnder(target, (digest) => this.#readDocument(digest, signal));
+      for (const layer of layers) if (!wanted.includes(layer)) await work.dropBlob(layer);
     }
   }
 

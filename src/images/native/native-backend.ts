@@ -94,6 +94,9 @@ export class NativeBackend implements ImageBackend {
       const image = await repository.resolve(platform, signal, (digest) => records.readDocument(layout, digest));
       const owner = pullOwner(request.reference);
       const parts = partsOf(image);
+      const earlier = await records.readHold(layout, owner);
+      const superseded = earlier !== undefined && earlier.id !== parts.id;
+      if (superseded) await this.#dropDownloads(earlier, parts.blobs);
       {
         using _lock = await layout.lock(signal);
         await records.writeHold(layout, { owner, ...parts, expires: Date.now() + keepUnfinishedMs });
@@ -103,7 +106,7 @@ export class NativeBackend implements ImageBackend {
         const fetched = await pullLayers(this.#pipeline, layers, signal);
         const naming = await this.#record(request.reference, image, signal);
         await records.removeHold(layout, owner);
-        if (naming === "moved") await this.#collect(signal);
+        if (naming === "moved" || superseded) await this.#collect(signal);
         const skipped = describeSkipped((await readLayers(layout, parts.layers)).map((layer) => layer.skipped));
         if (skipped) request.onNotice?.("UnpackedWithoutRoot", `without root, these were skipped: ${skipped}`);
         const method = fetched || naming !== "unchanged" ? "stream" : "present";
@@ -173,9 +176,7 @@ export class NativeBackend implements ImageBackend {
     return asPullErrors(signal, async () => {
       const hold = await records.readHold(this.#layout, pullOwner(reference));
       if (!hold) return;
-      const others = (await records.readHolds(this.#layout)).filter(({ owner }) => owner !== hold.owner);
-      const shared = new Set(others.flatMap(({ blobs }) => blobs));
-      for (const blob of hold.blobs) if (!shared.has(blob)) await this.#pipeline.work.dropBlob(blob);
+      await this.#dropDownloads(hold);
       await records.removeHold(this.#layout, hold.owner);
       await this.#collect(signal);
     });
@@ -246,6 +247,13 @@ export class NativeBackend implements ImageBackend {
 
   close(): Promise<void> {
     return this.#sweeper.close();
+  }
+
+  /** Removes an unfinished pull's partial blobs, except those that are `wanted` or that another pull holds. */
+  async #dropDownloads(hold: records.Hold, wanted: readonly Digest[] = []): Promise<void> {
+    const others = (await records.readHolds(this.#layout)).filter(({ owner }) => owner !== hold.owner);
+    const kept = new Set([...wanted, ...others.flatMap(({ blobs }) => blobs)]);
+    for (const blob of hold.blobs) if (!kept.has(blob)) await this.#pipeline.work.dropBlob(blob);
   }
 
   #collect(signal: AbortSignal): Promise<void> {
