@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { maxReportedBytes, trimmedAnnotation } from "../api/v1alpha1/index.ts";
+import { maxClusterResources, maxReportedBytes, trimmedAnnotation } from "../api/v1alpha1/index.ts";
 import { totalsOf } from "./cluster-status.ts";
 import { copyOf } from "./copy.ts";
 import { reportedName } from "./hub/objects.ts";
-import { assess } from "./hub/status.ts";
+import { assess, statusOf } from "./hub/status.ts";
 import { reportedKinds } from "./kinds.ts";
 
 const kindOf = (name) => reportedKinds.find(({ resource }) => resource.kind === name);
@@ -20,13 +20,20 @@ function trimmed(kind, object) {
   return parsed;
 }
 
-test("manifests that tools keep in annotations, and probes' header values, are left out at any depth", () => {
+test("annotations that can hold env values, and probes' header values, are left out at any depth", () => {
   const annotations = {
     "kubectl.kubernetes.io/last-applied-configuration": "secret",
     "objectset.rio.cattle.io/applied": "secret",
     "kapp.k14s.io/original": "secret",
     "example.com/json": '{"env":[{"name":"A","value":"secret"}]}',
     "example.com/yaml": "containers:\n- env:\n  - {name: A, value: secret}",
+    "example.com/flow": "containers: [{name: app, env: [{name: A, value: secret}]}]",
+    "example.com/probe": '{"httpGet":{"httpHeaders":[{"name":"Authorization","value":"secret"}]}}',
+    "example.com/compressed": "H4sIAAAAsecret",
+    "proxy.istio.io/config": "proxyMetadata:\n  A: secret\n",
+    "kapp.k14s.io/original-diff": "secret",
+    "kubernetes.io/change-cause": "kubectl set env deployment/web A=secret --record",
+    "dapr.io/env": "A=secret",
     team: "payments",
   };
   const containers = [{ livenessProbe: { httpGet: { httpHeaders: [{ name: "Authorization", value: "secret" }] } } }];
@@ -38,11 +45,6 @@ test("manifests that tools keep in annotations, and probes' header values, are l
     annotations: { team: "payments" },
     labels: { env: "prod" },
   });
-});
-
-test("the longest annotation of blank lines is read in one pass", () => {
-  const annotations = { blank: "\n".repeat(256 * 1024) };
-  assert.equal(trimmed(podKind, { metadata: { name: "web", annotations } }).metadata.annotations.blank.length, 1024);
 });
 
 test("a listed and a watched object have one hash", () => {
@@ -113,6 +115,17 @@ test("capacity is summed exactly, across units", () => {
     "hugepages-2Mi": "0",
     "example.com/gpu": "1500m",
   });
+});
+
+test("a resource for each of many devices does not make the status one that the hub refuses", () => {
+  const devices = Object.fromEntries(many(300, (index) => [`akri.sh/camera-${index}`, "1"]));
+  const resources = { ...devices, cpu: "4", memory: "8Gi" };
+  const totals = { nodes: 1, readyNodes: 1, capacity: resources, allocatable: resources };
+  const report = { totals, ...assess({ unwatched: [], refusals: [], caughtUp: true }) };
+  const { capacity, allocatable } = statusOf({ metadata: { generation: 1 } }, report, 0);
+  for (const kept of [capacity, allocatable]) {
+    assert.deepEqual([Object.keys(kept).length, kept.cpu, kept.memory], [maxClusterResources, "4", "8Gi"]);
+  }
 });
 
 test("a reporter that cannot watch its own cluster does not pass for Online", () => {

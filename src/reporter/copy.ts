@@ -24,8 +24,14 @@ export function copyOf(kind: ReportedKind, original: KubeObject): Copy {
   return { metadata: { name, namespace, resourceVersion, labels }, json, hash, trimmed: smaller !== undefined };
 }
 
-/** Where kubectl, k3s and Fleet, kapp, and many operators keep a whole manifest, some of them compressed. */
-const manifestAnnotation = /last-applied|\/applied$|\/original$/i;
+/**
+ * Annotations in which tools keep a manifest (kubectl, k3s, kapp), a command line such as `kubectl set env`, or a
+ * sidecar's variables (Dapr).
+ */
+const revealingName = /last-applied|\/applied$|\/original|\/change-cause$|[/._-]env(s|-?vars?)?$/i;
+
+/** JSON, YAML, or gzip in base64. No search could find the env values and headers in every tool's own format. */
+const document = /[{\n]|^H4sI/;
 
 /** Goes by a field's name at any depth, so it covers templates and every sort of container, also those yet to come. */
 function withoutSecrets(field: string, value: unknown): unknown {
@@ -35,9 +41,9 @@ function withoutSecrets(field: string, value: unknown): unknown {
     return value.map((item: object) => ({ ...item, value: undefined }));
   }
   if (field !== "annotations" || !isRecord(value)) return value;
-  const isManifest = ([key, text]: [string, unknown]) =>
-    typeof text === "string" && (manifestAnnotation.test(key) || /\\?"env\\?"\s*:|^[ -]*env:/m.test(text));
-  return Object.fromEntries(Object.entries(value).filter((annotation) => !isManifest(annotation)));
+  const reveals = ([name, text]: [string, unknown]) =>
+    typeof text === "string" && (revealingName.test(name) || document.test(text.trim()));
+  return Object.fromEntries(Object.entries(value).filter((annotation) => !reveals(annotation)));
 }
 
 const longestTrimmedString = 1024;

@@ -18,6 +18,8 @@ export interface ReporterOptions extends SourceOptions, EventLimits {
   readiness: Readiness;
 }
 
+type Watch = Pick<Source, "synced" | "watching"> & { kind: Pick<ReportedKind, "resource"> };
+
 /** Watches break and resume as a matter of routine, and a large list takes its time. */
 const patienceMs = { watching: 10_000, listing: 60_000 };
 
@@ -29,7 +31,16 @@ export function createReporter(options: ReporterOptions): Runnable {
   const nodeCache = new Cache(client, nodes, { transform: slimNode, log, clock });
   let totals: NodeTotals | undefined;
   nodeCache.onChange(() => (totals = undefined));
-  const unwatched = trackUnwatched(sources, clock);
+  const nodeWatch: Watch = {
+    kind: { resource: nodes },
+    get synced() {
+      return nodeCache.synced;
+    },
+    get watching() {
+      return nodeCache.watchingSince !== undefined;
+    },
+  };
+  const unwatched = trackUnwatched([...sources, nodeWatch], clock);
   const status = (): ClusterStatus => ({
     totals: nodeCache.synced ? (totals ??= totalsOf(nodeCache.list())) : undefined,
     unwatched: unwatched(),
@@ -44,13 +55,13 @@ export function createReporter(options: ReporterOptions): Runnable {
   return { run: (signal) => runTogether([nodeCache, ...sources, ...deliveries], signal) };
 }
 
-function trackUnwatched(sources: readonly Source[], clock: Clock): () => string[] {
+function trackUnwatched(sources: readonly Watch[], clock: Clock): () => string[] {
   const watched = sources.map((source) => ({ source, at: clock.monotonic() }));
   return () => {
     for (const each of watched) if (each.source.watching) each.at = clock.monotonic();
     const late = watched.filter(
       ({ source, at }) => clock.monotonic() - at > patienceMs[source.synced ? "watching" : "listing"],
     );
-    return late.map(({ source }) => source.kind.resource.plural);
+    return [...new Set(late.map(({ source }) => source.kind.resource.plural))];
   };
 }

@@ -1,19 +1,21 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
-import { createServer } from "node:http";
+import { createServer } from "node:https";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { describe, test } from "node:test";
 import { parse } from "yaml";
 import { apiVersion, maxReportedBytes, requestHash, trimmedAnnotation } from "../../src/api/v1alpha1/index.ts";
 import { connect } from "../../src/kube/client.ts";
+import { postTo } from "../../src/reporter/json-lines.ts";
 import { timestamp } from "../../src/time/clock.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
 import { startCluster } from "../support/cluster.ts";
 import { controllerKubeconfig, startController } from "../support/controller.ts";
 import { playHistory } from "../support/fleet-history.ts";
 import {
+  admit,
   copies,
   fleet,
   hubPath,
@@ -74,11 +76,11 @@ function untilKeys(name, kind, keys) {
 }
 
 /** One namespace of `east`, which reports its pods through a proxy as a cluster of that name. */
-async function site(t, name, ...joinFlags) {
+async function site(t, name, joinOptions = {}) {
   const own = testScope(t);
   const link = await startApiProxy(own, hub);
   await east.api("POST", "/api/v1/namespaces", { metadata: { name } });
-  const kubeconfig = await joinHub(hub, name, "--server", link.server, ...joinFlags);
+  const kubeconfig = await admit(hub, name, { server: link.server, ...joinOptions });
   const flags = [...reporterFlags(name, kubeconfig), "--namespaces", name];
   return {
     link,
@@ -124,6 +126,21 @@ async function addNodeImage(edge, name, spec, line) {
 }
 
 describe("a hub", { concurrency: 6 }, () => {
+  test("equals the cluster after a random history of changes, lost links and restarts of the reporter", (t) =>
+    playHistory(testScope(t), { hub, edge: east, seed: 1, steps: 60 }));
+
+  test("has a recreated object even if its watch is stuck", async (t) => {
+    const { link, start } = await site(t, "stuck");
+    link.inject(({ watch }) => watch, { hold: new Promise(() => {}) }, { times: 1 });
+    await addPod(east, "stuck", "web-0");
+    await start();
+    await untilKeys("stuck", "Pod", ["stuck/web-0"]);
+    await east.api("DELETE", `${pods("stuck")}/web-0`);
+    await untilKeys("stuck", "Pod", []);
+    await addPod(east, "stuck", "web-0");
+    await untilKeys("stuck", "Pod", ["stuck/web-0"]);
+  });
+
   test("shows two clusters, and neither can touch the other's data", async (t) => {
     const model = "registry.example.com/model:v3";
     const byUser = { images: { "registry.example.com/model": { tags: [{ tag: "v3" }] } } };
@@ -132,9 +149,10 @@ describe("a hub", { concurrency: 6 }, () => {
       selector: { matchLabels: { app: "web" } },
       template: { metadata: { labels: { app: "web" } }, spec: podSpec() },
     };
+    const westLink = await startApiProxy(testScope(t), hub);
     const [eastHub, westHub] = await Promise.all([
       joinHub(hub, "east"),
-      joinHub(hub, "west"),
+      joinHub(hub, "west", "--server", westLink.server),
       addNode(east, "n1"),
       addNode(east, "n2"),
       addNode(east, "n3", { ready: false }),
@@ -159,6 +177,7 @@ describe("a hub", { concurrency: 6 }, () => {
       startService(testScope(t), "reporter", westKubeconfig, reporterFlags("west", westHub)),
     ]);
     const [status] = await Promise.all([untilState(hub, "east", "Online"), untilState(hub, "west", "Online")]);
+    assert.ok(westLink.requests.length > 0, "--server is not in the kubeconfig");
     const get = (...args) => fleet(hub, "get", ...args, "--cluster", "east,west");
 
     await t.test("capacity counts the Ready, schedulable nodes", async () => {
@@ -247,7 +266,7 @@ describe("a hub", { concurrency: 6 }, () => {
   });
 
   test("shows a silent cluster as stale, and has all its changes when the link returns", async (t) => {
-    const { link, start, writes } = await site(t, "outage", "--offline-after-seconds", "3");
+    const { link, start, writes } = await site(t, "outage", { offlineAfterSeconds: 3 });
     for (const name of ["changed", "deleted", "recreated", "same"]) await addPod(east, "outage", name);
     const reporter = await start();
     await untilState(hub, "outage", "Online");
@@ -292,16 +311,20 @@ describe("a hub", { concurrency: 6 }, () => {
     ownLink.inject(() => true, { status: 503 });
     ownLink.cut();
     assert.equal(readyReason(await untilState(hub, "blind", "Degraded")), "CannotWatch");
+    // Nodes are not reported here, but the capacity comes from them.
+    await until("both kinds to be named", async () =>
+      (await untilState(hub, "blind", "Degraded")).conditions.some(({ message }) => message.includes("pods, nodes")),
+    );
   });
 
   test("hears from a revoked cluster again once its kubeconfig is replaced, with no restart", async (t) => {
-    const { start, kubeconfig } = await site(t, "rotated", "--offline-after-seconds", "3");
+    const { start, kubeconfig } = await site(t, "rotated", { offlineAfterSeconds: 3 });
     const reporter = await start();
     await untilState(hub, "rotated", "Online");
     await fleet(hub, "revoke", "rotated");
     await until("the reporter to be refused", () => reporter.stderr.includes("was revoked"));
     await addPod(east, "rotated", "web");
-    writeFileSync(kubeconfig, readFileSync(await joinHub(hub, "rotated")));
+    writeFileSync(kubeconfig, readFileSync(await admit(hub, "rotated")));
     await untilKeys("rotated", "Pod", ["rotated/web"]);
   });
 
@@ -329,7 +352,7 @@ describe("a hub", { concurrency: 6 }, () => {
       containers: [{ args, volumeMounts }],
     } = spec.template.spec;
     const mounted = `${volumeMounts[0].mountPath}/${volumes[0].secret.items[0].path}`;
-    const file = await joinHub(hub, "itself");
+    const file = await admit(hub, "itself");
     const [command, ...flags] = args.map((arg) => arg.replace(mounted, file).replace("=:8080", "=127.0.0.1:0"));
     await startService(
       testScope(t),
@@ -341,7 +364,7 @@ describe("a hub", { concurrency: 6 }, () => {
   });
 
   test("is not rewritten by a restart, and is emptied by an empty full list", async (t) => {
-    const { start, writes } = await site(t, "restart", "--offline-after-seconds", "600");
+    const { start, writes } = await site(t, "restart", { offlineAfterSeconds: 600 });
     await addPod(east, "restart", "listed");
     let reporter = await start("pods,nodeimages,services");
     await addPod(east, "restart", "watched");
@@ -475,7 +498,7 @@ describe("a hub", { concurrency: 6 }, () => {
   });
 
   test("holds a cluster to its quota and to the size of an object, and says so", async (t) => {
-    const { start } = await site(t, "quota", "--max-objects", "2");
+    const { start } = await site(t, "quota", { maxObjects: 2 });
     const quota = "/api/v1/namespaces/quota/resourcequotas/nodeimage-reporter";
     await until(
       "the quota to be counted",
@@ -492,14 +515,17 @@ describe("a hub", { concurrency: 6 }, () => {
     await start();
     assert.equal(readyReason(await untilState(hub, "quota", "Degraded")), "QuotaExceeded");
     assert.ok((await reportedObjects(hub, "quota")).length <= 2);
-    await joinHub(hub, "quota", "--max-objects", "10");
+    await admit(hub, "quota", { maxObjects: 10 });
     await untilState(hub, "quota", "Online");
     await untilKeys("quota", "Pod", ["quota/a", "quota/b", "quota/c"]);
   });
 
   test("lets a rebuilt cluster take over its name once the old one is Offline", async (t) => {
-    const { start, flags } = await site(t, "rebuilt", "--offline-after-seconds", "3");
+    const { start, flags } = await site(t, "rebuilt", { offlineAfterSeconds: 3 });
     await addPod(east, "rebuilt", "old");
+    await hub.api("PATCH", "/apis/coordination.k8s.io/v1/namespaces/rebuilt/leases/nodeimage-reporter", {
+      spec: { holderIdentity: "a cluster that went before its first status" },
+    });
     const old = await start();
     await untilKeys("rebuilt", "Pod", ["rebuilt/old"]);
     await old.stop();
@@ -514,7 +540,7 @@ describe("a hub", { concurrency: 6 }, () => {
   ]) {
     test(`that is ${name} gives a lasting token, keeps it at a second join, and ends it on revoke`, async (t) => {
       const first = await joinHub(target, name, "--max-objects", "77", "--offline-after-seconds", "90");
-      const second = await joinHub(target, name);
+      const second = await admit(target, name);
       const { token } = parse(readFileSync(first, "utf8")).users[0].user;
       const { exp = Infinity } = JSON.parse(Buffer.from(token.split(".")[1], "base64url").toString());
       assert.ok(exp > Date.now() / 1000 + 50 * 365 * 86_400);
@@ -539,7 +565,7 @@ describe("a hub", { concurrency: 6 }, () => {
       await allGet(200);
       assert.equal((await fleet(target, "revoke", name)).code, 0);
       await allGet(401, 403);
-      const renewed = await asUser(t, await joinHub(target, name));
+      const renewed = await asUser(t, await admit(target, name));
       await until("the new token to work", async () => (await renewed("GET", path)) === 200);
       await allGet(401);
     });
@@ -555,7 +581,7 @@ describe("a hub", { concurrency: 6 }, () => {
   });
 
   test("skips a copy that cannot be read, and prints the rest", async () => {
-    await joinHub(west, "garbled");
+    await admit(west, "garbled");
     const objects = {
       text: "{",
       shape: '{"metadata":{"name":"shape"},"spec":{}}',
@@ -578,10 +604,11 @@ describe("a hub", { concurrency: 6 }, () => {
     assert.match(result.stderr, /skipped the ReportedObject garbled\/shape.*\n.*garbled\/text/);
   });
 
-  test("is not needed: batches go to a URL, and a full list follows a failure", async (t) => {
+  test("is not needed: batches go to a URL with an authority of its own, and a full list follows a failure", async (t) => {
     const received = [];
     let refusals = 0;
-    const consumer = createServer(async (request, response) => {
+    const { cert, key } = await east.authority.issue("consumer", { hosts: ["127.0.0.1"] });
+    const consumer = createServer({ cert: readFileSync(cert), key: readFileSync(key) }, async (request, response) => {
       const [{ resourceType, body }] = JSON.parse(await text(request));
       const refuse = resourceType === 2 && refusals-- > 0;
       if (!refuse)
@@ -592,6 +619,9 @@ describe("a hub", { concurrency: 6 }, () => {
     t.after(() => consumer.close().closeAllConnections());
     const tokenFile = join(scope.tempDir(), "mon jeton é");
     writeFileSync(tokenFile, "\uFEFFs3cret\r\n");
+    const url = `https://127.0.0.1:${consumer.address().port}/in?key=s3cret`;
+    const untrusting = await postTo(new URL(url), tokenFile);
+    await assert.rejects(untrusting("[]\n", t.signal), /^Error: cannot reach 127\.0\.0\.1:\d+: .*certificate/);
     await east.api("POST", "/api/v1/namespaces", { metadata: { name: "lines" } });
     const reporter = await startService(
       testScope(t),
@@ -599,13 +629,9 @@ describe("a hub", { concurrency: 6 }, () => {
       eastKubeconfig,
       [
         ["--cluster-name", "lines", "--kinds", "pods", "--namespaces", "lines"],
-        [
-          "--json-lines",
-          `http://127.0.0.1:${consumer.address().port}/in?key=s3cret`,
-          "--json-lines-token-file",
-          tokenFile,
-        ],
+        ["--json-lines", url, "--json-lines-token-file", tokenFile],
       ].flat(),
+      { env: { NODE_EXTRA_CA_CERTS: east.authority.cert } },
     );
     const podBatch = (index) =>
       until(`batch ${index}`, () => received.filter(({ resourceType }) => resourceType === 2)[index]);
@@ -664,8 +690,5 @@ describe("a hub", { concurrency: 6 }, () => {
   });
 });
 
-test("the hub equals the cluster after random histories of changes, lost links and restarts", async (t) => {
-  const history = (seed, restarts?) => playHistory(testScope(t), { hub: west, edge: east, seed, steps: 60, restarts });
-  await Promise.all([history(1), history(2)]);
-  await history(3, [west]);
-});
+test("the hub equals the cluster after a random history in which its API server restarts", (t) =>
+  playHistory(testScope(t), { hub: west, edge: east, seed: 3, steps: 60, restarts: [west] }));

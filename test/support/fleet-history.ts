@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import * as fc from "fast-check";
 import { apiVersion } from "../../src/api/v1alpha1/index.ts";
 import { startApiProxy } from "./api-proxy.ts";
-import { hubPath, joinHub, podSpec, reportedObjects, reporterKubeconfig, untilState } from "./fleet.ts";
+import { admit, hubPath, podSpec, reportedObjects, reporterKubeconfig, untilState } from "./fleet.ts";
 import { start } from "./process.ts";
 import { nodeimage } from "./tools.ts";
 import { until } from "./wait.ts";
@@ -35,7 +35,7 @@ export async function playHistory(scope, { hub, edge, seed, steps, restarts = []
     [nodeimage, "reporter", "--cluster-name", name, "--namespaces", name],
     ["--kinds", kinds.map(({ kind }) => kind).join(",")],
     ["--kubeconfig", await reporterKubeconfig(edge, { server: edgeProxy.server })],
-    ["--hub-kubeconfig", await joinHub(hub, name, "--server", hubProxy.server, "--offline-after-seconds", "6")],
+    ["--hub-kubeconfig", await admit(hub, name, { server: hubProxy.server, offlineAfterSeconds: 6 })],
   ].flat();
   let reporter = start(scope, process.execPath, args);
   await untilState(hub, name, "Online");

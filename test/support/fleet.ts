@@ -4,7 +4,9 @@ import { randomUUID } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { apiVersion } from "../../src/api/v1alpha1/index.ts";
+import { connect } from "../../src/kube/client.ts";
 import { keyOf } from "../../src/kube/resource.ts";
+import { join as joinFleet } from "../../src/reporter/hub/membership.ts";
 import { startCluster } from "./cluster.ts";
 import { attempt } from "./process.ts";
 import { nodeimage, projectRoot } from "./tools.ts";
@@ -38,6 +40,13 @@ export async function joinHub(hub, name, ...flags) {
   const file = join(hub.dir, `${randomUUID()}.kubeconfig`);
   writeFileSync(file, stdout);
   return file;
+}
+
+/** As `joinHub`, without the cost of a process. `server` may be a proxy's. */
+export async function admit(hub, name, { server, ...options } = {}) {
+  const client = await connect({ kubeconfig: hub.kubeconfig });
+  const token = await joinFleet(client, name, options).finally(() => client.close());
+  return hub.writeKubeconfig({ token }, { server });
 }
 
 export const hubPath = (name, plural) => `/apis/${apiVersion}/namespaces/${name}/${plural}`;

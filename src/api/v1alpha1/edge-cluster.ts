@@ -20,10 +20,12 @@ const specSchema = z.object({
     .describe("A cluster that is silent for this long is Offline. Its reporter calls three times as often."),
 });
 
+export const maxClusterResources = 256;
+
 const resources = (description: string) =>
   z
     .record(z.string(), z.string().max(64))
-    .meta({ ...atomicMap, maxProperties: 256 })
+    .meta({ ...atomicMap, maxProperties: maxClusterResources })
     .optional()
     .describe(description);
 

@@ -21,7 +21,7 @@ const specSchema = z.object({
     .string()
     .max(maxReportedBytes)
     .meta(rules({ rule: `size(bytes(self)) <= ${maxReportedBytes}`, message: `at most ${maxReportedBytes} bytes` }))
-    .describe("The original as JSON, without literal env values, managedFields and last-applied annotations."),
+    .describe("The original as JSON, without literal env values, managedFields and annotations that hold a document."),
 });
 
 export const reportedObjectSchema = z

@@ -59,3 +59,8 @@ test("an image that is named has a row even in a cluster that never asked for it
   assert.deepEqual(rows("app"), [["a", image, "n1", ""]]);
   assert.deepEqual(rows("other"), []);
 });
+
+test("a copy that cannot be printed fails while it is read, where it is skipped alone", () => {
+  const tags = [{ tag: "v3", phase: "Failed", reason: { toString: null } }];
+  assert.throws(() => nodeImage("n1", asks(), { imageStatuses: { app: { tags } } }), /expected string/);
+});

@@ -1,4 +1,5 @@
 // Which nodes have an image, and which still lack it.
+import * as z from "zod";
 import type { NodeImage } from "../../api/v1alpha1/index.ts";
 import type { Node } from "../../kube/builtin.ts";
 import { canonicalName, parseReference, repositoryName } from "../../oci/reference.ts";
@@ -11,6 +12,9 @@ export interface Holding {
   reason?: string;
   progress?: number;
 }
+
+/** The hub does not check a copy, and what is printed of one must not break the rows of other clusters. */
+const holdingSchema = z.object({ phase: z.string(), reason: z.string().optional(), progress: z.number().optional() });
 
 /** What a Node's kubelet lists, by canonical name. */
 export interface NodeFacts {
@@ -43,7 +47,10 @@ export function requestFacts({ cluster, trimmed, object }: Reported<NodeImage>):
   if (trimmed && !object.spec) return { cluster, node, requested: undefined };
   const report = reportNode(object, { nodes: [], images: [], owners: [], states: [] });
   const requested = new Map(
-    report?.images.map(({ image, phase, reason = report.reason, progress }) => [image, { phase, reason, progress }]),
+    report?.images.map(({ image, phase, reason = report.reason, progress }) => [
+      image,
+      holdingSchema.parse({ phase, reason, progress }) as Holding,
+    ]),
   );
   return { cluster, node, requested };
 }

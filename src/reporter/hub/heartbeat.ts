@@ -60,7 +60,9 @@ async function renewLease(caller: Caller, edgeCluster: EdgeCluster, signal: Abor
   const { client, cluster, clusterId, clock } = caller;
   const lease = await client.get(leases, `${cluster}/${reporterName}`, { signal });
   const holder = lease.spec?.holderIdentity;
-  if (holder && holder !== clusterId && edgeCluster.status?.state !== "Offline") {
+  // A holder that never wrote a status leaves the cluster Pending, and so it would never be Offline.
+  const { state, lastReportTime } = edgeCluster.status ?? {};
+  if (holder && holder !== clusterId && lastReportTime && state !== "Offline") {
     throw new NotAdmitted(
       `another cluster reports as "${cluster}": join this one under a name of its own, or wait until the other is Offline`,
     );

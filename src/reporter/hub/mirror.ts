@@ -26,6 +26,9 @@ const usualPace = { concurrency: 8, restMs: 0 };
 /** A full quota refuses every creation alike, so for this long after one the others are not tried. */
 const quotaRestMs = 5000;
 
+/** A watch can be stuck for good, as behind a gateway that buffers it, or after the hub was restored from a backup. */
+const longestLagMs = 10_000;
+
 /**
  * Makes the hub's ReportedObjects of one kind equal the wanted copies, for as long as one connection lasts. It compares
  * the present on both sides and replays nothing, so neither a lost change nor a late one can leave a difference.
@@ -38,6 +41,8 @@ export class Mirror {
   readonly #queue: WorkQueue;
   readonly #lost = Promise.withResolvers<never>();
   readonly #refusals = new Map<string, ApiError>();
+  /** Since when the writes of an object have shown that the hub has something other than we think. */
+  readonly #behindSince = new Map<string, number>();
   /** What the first pass has still to look at. */
   #firstPass: Set<string> | undefined;
   #quota: { error: ApiError; until: number } | undefined;
@@ -69,7 +74,7 @@ export class Mirror {
     if (this.#firstPass) this.#queue.add(name);
   }
 
-  /** Starts once both sides are known: `listed` says so of the wanted copies. Rejects when the hub cannot be reached. */
+  /** Starts once both sides are known: `listed` says so of the wanted copies. Rejects when it takes a new connection. */
   async run(listed: Promise<void>, signal: AbortSignal): Promise<void> {
     const { stored } = this.#options;
     await Promise.race([listed, aborted(signal)]);
@@ -90,7 +95,7 @@ export class Mirror {
   }
 
   async #reconcile(name: string, signal: AbortSignal): Promise<Requeue> {
-    const { stored, cluster, writes, log, clock } = this.#options;
+    const { stored, cluster, writes, clock } = this.#options;
     const [want, have] = [this.#wanted.get(name), stored.get(`${cluster}/${name}`)];
     if (want?.hash !== have?.hash || (have && !want)) {
       const verb = !have ? "create" : want ? "update" : "delete";
@@ -103,21 +108,32 @@ export class Mirror {
         writes.inc({ verb, result: "succeeded" });
       } catch (err) {
         writes.inc({ verb, result: "failed" });
-        if (!(err instanceof ApiError) || hasStatus(err, 401)) this.#lost.reject(err);
-        // These only say that our view of the hub was a moment behind.
-        else if (!hasStatus(err, 404, 409)) {
-          if (this.#refusals.size === 0) log.warn({ name, err }, "the hub refused an object");
-          if (isQuotaFull(err)) this.#quota = { error: err, until: clock.monotonic() + quotaRestMs };
-          this.#refusals.set(name, err);
-        }
+        this.#noteFailure(name, err);
         throw err;
       } finally {
         if (this.#pace.restMs > 0) await pause(clock, this.#pace.restMs, signal);
       }
     }
     this.#refusals.delete(name);
+    this.#behindSince.delete(name);
     this.#firstPass?.delete(name);
     return undefined;
+  }
+
+  #noteFailure(name: string, err: unknown): void {
+    const { log, clock } = this.#options;
+    const now = clock.monotonic();
+    if (!(err instanceof ApiError) || err.status === 401) {
+      this.#lost.reject(err);
+    } else if (err.status === 404 || err.status === 409) {
+      const since = this.#behindSince.get(name) ?? now;
+      this.#behindSince.set(name, since);
+      if (now - since > longestLagMs) this.#lost.reject(new Error(`the watch of the hub is stuck: ${err.message}`));
+    } else {
+      if (this.#refusals.size === 0) log.warn({ name, err }, "the hub refused an object");
+      if (isQuotaFull(err)) this.#quota = { error: err, until: now + quotaRestMs };
+      this.#refusals.set(name, err);
+    }
   }
 
   async #write(name: string, want: Copy | undefined, have: Stored | undefined, signal: AbortSignal): Promise<void> {

@@ -1,5 +1,10 @@
 // What the reporter says of its cluster in the hub's EdgeCluster.
-import type { EdgeCluster, EdgeClusterState, EdgeClusterStatus } from "../../api/v1alpha1/index.ts";
+import {
+  maxClusterResources,
+  type EdgeCluster,
+  type EdgeClusterState,
+  type EdgeClusterStatus,
+} from "../../api/v1alpha1/index.ts";
 import type { ApiError } from "../../kube/api-error.ts";
 import { setOutcome, type Outcome } from "../../reconcile/conditions.ts";
 import { timestamp } from "../../time/clock.ts";
@@ -38,12 +43,19 @@ export function assess({ unwatched, refusals, caughtUp }: Progress): Omit<Report
 }
 
 export function statusOf({ metadata, status }: EdgeCluster, report: Report, now: number): EdgeClusterStatus {
+  const { totals } = report;
   return {
     ...status,
-    ...report.totals,
+    ...(totals && { ...totals, capacity: withinLimit(totals.capacity), allocatable: withinLimit(totals.allocatable) }),
     state: report.state,
     lastReportTime: timestamp(now),
     observedGeneration: metadata.generation,
     conditions: setOutcome(status?.conditions, report.outcome, metadata.generation, now),
   };
+}
+
+/** Some device plugins make a resource for each device. Kubernetes's own have no domain, and go first. */
+function withinLimit(resources: Record<string, string>): Record<string, string> {
+  const ownFirst = Object.entries(resources).sort(([a], [b]) => Number(a.includes("/")) - Number(b.includes("/")));
+  return Object.fromEntries(ownFirst.slice(0, maxClusterResources));
 }
