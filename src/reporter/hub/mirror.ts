@@ -1,5 +1,5 @@
 import { reportedObjectKind, type ReportedObject } from "../../api/v1alpha1/index.ts";
-import { ApiError, hasStatus } from "../../kube/api-error.ts";
+import { ApiError } from "../../kube/api-error.ts";
 import type { Cache } from "../../kube/cache.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { WorkQueue, type Requeue } from "../../reconcile/queue.ts";

@@ -78,7 +78,7 @@ spec:
                   x-kubernetes-validations:
                     - rule: size(bytes(self)) <= 65536
                       message: at most 65536 bytes
-                  description: The original as JSON, without literal env values, managedFields and last-applied annotations.
+                  description: The original as JSON, without literal env values, managedFields and annotations that hold a document.
               required:
                 - kind
                 - name
