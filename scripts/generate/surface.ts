@@ -39,7 +39,7 @@ export function grownSurface(promised = promisedSurface(), current = currentSurf
 
 /** The promised lines that no longer hold. One that says `requires only` also holds if less is required now. */
 export function brokenPromises(promised: readonly string[], current: readonly string[]): string[] {
-  const split = (line: string) => line.split(" requires only: ") as [string, string?];
+  const split = (line: string) => line.split(" requires only: ") as [string, string | undefined];
   const now = new Map(current.map(split));
   return promised.filter((line) => {
     const [subject, allowed] = split(line);

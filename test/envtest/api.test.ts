@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
-import { nodeImageLimits, requestHash } from "../../src/api/v1alpha1/index.ts";
+import { parse } from "yaml";
+import { apiVersion, kinds, nodeImageLimits, requestHash } from "../../src/api/v1alpha1/index.ts";
 import { statusStore } from "../../src/daemon/cluster.ts";
 import { newPull } from "../../src/daemon/pull-state.ts";
 import { statusOf } from "../../src/daemon/status.ts";
@@ -10,6 +12,7 @@ import { connect } from "../../src/kube/client.ts";
 import { startCluster } from "../support/cluster.ts";
 import { applyImages, nodeImage, nodeImagesPath as path } from "../support/daemon.ts";
 import { testScope } from "../support/scope.ts";
+import { storedReleases } from "../support/stored.ts";
 import { projectRoot } from "../support/tools.ts";
 
 const cluster = await startCluster(testScope());
@@ -198,3 +201,28 @@ describe("the NodeImage API", { concurrency: true }, () => {
     assert.match(output, /clusterrole\.rbac\.authorization\.k8s\.io\/nodeimage-daemon/);
   });
 });
+
+for (const { release, folder } of storedReleases) {
+  test(`the resources that ${release} stored are kept whole, and fit the exported schemas`, async (t) => {
+    await cluster.api(
+      "PATCH",
+      "/api/v1/namespaces/edge?fieldManager=test",
+      { apiVersion: "v1", kind: "Namespace", metadata: { name: "edge" } },
+      "application/apply-patch+yaml",
+    );
+    for (const file of readdirSync(join(folder, "resources"))) {
+      await t.test(file, async () => {
+        const object = parse(readFileSync(join(folder, "resources", file), "utf8"));
+        const { plural, namespaced, schema } = kinds.find(({ kind }) => kind === object.kind);
+        const collection = `/apis/${apiVersion}/${namespaced ? "namespaces/edge/" : ""}${plural}`;
+        const item = `${collection}/${object.metadata.name}`;
+        const { metadata } = await cluster.api("POST", `${collection}?fieldValidation=Strict`, object);
+        if (object.status) await cluster.api("PUT", `${item}/status?fieldValidation=Strict`, { ...object, metadata });
+        const stored = await cluster.api("GET", item);
+        await cluster.api("DELETE", item);
+        assert.partialDeepStrictEqual(stored, object);
+        assert.partialDeepStrictEqual(schema.parse(stored), { ...object, metadata: { name: metadata.name } });
+      });
+    }
+  });
+}
