@@ -56,7 +56,8 @@ async function outcome(pods, name, { container, spec, settled, countVaries, podO
 
 describe("a process node", { concurrency: true }, () => {
   describe("gives the kubelet's phases, reasons, exit codes and logs", { concurrency: 12 }, () => {
-    const manifests = Object.entries(podManifests({ app, missing: `${registry.host}/missing:1` }));
+    const registryPort = Number(registry.host.split(":")[1]);
+    const manifests = Object.entries(podManifests({ app, missing: `${registry.host}/missing:1`, registryPort }));
     const slow = ([, { settled }]) => typeof settled === "function";
     for (const [name, manifest] of manifests.toSorted((a, b) => slow(b) - slow(a))) {
       test(name, async () => {

@@ -1,15 +1,17 @@
 // What a sandbox enforces under each runtime, how pods get their images, and bad input to the agent.
 import assert from "node:assert/strict";
-import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
+import { removeWithMounts } from "../../src/virtual-node/process/linux/mounts.ts";
 import { startCluster } from "../support/cluster.ts";
 import { applyImages, nodeImagesPath } from "../support/daemon.ts";
 import { dockerConfig, startDistribution } from "../support/distribution.ts";
+import { startFaultProxy } from "../support/fault-proxy.ts";
 import { busyboxImage, idle } from "../support/lab/busybox.ts";
 import { isolate } from "../support/lab/isolate.ts";
 import { podsOn, setUpNamespaces, sh, startProcessNode } from "../support/lab/process-node.ts";
-import { attempt } from "../support/process.ts";
+import { attempt, run } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
 import { nodeimage } from "../support/tools.ts";
@@ -26,7 +28,8 @@ const [cluster, registry, guarded] = await Promise.all([
 const busybox = await registry.push("busybox:1", busyboxImage());
 const runtimes = await Promise.all(
   ["runc", "crun"].map(async (runtime) => {
-    const settings = `runtime = "${runtime}"\n[node.resources.allocatable]\n"example.com/gpu" = 1`;
+    const timeout = runtime === "crun" ? "max_timeout = 4" : "";
+    const settings = `runtime = "${runtime}"\n${timeout}\n[node.resources.allocatable]\n"example.com/gpu" = 1`;
     const node = await startProcessNode(scope, cluster, { nodeName: runtime, settings });
     return { runtime, node, pods: await podsOn(cluster, runtime, busybox) };
   }),
@@ -85,6 +88,27 @@ describe("a sandbox", { concurrency: true }, () => {
     assert.ok(!readFileSync("/proc/self/mounts", "utf8").includes(pod.metadata.uid));
   });
 
+  test("sees the host's later mounts only with HostToContainer, and its removal leaves them alone", async (t) => {
+    const path = mkdtempSync("/run/volume-");
+    t.after(() => removeWithMounts(path));
+    await run("mount", ["-t", "tmpfs", "--make-shared", "none", path]);
+    mkdirSync(join(path, "part/disk"), { recursive: true });
+    const follows = { name: "host", mountPropagation: "HostToContainer" };
+    const volumeMounts = [
+      { ...follows, mountPath: "/whole" },
+      { ...follows, mountPath: "/part", subPath: "part" },
+      { name: "host", mountPath: "/fixed" },
+    ];
+    const pod = await pods.run("follower", { volumeMounts }, { volumes: [{ name: "host", hostPath: { path } }] });
+    await run("mount", ["-t", "tmpfs", "none", join(path, "part/disk")]);
+    writeFileSync(join(path, "part/disk/file"), "");
+    const seen = await pods.kubectl("exec", "follower", "--", "find", "/whole", "/part", "/fixed", "-type", "f");
+    assert.equal(seen, "/whole/part/disk/file\n/part/disk/file\n");
+    await pods.remove("follower", { gracePeriodSeconds: 0 });
+    await until("its folder to go", () => !existsSync(node.podDir(pod)));
+    assert.ok(existsSync(join(path, "part/disk/file")));
+  });
+
   test("runs an image of 120 layers", async () => {
     const layers = Array.from({ length: 119 }, (_, at) => [{ name: `layers/${at}`, content: "" }]);
     const image = await registry.push("deep:1", busyboxImage({ layers }));
@@ -123,6 +147,14 @@ describe("a sandbox", { concurrency: true }, () => {
       const { status } = await cluster.api("GET", `/api/v1/nodes/${node.nodeName}`);
       return status.images.some(({ names, sizeBytes }) => names.includes(image) && sizeBytes > 0);
     });
+  });
+
+  test("gives up a pull after max_timeout", async (t) => {
+    const { pods } = runtimes[1];
+    const silent = await startFaultProxy(testScope(t), registry.host, { hold: new Promise(() => {}) });
+    await pods.create("stalled", { image: silent.through(busybox) });
+    await pods.until("stalled", ({ state }) => state?.waiting?.message?.includes("longer than max_timeout, 4 s"));
+    await pods.remove("stalled");
   });
 
   test("keeps its image while the tag moves and the NodeImage lets it go, and only Always follows the tag", async () => {

@@ -16,13 +16,21 @@ export interface ActionTarget {
   exec(command: string[], streams: Streams, signal: AbortSignal): Promise<number>;
 }
 
+type Purpose = "probe" | "lifecycle";
+
 const keptOutput = 1024;
+const longestHookAnswer = 10 << 10;
 const mostRedirects = 10;
 
-export async function perform(action: Probe & Hook, target: ActionTarget, signal: AbortSignal): Promise<void> {
+export async function perform(
+  action: Probe & Hook,
+  target: ActionTarget,
+  signal: AbortSignal,
+  purpose: Purpose = "probe",
+): Promise<void> {
   const { exec, httpGet, tcpSocket, grpc, sleep } = action;
   if (exec) return execute(exec.command ?? [], target, signal);
-  if (httpGet) return get(httpGet, target, signal);
+  if (httpGet) return get(httpGet, target, signal, purpose);
   if (grpc) return checkHealth(origin("http", target.address, grpc.port), grpc.service ?? "", signal);
   if (sleep) return pause(target.clock, sleep.seconds * 1000, signal);
   if (!tcpSocket) return;
@@ -51,12 +59,20 @@ function portOf(port: number | string, { ports = [] }: Container): number {
 const origin = (scheme: string, host: string, port: number) =>
   `${scheme}://${isIPv6(host) ? `[${host}]` : host}:${port}`;
 
-/** As with the kubelet, certificates are not checked, and a redirect to another host counts as success. */
-async function get(action: NonNullable<Probe["httpGet"]>, target: ActionTarget, signal: AbortSignal): Promise<void> {
+/**
+ * As with the kubelet, certificates are not checked, and a redirect to another host counts as success. A hook waits
+ * for the answer's body, and any status will do.
+ */
+async function get(
+  action: NonNullable<Probe["httpGet"]>,
+  target: ActionTarget,
+  signal: AbortSignal,
+  purpose: Purpose,
+): Promise<void> {
   const { scheme = "HTTP", host, port, path = "", httpHeaders = [] } = action;
   const base = origin(scheme.toLowerCase(), host || target.address, portOf(port, target.container));
   const headers = {
-    "user-agent": "kube-probe/1.34",
+    "user-agent": `kube-${purpose}/1.34`,
     accept: "*/*",
     ...Object.fromEntries(httpHeaders.map(({ name, value }) => [name.toLowerCase(), value])),
   };
@@ -65,14 +81,24 @@ async function get(action: NonNullable<Probe["httpGet"]>, target: ActionTarget, 
     const client = url.protocol === "https:" ? https : http;
     const request = client.get(url, { headers, signal, agent: false, rejectUnauthorized: false });
     const [response] = (await once(request, "response")) as [http.IncomingMessage];
-    request.on("error", () => undefined).destroy();
+    request.on("error", () => undefined);
+    if (purpose === "lifecycle") await skipBody(response).catch(() => undefined);
+    request.destroy();
     const { statusCode = 0, headers: answer } = response;
-    if (statusCode < 200 || statusCode >= 400) throw new Error(`HTTP probe failed with statuscode: ${statusCode}`);
+    if (statusCode < 200 || statusCode >= 400) {
+      if (purpose === "lifecycle") return;
+      throw new Error(`HTTP probe failed with statuscode: ${statusCode}`);
+    }
     const next = statusCode >= 300 && answer.location ? URL.parse(answer.location, url.href) : null;
     if (next?.hostname !== url.hostname) return;
     url = next;
   }
   throw new Error(`stopped after ${mostRedirects} redirects`);
+}
+
+async function skipBody(body: AsyncIterable<Buffer>): Promise<void> {
+  let length = 0;
+  for await (const chunk of body) if ((length += chunk.length) >= longestHookAnswer) return;
 }
 
 /** grpc.health.v1's Check. Its two one-field messages are not worth keeping a gRPC library in memory. */

@@ -24,6 +24,8 @@ const neverSupported = {
   "volumeMounts[0].recursiveReadOnly": withVolume({ hostPath: {} }, { recursiveReadOnly: "Enabled" }),
   "volumeMounts[0].mountPropagation": withVolume({ hostPath: {} }, { mountPropagation: "Bidirectional" }),
   "spec.hostUsers": pod({}, { hostUsers: false }),
+  "spec.setHostnameAsFQDN": pod({}, { setHostnameAsFQDN: true, subdomain: "all" }),
+  "spec.hostnameOverride": pod({}, { hostnameOverride: "other" }),
   "spec.runtimeClassName": pod({}, { runtimeClassName: "gvisor" }),
   "spec.resources.limits": pod({}, { resources: { limits: { cpu: "1" } } }),
   "spec.securityContext.sysctls": pod({}, { securityContext: { sysctls: [{}] } }),

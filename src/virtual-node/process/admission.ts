@@ -64,6 +64,8 @@ function podChecks({ metadata, spec }: BoundPod): Check[] {
       ["runtimeClassName", spec.runtimeClassName],
       ["hostUsers", spec.hostUsers === false],
       ["shareProcessNamespace", spec.shareProcessNamespace],
+      ["setHostnameAsFQDN", spec.setHostnameAsFQDN && spec.subdomain],
+      ["hostnameOverride", spec.hostnameOverride],
       ["resourceClaims", spec.resourceClaims?.length],
       ["resources.limits", spec.resources?.limits],
       ...under("securityContext", profileChecks(spec.securityContext)),

@@ -1,6 +1,6 @@
 // What a container sees: its command, user, network files and volumes.
 import assert from "node:assert/strict";
-import { mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
+import { chmodSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { testScope } from "../../../test/support/scope.ts";
@@ -8,6 +8,7 @@ import { commandOf, expand, podVariables } from "./environment.ts";
 import { readAccounts, resolveUser, signalNumber } from "./image-config.ts";
 import { PodPaths } from "./layout.ts";
 import { hostsFile, resolvConf } from "./network-files.ts";
+import { filesOf } from "./volumes/content.ts";
 import { PodVolumes } from "./volumes/pod-volumes.ts";
 import { openSubPath } from "./volumes/sub-path.ts";
 
@@ -104,6 +105,8 @@ test("a subPath is made inside its volume, and a link out of it is refused", asy
   assert.equal(statSync(join(volume, "a/b")).mode, statSync(volume).mode);
   symlinkSync(other, join(volume, "link"));
   for (const path of ["link", "link/new", "../x", "/x"]) await assert.rejects(openSubPath(volume, path), /leads out/);
+  symlinkSync(join(other, "absent"), join(volume, "dangling"));
+  await assert.rejects(openSubPath(volume, "dangling"), { message: /^cannot open or make a subPath .*: ENOENT$/ });
   assert.deepEqual(readdirSync(other), []);
 });
 
@@ -128,4 +131,33 @@ test("a volume gets each new token, and keeps its files while a source is away",
       .sort(),
     ["..V", "..data", "new", "token"],
   );
+});
+
+test("an item's path is cleaned, and must name a file in the volume", async () => {
+  const pathsOf = async (path) => {
+    const files = await filesOf({ sources: [{ serviceAccountToken: { path } }] }, sources(), async () => "token");
+    return [...files.keys()];
+  };
+  for (const path of ["a/b", "./a//b/"]) assert.deepEqual(await pathsOf(path), ["a/b"]);
+  for (const path of ["", ".", "./", "././", "/", "/a", "../a", "a/../..", "./..data"]) {
+    await assert.rejects(pathsOf(path), /is not a file's path/);
+  }
+});
+
+test("an emptyDir whose making was cut short gets its mode, and later keeps a container's", async (t) => {
+  const paths = new PodPaths(testScope(t).tempDir());
+  const folder = join(paths.volumes, "v");
+  const spec = (fsGroup) => ({
+    securityContext: { fsGroup },
+    volumes: [{ name: "v", emptyDir: {} }],
+    containers: [{ volumeMounts: [{ name: "v" }] }],
+  });
+  const sync = (fsGroup) => new PodVolumes(paths).sync(sources({ pod: pod(spec(fsGroup)) }));
+  const noGroup = -2;
+  assert.equal((await sync(noGroup)).length, 1);
+  assert.deepEqual(await sync(process.getgid()), []);
+  assert.equal(statSync(folder).mode & 0o7777, 0o2777);
+  chmodSync(folder, 0o700);
+  await sync(process.getgid());
+  assert.equal(statSync(folder).mode & 0o7777, 0o700);
 });

@@ -8,7 +8,7 @@ import { RequestError, type Streams } from "../provider.ts";
 import { perform, type ActionTarget } from "./actions.ts";
 import type { PodContext } from "./context.ts";
 import type { RunPaths } from "./layout.ts";
-import { bootId, isAlive, listensOn, processTree, readProcessFile, sendSignal } from "./linux/processes.ts";
+import { bootId, isAlive, listeningAddresses, processTree, readProcessFile, sendSignal } from "./linux/processes.ts";
 import { keepLogs, readLog } from "./logs.ts";
 import { verdicts } from "./probes.ts";
 import { containerId, findStatus } from "./report.ts";
@@ -90,13 +90,13 @@ export class LiveRun {
     }
   }
 
-  listensOn(port: number): boolean {
+  listeningAddresses(port: number): string[] {
     const supervisor = this.#processes?.supervisor;
-    if (!isAlive(supervisor)) return false;
+    if (!isAlive(supervisor)) return [];
     // What exec starts is not below the supervisor, but is in a sandbox's cgroup.
     const isMember = ({ pid }: { pid: number }) =>
       pid === supervisor.pid || readProcessFile(pid, "cgroup")?.includes(this.#run.id) === true;
-    return listensOn(port, processTree(isMember));
+    return listeningAddresses(port, processTree(isMember));
   }
 
   async usage() {
@@ -226,7 +226,7 @@ export class LiveRun {
   async #hook(kind: "postStart" | "preStop", signal: AbortSignal): Promise<boolean> {
     const hook = this.#member.container.lifecycle?.[kind];
     try {
-      if (hook) await perform(hook, this.#target, signal);
+      if (hook) await perform(hook, this.#target, signal, "lifecycle");
       return true;
     } catch (error) {
       if (signal.aborted) return true;

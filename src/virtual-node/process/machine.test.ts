@@ -1,13 +1,17 @@
 // What the provider reads from the machine: processes, cgroups, logs and its own state.
 import assert from "node:assert/strict";
-import { mkdirSync, renameSync, writeFileSync } from "node:fs";
+import { once } from "node:events";
+import { mkdirSync, readdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
+import { createServer } from "node:net";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { test } from "node:test";
 import { testScope } from "../../../test/support/scope.ts";
 import { Cgroups } from "./linux/cgroups.ts";
-import { identify, isAlive } from "./linux/processes.ts";
+import { removeWithMounts } from "./linux/mounts.ts";
+import { identify, isAlive, listeningAddresses } from "./linux/processes.ts";
 import { currentLog, keepLogs, readLog } from "./logs.ts";
+import { ociSpec } from "./runtime/oci-spec.ts";
 import { readRecord, writeRecord } from "./state.ts";
 
 test("a PID is trusted only with its start time and its boot", () => {
@@ -30,8 +34,52 @@ test("cgroup version 2's files are read", async (t) => {
   for (const [name, text] of Object.entries(files)) writeFileSync(join(root, name), text);
   const cgroups = new Cgroups(root);
   assert.deepEqual(await cgroups.usage("/c"), { cpuNanoseconds: 12_000, workingSetBytes: 700 });
-  assert.deepEqual([await cgroups.canLimit("cpu"), await cgroups.canLimit("memory")], [true, false]);
+  assert.deepEqual(cgroups.controllers, ["cpu"]);
   assert.deepEqual([await cgroups.ranOutOfMemory("/c"), await cgroups.ranOutOfMemory("/gone")], [true, false]);
+});
+
+test("under cgroup version 2, the runtime is asked only for what the kernel has", (t) => {
+  const root = testScope(t).tempDir();
+  mkdirSync(join(root, "init.scope"));
+  function resources(controllers, file, limits) {
+    writeFileSync(join(root, "cgroup.controllers"), controllers);
+    writeFileSync(join(root, "init.scope", file), "max");
+    const launch = { pod: { spec: {} }, container: { resources: { limits } }, image: {}, env: [], mounts: [] };
+    const { linux } = ociSpec(launch, { cgroups: new Cgroups(root), available: 0n });
+    return [linux.resources.cpu?.quota, linux.resources.memory, "cpu" in linux.resources];
+  }
+  assert.deepEqual(resources("memory\n", "memory.max", { memory: "1Ki" }), [
+    undefined,
+    { limit: 1024, swap: undefined },
+    false,
+  ]);
+  assert.deepEqual(resources("cpu memory\n", "memory.swap.max", { memory: "1Ki", cpu: "500m" }), [
+    50_000,
+    { limit: 1024, swap: 1024 },
+    true,
+  ]);
+});
+
+test("a process's listeners are found with their addresses", async (t) => {
+  for (const host of ["127.0.0.2", "::ffff:127.0.0.3"]) {
+    const server = createServer().listen(0, host);
+    t.after(() => server.close());
+    await once(server, "listening");
+    const { port } = server.address();
+    assert.deepEqual(listeningAddresses(port, [process]), [host]);
+    assert.deepEqual(listeningAddresses(port, []), []);
+  }
+});
+
+test("a tree that is deeper than a path can name is removed, and what it links to is not", async (t) => {
+  const dir = testScope(t).tempDir();
+  const deep = `${"x".repeat(200)}/`.repeat(12);
+  for (const name of ["tree", "rest"]) mkdirSync(join(dir, name, deep), { recursive: true });
+  symlinkSync(dir, join(dir, "rest", deep, "link"));
+  renameSync(join(dir, "rest"), join(dir, "tree", deep, "rest"));
+  writeFileSync(join(dir, "kept"), "");
+  await removeWithMounts(join(dir, "tree"));
+  assert.deepEqual(readdirSync(dir), ["kept"]);
 });
 
 test("a log is read across its files, with any bytes, from a time or a tail", async (t) => {

@@ -1,11 +1,13 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { createServer as createSecureServer } from "node:https";
 import { test } from "node:test";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
 import { ManualClock } from "../../../test/support/clock.ts";
 import { freePort } from "../../../test/support/process.ts";
 import { aborted } from "../../time/clock.ts";
+import { selfSignedKeyPair } from "../server/certificate.ts";
 import { perform } from "./actions.ts";
 import { verdicts } from "./probes.ts";
 
@@ -53,6 +55,23 @@ test("HTTP and TCP probes ask a real server", async (t) => {
   await assert.rejects(get("/ok", "other"), /no port named other/);
   await perform({ tcpSocket: { port: "web" } }, named, t.signal);
   await assert.rejects(perform({ tcpSocket: { port: await freePort() } }, named, t.signal), /ECONNREFUSED/);
+});
+
+test("over HTTPS with any certificate, a probe needs a good status, and a hook only the whole answer", async (t) => {
+  let answered = 0;
+  const server = createSecureServer(selfSignedKeyPair("pod"), ({ url }, response) => {
+    response.writeHead(Number(url.slice(1))).flushHeaders();
+    if (url !== "/500") return response.end();
+    setTimeout(() => response.end(String(++answered)), 20);
+  }).listen(0, "127.0.0.1");
+  t.after(() => server.close());
+  await once(server, "listening");
+  const get = (path, purpose) =>
+    perform({ httpGet: { scheme: "HTTPS", path, port: server.address().port } }, target, t.signal, purpose);
+  await get("/200", "probe");
+  await assert.rejects(get("/404", "probe"), /statuscode: 404/);
+  await get("/500", "lifecycle");
+  assert.equal(answered, 1);
 });
 
 test("a gRPC probe asks a real server", async (t) => {

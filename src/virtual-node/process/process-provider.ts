@@ -151,11 +151,12 @@ class ProcessProvider implements Provider {
   }
 
   async portForward(pod: BoundPod, port: number, signal: AbortSignal) {
-    // Any other port would be one of the host's own services, which the right to reach this pod does not cover.
+    // Any other port or address would be one of the host's own services, which the right to reach this pod does not cover.
     const containers = [...this.#known(pod).containers.values()];
-    if (!containers.some(({ live }) => live?.listensOn(port)))
+    const addresses = containers.flatMap(({ live }) => live?.listeningAddresses(port) ?? []);
+    if (addresses.length === 0)
       throw new RequestError(502, `no process of pod ${pod.metadata.name} listens on port ${port}`);
-    return connectToPort(this.#machine.address, port, signal);
+    return connectToPort(addresses, port, signal);
   }
 
   async stats(): Promise<Stats> {

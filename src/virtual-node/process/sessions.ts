@@ -89,10 +89,13 @@ export async function attachTo(run: RunPaths, streams: Streams, signal: AbortSig
   }
 }
 
-/** Pods are on the host's network, where a program may listen on either loopback address or on the node's. */
-export async function connectToPort(address: string, port: number, signal: AbortSignal): Promise<Socket> {
+/** How to reach a listener on every address. A host may have IPv6 sockets, yet no IPv6 loopback address. */
+const loopbacks: Record<string, string[]> = { "0.0.0.0": ["127.0.0.1"], "::": ["::1", "127.0.0.1"] };
+
+/** Connects to the first of a pod's listening addresses that answers. */
+export async function connectToPort(addresses: readonly string[], port: number, signal: AbortSignal): Promise<Socket> {
   let failure: unknown;
-  for (const host of new Set(["127.0.0.1", "::1", address])) {
+  for (const host of new Set(addresses.flatMap((address) => loopbacks[address] ?? address))) {
     const socket = connect({ host, port, allowHalfOpen: true });
     try {
       await once(socket, "connect", { signal });

@@ -38,7 +38,7 @@ const sharedVolume = { volumes: [{ name: "shared", emptyDir: {} }] };
 const untilTerm = (then) => `trap '${then}' TERM; touch /tmp/up; sleep 600 & wait`;
 const field = (name, fieldPath) => ({ name, valueFrom: { fieldRef: { fieldPath } } });
 
-export const podManifests = ({ app, missing }) => ({
+export const podManifests = ({ app, missing, registryPort }) => ({
   "exit-code": ends(
     "Failed",
     { exitCode: 3, reason: "Error", message: "why\n" },
@@ -211,6 +211,39 @@ export const podManifests = ({ app, missing }) => ({
       },
     },
   ),
+  "pre-stop-sleep": ends(
+    "Failed",
+    { exitCode: 6 },
+    {
+      container: {
+        ...sh(
+          `trap 'test $(($(date +%s) - began)) -ge 2 && exit 6; exit 1' TERM; began=$(date +%s); touch /tmp/up; sleep 600 & wait`,
+        ),
+        livenessProbe: {
+          exec: { command: ["test", "!", "-e", "/tmp/up"] },
+          periodSeconds: 1,
+          timeoutSeconds: 30,
+          failureThreshold: 1,
+        },
+        lifecycle: { preStop: { sleep: { seconds: 2 } } },
+      },
+    },
+  ),
+  "post-start-404": succeeds("alive\n", {
+    container: {
+      ...sh("trap 'exit 1' TERM; sleep 2 & wait; echo alive"),
+      lifecycle: { postStart: { httpGet: { host: "127.0.0.1", port: registryPort, path: "/absent" } } },
+    },
+  }),
+  "host-namespaces": succeeds("shares PIDs\nshares IPC\nmounts\n", {
+    container: {
+      ...sh(`test $$ != 1 && echo shares PIDs
+        test "$(readlink /proc/1/ns/ipc)" = "$(readlink /proc/$$/ns/ipc)" && echo shares IPC
+        mount -t tmpfs none /tmp && echo mounts`),
+      securityContext: { privileged: true },
+    },
+    spec: { hostPID: true, hostIPC: true },
+  }),
   unready: {
     container: { ...sh(idle), readinessProbe: { tcpSocket: { port: 1 } } },
     settled: (status) => status.started,

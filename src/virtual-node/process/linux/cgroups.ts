@@ -1,8 +1,8 @@
 // Reading what the runtime's cgroups have counted, in either version.
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { unlessMissing } from "../../../oci/linux/missing.ts";
+import { errorCode } from "../../../oci/linux/syscalls.ts";
 
 export interface Usage {
   readonly cpuNanoseconds: number;
@@ -12,22 +12,26 @@ export interface Usage {
 
 export class Cgroups {
   readonly version: 1 | 2;
-  /** Version 1 has the file only if the kernel counts swap, and the runtime fails without it. */
+  /** A runtime skips or fails on a setting whose controller the kernel lacks, as many small boards lack `memory`. */
+  readonly controllers: readonly ("cpu" | "memory")[];
+  /** The file for it exists only if the kernel counts swap, and runc fails without it. */
   readonly limitsSwap: boolean;
   readonly #root: string;
 
   constructor(root = "/sys/fs/cgroup") {
+    const has = (...path: string[]) => existsSync(join(root, ...path));
     this.#root = root;
-    this.version = existsSync(join(root, "cgroup.controllers")) ? 2 : 1;
-    this.limitsSwap = this.version === 2 || existsSync(join(root, "memory/memory.memsw.limit_in_bytes"));
-  }
-
-  /** A runtime may skip a limit whose controller the kernel lacks, as many small boards lack `memory`. */
-  async canLimit(controller: "cpu" | "memory"): Promise<boolean> {
-    if (this.version === 2) return (await this.#read("", "", "cgroup.controllers")).split(/\s/).includes(controller);
-    return existsSync(
-      join(this.#root, controller, controller === "cpu" ? "cpu.cfs_quota_us" : "memory.limit_in_bytes"),
-    );
+    this.version = has("cgroup.controllers") ? 2 : 1;
+    if (this.version === 2) {
+      const listed = readFileSync(join(root, "cgroup.controllers"), "utf8").split(/\s/);
+      this.controllers = (["cpu", "memory"] as const).filter((name) => listed.includes(name));
+      // The root has neither file, so its children must tell.
+      this.limitsSwap = !readdirSync(root).some((group) => has(group, "memory.max") && !has(group, "memory.swap.max"));
+    } else {
+      const files = { cpu: "cpu.cfs_quota_us", memory: "memory.limit_in_bytes" };
+      this.controllers = (["cpu", "memory"] as const).filter((name) => has(name, files[name]));
+      this.limitsSwap = has("memory", "memory.memsw.limit_in_bytes");
+    }
   }
 
   /** Undefined once the cgroup has gone. */
@@ -53,7 +57,10 @@ export class Cgroups {
 
   async #read(hierarchy: string, group: string, file: string): Promise<string> {
     const path = join(this.#root, this.version === 2 ? "" : hierarchy, group, file);
-    return (await unlessMissing(readFile(path, "utf8"))) ?? "";
+    // A cgroup that is removed while its file is open answers ENODEV.
+    return readFile(path, "utf8").catch((error: unknown) =>
+      ["ENOENT", "ENODEV"].includes(errorCode(error) ?? "") ? "" : Promise.reject(error),
+    );
   }
 }
 

@@ -52,17 +52,20 @@ export function mountOverlay(target: string, layers: { lower: readonly string[];
 
 /** Removes a tree, but never what is mounted in it. `path` must hold no symlink, and need not exist. */
 export async function removeWithMounts(path: string): Promise<void> {
-  for (const point of mountPoints().toReversed()) {
-    if (point !== path && !point.startsWith(`${path}/`)) continue;
-    if (c.umount(point, MNT_DETACH | UMOUNT_NOFOLLOW) < 0) throw systemError(`umount ${point}`);
+  const mounted = () => mountPoints().filter((point) => point === path || point.startsWith(`${path}/`));
+  // Before Linux 5.8, the list can skip an entry while other mounts come and go.
+  for (let points = mounted(); points.length > 0; points = mounted()) {
+    for (const point of points.toReversed()) {
+      if (c.umount(point, MNT_DETACH | UMOUNT_NOFOLLOW) < 0) throw systemError(`umount ${point}`);
+    }
   }
   try {
     await rm(path, { recursive: true, force: true });
   } catch (error) {
-    // Without root, a folder that a container made read-only must be opened first.
-    if (errorCode(error) !== "EACCES") throw error;
-    await promisify(execFile)("chmod", ["-R", "u+rwX", path]);
-    await rm(path, { recursive: true, force: true });
+    // A container can leave folders that are read-only, which stops all but root, or deeper than a path can name.
+    if (errorCode(error) !== "EACCES" && errorCode(error) !== "ENAMETOOLONG") throw error;
+    await promisify(execFile)("chmod", ["-R", "u+rwX", path]).catch(() => undefined);
+    await promisify(execFile)("rm", ["-rf", path]);
   }
 }
 

@@ -1,5 +1,6 @@
 // Knowing a process again after the agent has restarted, and finding all that it started.
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { SocketAddress } from "node:net";
 import * as z from "zod";
 import { errorCode } from "../../../oci/linux/syscalls.ts";
 
@@ -90,17 +91,28 @@ export function killTree(isRoot: (info: ProcessInfo) => boolean): void {
 
 const TCP_LISTEN = "0A";
 
-/** Whether one of the processes has a socket that listens on a TCP port of the agent's network. */
-export function listensOn(port: number, processes: readonly ProcessInfo[]): boolean {
-  const rows = ["tcp", "tcp6"].flatMap((table) => readProcessFile(process.pid, `net/${table}`)?.split("\n") ?? []);
-  const sockets = rows.flatMap((row) => {
-    const [, local = "", , state, , , , , , inode] = row.trim().split(/\s+/);
-    return state === TCP_LISTEN && parseInt(local.split(":")[1] ?? "", 16) === port ? [`socket:[${inode}]`] : [];
-  });
+/** The addresses at which these processes listen on a TCP port of the agent's network. */
+export function listeningAddresses(port: number, processes: readonly ProcessInfo[]): string[] {
   const descriptorsOf = (pid: number) => unlessGone(() => readdirSync(`/proc/${pid}/fd`)) ?? [];
-  return processes.some(({ pid }) =>
-    descriptorsOf(pid).some((fd) => sockets.includes(unlessGone(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? "")),
+  const held = new Set(
+    processes.flatMap(({ pid }) =>
+      descriptorsOf(pid).map((fd) => unlessGone(() => readlinkSync(`/proc/${pid}/fd/${fd}`))),
+    ),
   );
+  const rows = ["tcp", "tcp6"].flatMap((table) => readProcessFile(process.pid, `net/${table}`)?.split("\n") ?? []);
+  return rows.flatMap((row) => {
+    const [, local = "", , state, , , , , , inode] = row.trim().split(/\s+/);
+    const [address = "", localPort = ""] = local.split(":");
+    const isTheirs = state === TCP_LISTEN && parseInt(localPort, 16) === port && held.has(`socket:[${inode}]`);
+    return isTheirs ? [parseAddress(address)] : [];
+  });
+}
+
+/** The kernel prints an address as 32-bit numbers in the machine's byte order. */
+function parseAddress(hex: string): string {
+  const bytes = Buffer.from(Uint32Array.from(hex.match(/.{8}/g) ?? [], (word) => parseInt(word, 16)).buffer);
+  if (bytes.length === 4) return bytes.join(".");
+  return new SocketAddress({ family: "ipv6", address: bytes.toString("hex").replace(/.{4}(?!$)/g, "$&:") }).address;
 }
 
 function unlessGone<Result>(read: () => Result): Result | undefined {

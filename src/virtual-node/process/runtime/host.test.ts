@@ -46,6 +46,17 @@ test("a volume's link is made in the copy, even below an absolute link, and neve
   assert.deepEqual([readdirSync(outside), readdirSync(source)], [[], []]);
 });
 
+test("a working directory or a PATH in a volume is the volume's, on a second try too", async (t) => {
+  const { root, configure } = unpacked(t);
+  const source = realpathSync(testScope(t).tempDir());
+  writeFileSync(join(source, "tool"), "", { mode: 0o755 });
+  const mounts = [{ source, destination: "/data" }];
+  const launch = { mounts, container: { workingDir: "/data/work" }, env: new Map([["PATH", "/data"]]), args: ["tool"] };
+  for (const { cwd, file } of [await configure(launch), await configure(launch)]) {
+    assert.deepEqual([realpathSync(cwd), file], [join(source, "work"), join(root, "data/tool")]);
+  }
+});
+
 test("an agent that is root refuses an image that names another user", needsRoot, async (t) => {
   await assert.rejects(unpacked(t).configure({ image: { User: "1000" } }), /would run it as root/);
 });

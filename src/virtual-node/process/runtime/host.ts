@@ -88,12 +88,14 @@ export class Host implements Isolation {
     ) {
       throw configError(`the image's User is ${image.User}, but host isolation would run it as root, like the agent`);
     }
-    const places = mounts.map(({ destination }) => placeOf(run.root, destination));
-    for (const [at, mount] of mounts.entries()) await linkVolume(mount, places[at] ?? "", places);
+    const links = mounts.map((mount) => ({ ...mount, place: placeOf(run.root, mount.destination) }));
+    await clearPlaces(links);
+    // Before the links exist, since `within` would take their targets for paths of the image.
     const cwd = within(run.root, container.workingDir || image.WorkingDir || "");
+    const inImage = (env.get("PATH") ?? "").split(":").map((folder) => within(run.root, folder));
+    for (const link of links) await linkVolume(link);
     await mkdir(cwd, { recursive: true });
 
-    const inImage = (env.get("PATH") ?? "").split(":").map((folder) => within(run.root, folder));
     const PATH = [...new Set([run.root, ...inImage]), defaultPath].join(":");
     const place = { cwd, env: { HOME: run.root, ...Object.fromEntries(env), PATH } };
     const content: HostProcess = { ...place, args, file: await findCommand(run.root, args[0] ?? "", place) };
@@ -149,14 +151,23 @@ function placeOf(root: string, path: string): string {
   return join(within(root, dirname(clean)), basename(clean));
 }
 
-async function linkVolume({ source, subPath, destination }: Mount, place: string, places: string[]): Promise<void> {
-  // Through the other volume's link, this would remove and create files in that volume.
-  if (places.some((other) => place.startsWith(`${other}/`)) || posix.resolve("/", destination) === "/") {
-    throw configError(`host isolation cannot put a volume at ${destination}, within another or at the root`);
+type Link = Mount & { readonly place: string };
+
+async function clearPlaces(links: readonly Link[]): Promise<void> {
+  for (const { place, destination } of links) {
+    // Through the other volume's link, we would remove and create files in that volume.
+    if (links.some((other) => place.startsWith(`${other.place}/`)) || posix.resolve("/", destination) === "/") {
+      throw configError(`host isolation cannot put a volume at ${destination}, within another or at the root`);
+    }
+    await rm(place, { recursive: true, force: true });
   }
+}
+
+async function linkVolume({ source, subPath, place }: Link): Promise<void> {
   if (subPath) await (await openSubPath(source, subPath)).close();
   await mkdir(dirname(place), { recursive: true });
-  await rm(place, { recursive: true, force: true });
+  // Of two mounts on one path, the last wins.
+  await rm(place, { force: true });
   await symlink(join(source, subPath ?? ""), place);
 }
 

@@ -2,6 +2,7 @@
 import { posix } from "node:path";
 import { parseQuantity } from "../../../kube/quantity.ts";
 import type { User } from "../image-config.ts";
+import type { Cgroups } from "../linux/cgroups.ts";
 import { securityOf, type Container } from "../spec.ts";
 import { capabilitiesOf } from "./capabilities.ts";
 import type { Launch, Mount } from "./isolation.ts";
@@ -12,7 +13,7 @@ export interface Sandboxing {
   readonly user: User;
   readonly hostname: string;
   readonly cgroup: string;
-  readonly cgroups: { readonly version: 1 | 2; readonly limitsSwap: boolean };
+  readonly cgroups: Pick<Cgroups, "version" | "controllers" | "limitsSwap">;
   /** The agent's bounding set of capabilities. */
   readonly available: bigint;
   readonly memoryBytes: number;
@@ -103,12 +104,15 @@ function mountsOf(mounts: readonly Mount[], privileged: boolean) {
 
 const amount = (quantity: string | undefined) => parseQuantity(quantity ?? "0") ?? 0;
 
-function limitsOf({ resources: { limits, requests } = {} }: Container, { version, limitsSwap }: Sandboxing["cgroups"]) {
+function limitsOf({ resources: { limits, requests } = {} }: Container, cgroups: Sandboxing["cgroups"]) {
+  const { version, controllers, limitsSwap } = cgroups;
   const period = 100_000;
   const [cpu, memory] = [amount(limits?.cpu), Math.ceil(amount(limits?.memory))];
   const shares = Math.min(Math.max(Math.floor(amount(requests?.cpu) * 1024), 2), 262_144);
   return {
-    cpu: { shares, ...(cpu > 0 && { period, quota: Math.max(Math.round(cpu * period), 1000) }) },
+    ...(controllers.includes("cpu") && {
+      cpu: { shares, ...(cpu > 0 && { period, quota: Math.max(Math.round(cpu * period), 1000) }) },
+    }),
     ...(memory > 0 && {
       memory: { limit: memory, swap: limitsSwap ? memory : undefined },
       unified: version === 2 ? { "memory.oom.group": "1" } : undefined,

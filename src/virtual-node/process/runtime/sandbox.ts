@@ -28,7 +28,7 @@ const runtimeRoot = (run: RunPaths) => join(run.pod.memory, "runtime");
 export class Sandbox implements Isolation {
   readonly abilities: Abilities;
   readonly #runtime: string;
-  readonly #cgroups: Cgroups;
+  readonly #cgroups = new Cgroups();
   readonly #network: ProcessConfig & { address: string };
 
   static async open(config: ProcessConfig, address: string): Promise<Sandbox> {
@@ -40,21 +40,12 @@ export class Sandbox implements Isolation {
     const names = config.runtime ? [config.runtime] : ["runc", "crun"];
     const runtime = findProgram(names);
     if (!runtime) throw new Error(`cannot find ${names.join(" or ")}: install it, or set "runtime" in --config`);
-    const cgroups = new Cgroups();
-    const limits = [];
-    for (const name of ["cpu", "memory"] as const) if (await cgroups.canLimit(name)) limits.push(name);
-    return new Sandbox(runtime, cgroups, limits, { ...config, address });
+    return new Sandbox(runtime, { ...config, address });
   }
 
-  private constructor(
-    runtime: string,
-    cgroups: Cgroups,
-    limits: string[],
-    network: ProcessConfig & { address: string },
-  ) {
-    this.abilities = { isolation: "sandbox", limits };
+  private constructor(runtime: string, network: ProcessConfig & { address: string }) {
+    this.abilities = { isolation: "sandbox", limits: this.#cgroups.controllers };
     this.#runtime = runtime;
-    this.#cgroups = cgroups;
     this.#network = network;
   }
 

@@ -2,7 +2,7 @@
 // a link through `..data`, which is a link to the folder of the current version.
 import { createHash } from "node:crypto";
 import { chmod, chown, mkdir, readdir, readlink, rename, rm, symlink, writeFile } from "node:fs/promises";
-import { dirname, join, normalize } from "node:path";
+import { dirname, join } from "node:path";
 import { unlessMissing } from "../../../oci/linux/missing.ts";
 import type { Files } from "./content.ts";
 
@@ -26,7 +26,7 @@ export async function writeAtomically(volume: string, files: Files, group?: numb
     await symlink(version, join(volume, "..data_tmp"));
     await rename(join(volume, "..data_tmp"), join(volume, "..data"));
   }
-  const tops = new Set(files.keys().map((path) => normalize(path).split("/")[0] ?? ""));
+  const tops = new Set(files.keys().map((path) => path.split("/")[0] ?? ""));
   const present = await readdir(volume, { withFileTypes: true });
   for (const entry of present) {
     // What is neither a link nor a version is the mount point of another volume.
@@ -46,7 +46,9 @@ async function writeVersion(folder: string, files: Files, group: number | undefi
   for (const [path, { bytes, mode }] of files) {
     const file = join(folder, path);
     await mkdir(dirname(file), { recursive: true });
-    for (let parent = dirname(file); parent !== folder; parent = dirname(parent)) await chmod(parent, 0o755);
+    for (let parent = dirname(file); parent.startsWith(`${folder}/`); parent = dirname(parent)) {
+      await chmod(parent, 0o755);
+    }
     await writeFile(file, bytes, { mode: 0o600, flag: "wx" });
     if (group !== undefined) await chown(file, -1, group);
     await chmod(file, group === undefined ? mode : mode | 0o440);

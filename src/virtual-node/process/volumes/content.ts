@@ -1,8 +1,10 @@
 // The files of a ConfigMap, Secret, downward API or projected volume.
+import { normalize } from "node:path";
 import type { TokenSource } from "../../tokens.ts";
 import { podField, resourceField, type Sources } from "../environment.ts";
 import type { Volume } from "../spec.ts";
 
+/** Each key is a file below the volume, with no `.`, `..` or empty part. */
 export type Files = Map<string, { readonly bytes: Buffer; readonly mode: number }>;
 
 type Projection = NonNullable<NonNullable<Volume["projected"]>["sources"]>[number];
@@ -22,8 +24,7 @@ export async function filesOf(
 ): Promise<Files> {
   const files: Files = new Map();
   const add = (path: string, content: string | Buffer, mode = defaultMode) => {
-    if (path.startsWith("..") || path.split("/").includes("..")) throw new Error(`${path} is not a path in a volume`);
-    files.set(path, { bytes: Buffer.from(content), mode: mode & 0o777 });
+    files.set(pathInVolume(path), { bytes: Buffer.from(content), mode: mode & 0o777 });
   };
   for (const projection of projections) {
     const { configMap, secret, downwardAPI, serviceAccountToken } = projection;
@@ -45,6 +46,13 @@ export async function filesOf(
     }
   }
   return files;
+}
+
+/** The API server lets through `.`, which is the volume itself, and `./..data`, which is a name of the writer's. */
+function pathInVolume(path: string): string {
+  const clean = normalize(path).replace(/\/$/, "");
+  if (/^(\.?$|\.\.|\/)/.test(clean)) throw new Error(`${JSON.stringify(path)} is not a file's path in a volume`);
+  return clean;
 }
 
 function dataOf({ configMap, secret }: Projection, sources: Sources): Map<string, Buffer> | undefined {

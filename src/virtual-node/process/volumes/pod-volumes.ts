@@ -1,5 +1,5 @@
 import type { Stats } from "node:fs";
-import { chmod, chown, mkdir, realpath, stat, writeFile } from "node:fs/promises";
+import { chmod, chown, mkdir, realpath, rename, stat, writeFile } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
 import { exists, unlessMissing } from "../../../oci/linux/missing.ts";
 import { messageOf } from "../../../telemetry/logger.ts";
@@ -87,16 +87,24 @@ export class PodVolumes {
       await provideHostPath(path, volume.hostPath.type);
     } else {
       const size = Math.ceil(parseQuantity(volume.emptyDir?.sizeLimit ?? "0") ?? 0);
-      const isNew = !(await exists(path));
-      if (size > 0) await provideTmpfs(path, `size=${size}`);
-      await mkdir(path, { recursive: true });
-      // Later, the mode is the containers' own business.
-      if (isNew && fsGroup !== undefined) await chown(path, -1, fsGroup);
-      if (isNew) await chmod(path, (files ? 0o755 : 0o777) | (fsGroup === undefined ? 0 : 0o2000));
+      const mode = (files ? 0o755 : 0o777) | (fsGroup === undefined ? 0 : 0o2000);
+      if (size > 0) await provideTmpfs(path, `size=${size},mode=${mode.toString(8)},gid=${fsGroup ?? 0}`);
+      else await provideFolder(path, mode, fsGroup);
       if (files) await writeAtomically(path, files, fsGroup);
     }
     this.#ready.set(volume.name, version);
   }
+}
+
+/** It appears with its mode and group or not at all, since those of one that exists are the containers' business. */
+async function provideFolder(path: string, mode: number, group: number | undefined): Promise<void> {
+  if (await exists(path)) return;
+  // No volume's name has a dot.
+  const draft = `${path}.new`;
+  await mkdir(draft, { recursive: true });
+  if (group !== undefined) await chown(draft, -1, group);
+  await chmod(draft, mode);
+  await rename(draft, path);
 }
 
 /** The runtime cannot make a mount point in a volume that it has already mounted read-only. */

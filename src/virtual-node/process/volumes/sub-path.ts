@@ -32,6 +32,8 @@ export async function openSubPath(volume: string, subPath: string): Promise<File
     return current;
   } catch (error) {
     await current.close();
-    throw error;
+    // The system's message names only a descriptor. Ours leaves out the path, which may come from a Secret.
+    const code = errorCode(error);
+    throw code ? configError(`cannot open or make a subPath in its volume: ${code}`) : error;
   }
 }
