@@ -6,6 +6,7 @@ import { ClaimsFile } from "../../../src/daemon/retention/claims-file.ts";
 import { reportedObjects } from "../../support/fleet.ts";
 import { podProcesses } from "./pods.ts";
 import { filesIn, garbageOf, holdsOf, storedNames } from "./store.ts";
+import { entriesOf } from "./truth.ts";
 import { clusterName, maxReportedEvents } from "./world.ts";
 
 const names = (objects) => objects.map(({ metadata }) => metadata.name);
@@ -55,16 +56,21 @@ export const orphanChecks = {
   },
   async "staging files and partial blobs"(world) {
     for (const node of world.nodes()) {
-      for (const folder of ["work/staging", "work/ingest", "work/locks"]) {
-        assertNone(`${folder} of ${node.name}`, filesIn(node, folder));
-      }
+      assertNone(`staged layers on ${node.name}`, filesIn(node, "work/staging"));
+      assertNone(`locks on ${node.name}`, filesIn(node, "work/locks"));
+      const partial = filesIn(node, "work/ingest").map((file) => file.replace("-", ":").split(".")[0]);
+      const resumable = (await holdsOf(node)).flatMap(({ use, blobs }) => (use ? [] : blobs));
+      assertAllIn(`partial blobs of no pull on ${node.name}`, partial, resumable);
     }
   },
   async holds(world) {
     const uids = (await world.list("pods")).map(({ metadata }) => metadata.uid);
     for (const node of world.nodes()) {
+      const entries = entriesOf(await world.nodeImage(node)).map(({ name }) => name);
+      // A pod's unfinished pull is kept for a day, for the next pod of that image.
+      const pulls = [...entries, ...(world.agents.includes(node) ? world.images.app : [])];
       const holders = (await holdsOf(node)).map(({ use, owner }) => use?.pod ?? owner);
-      assertAllIn(`holds of no pod on ${node.name}`, holders, uids);
+      assertAllIn(`holds on ${node.name}`, holders, [...uids, ...pulls.map((name) => `pull/${name}`)]);
     }
   },
   async "pod processes, folders and mounts"(world) {

@@ -6,7 +6,7 @@ import { findCondition } from "../../../src/reconcile/conditions.ts";
 import { hubPath } from "../../support/fleet.ts";
 import { podProcesses, sortOf } from "./pods.ts";
 import { storedImage } from "./store.ts";
-import { clusterName, paths } from "./world.ts";
+import { clusterName } from "./world.ts";
 
 const isTrue = ({ status }, type) => findCondition(status.conditions, type)?.status === "True";
 const describe = ({ metadata, spec, status }) => JSON.stringify({ name: metadata.name, spec, status });
@@ -23,7 +23,7 @@ async function listSome(world, kind) {
   return items;
 }
 
-function entriesOf({ spec }) {
+export function entriesOf({ spec }) {
   const own = Object.entries(spec.images ?? {}).flatMap(([repository, { tags }]) =>
     tags.map(({ tag, pullPolicy }) => ({ name: `${repository}:${tag}`, ...pullPolicy })),
   );
@@ -33,8 +33,9 @@ function entriesOf({ spec }) {
   return [...own, ...asked];
 }
 
-async function checkNodeImage({ cluster, images }, node) {
-  const nodeImage = await cluster.api("GET", `${paths.nodeImages}/${node.name}`);
+async function checkNodeImage(world, node) {
+  const { images } = world;
+  const nodeImage = await world.nodeImage(node);
   const entries = entriesOf(nodeImage);
   const lines = statusLines(nodeImage.status);
   const desired = new Set(entries.map(({ name }) => name)).size;

@@ -109,6 +109,7 @@ export async function startWorld(scope, logDir) {
     register,
     startDaemonNode,
     list: async (kind) => (await cluster.api("GET", paths[kind])).items,
+    nodeImage: ({ name }) => cluster.api("GET", `${paths.nodeImages}/${name}`),
     remove: (kind, name) => cluster.api("DELETE", `${paths[kind]}/${name}`),
   };
   return world;
