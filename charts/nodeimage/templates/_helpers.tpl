@@ -101,3 +101,18 @@ allowPrivilegeEscalation: false
 capabilities: {drop: [ALL]}
 seccompProfile: {type: RuntimeDefault}
 {{- end }}
+
+{{/* Fails if the daemons' role covers a component's Secret: (list . VALUES_KEY SECRET_NAME DESCRIPTION). */}}
+{{- define "nodeimage.refuseReadable" -}}
+{{- $root := first . -}}
+{{- $key := index . 1 -}}
+{{- $secret := index . 2 -}}
+{{- $namespace := (get $root.Values $key).namespace -}}
+{{- $readable := eq $namespace $root.Release.Namespace -}}
+{{- range $root.Values.pullSecrets -}}
+{{- if and (eq .namespace $namespace) (or (not .names) (has $secret .names)) }}{{ $readable = true }}{{ end -}}
+{{- end -}}
+{{- if $readable -}}
+{{- fail (printf "every daemon could read %s in %s: set %s.namespace to one that is neither the release's nor under pullSecrets" (index . 3) $namespace $key) -}}
+{{- end -}}
+{{- end }}

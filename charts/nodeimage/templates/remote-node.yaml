@@ -1,13 +1,7 @@
 {{- $node := .Values.remoteNode -}}
 {{- if $node.enabled }}
 {{- $secret := $node.kubeconfigSecret }}
-{{- $readable := eq $node.namespace .Release.Namespace }}
-{{- range .Values.pullSecrets }}
-{{- if and (eq .namespace $node.namespace) (or (not .names) (has $secret .names)) }}{{ $readable = true }}{{ end }}
-{{- end }}
-{{- if $readable }}
-{{- fail (printf "every daemon could read the remote kubeconfig in %s: set remoteNode.namespace to one that is neither the release's nor under pullSecrets" $node.namespace) }}
-{{- end }}
+{{- include "nodeimage.refuseReadable" (list . "remoteNode" $secret "the remote kubeconfig") }}
 {{- /* The helpers take the namespace from the release. The user makes this one, with the Secret in it. */}}
 {{- $root := dict "Values" .Values "Chart" .Chart "Release" (dict "Name" .Release.Name "Namespace" $node.namespace) }}
 {{- $metadata := include "nodeimage.metadata" (list $root "nodeimage-remote-node" "remote-node") }}

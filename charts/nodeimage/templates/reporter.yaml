@@ -1,13 +1,7 @@
 {{- $reporter := .Values.reporter -}}
 {{- if $reporter.enabled }}
 {{- $secret := $reporter.hubKubeconfigSecret }}
-{{- $readable := eq $reporter.namespace .Release.Namespace }}
-{{- range .Values.pullSecrets }}
-{{- if and (eq .namespace $reporter.namespace) (or (not .names) (has $secret .names)) }}{{ $readable = true }}{{ end }}
-{{- end }}
-{{- if $readable }}
-{{- fail (printf "every daemon could read the hub's kubeconfig in %s: set reporter.namespace to one that is neither the release's nor under pullSecrets" $reporter.namespace) }}
-{{- end }}
+{{- include "nodeimage.refuseReadable" (list . "reporter" $secret "the hub's kubeconfig") }}
 {{- /* The helpers take the namespace from the release. The user makes this one, with the Secret in it. */}}
 {{- $root := dict "Values" .Values "Chart" .Chart "Release" (dict "Name" .Release.Name "Namespace" $reporter.namespace) }}
 {{- $labels := include "nodeimage.labels" (list . "reporter") | fromYaml }}

@@ -97,6 +97,18 @@ describe("a remote pod", () => {
     assert.equal(podPatches(translated(pod({}, { image: "app:2" })).pod, remote).length, 1);
   });
 
+  test("is kept until it is recorded if it can finish, also by a deadline", () => {
+    const specs = [
+      { restartPolicy: "Always" },
+      { restartPolicy: "OnFailure" },
+      { restartPolicy: "Always", activeDeadlineSeconds: 1 },
+    ];
+    assert.deepEqual(
+      specs.map((spec) => Boolean(podToCreate(translated(pod(spec)).pod).metadata.finalizers)),
+      [false, true, true],
+    );
+  });
+
   test("is not Ready locally when its remote node stops answering", () => {
     const conditions = [
       { type: "Ready", status: "False" },
@@ -123,6 +135,14 @@ test("each way out of a container, and each local resource, is refused by its fi
     "spec.volumes[v].projected.clusterTrustBundle": pod({
       volumes: [{ name: "v", projected: { sources: [{ clusterTrustBundle: {} }] } }],
     }),
+    "spec.securityContext.seccompProfile": pod({ securityContext: { seccompProfile: { type: "Unconfined" } } }),
+    "spec.securityContext.seLinuxOptions": pod({ securityContext: { seLinuxOptions: { type: "spc_t" } } }),
+    "spec.containers[main].securityContext.appArmorProfile": pod(
+      {},
+      { securityContext: { appArmorProfile: { type: "Unconfined" } } },
+    ),
+    Secret: pod({ volumes: [{ name: "v", secret: { secretName: "nodeimage-token-u2", optional: true } }] }),
+    ConfigMap: pod({}, { envFrom: [{ configMapRef: { name: "nodeimage-local-root-ca.crt" } }] }),
     "spec.resourceClaims": pod({ resourceClaims: [{ name: "gpu" }] }),
   })) {
     assert.deepEqual(

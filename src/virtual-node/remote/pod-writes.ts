@@ -28,11 +28,12 @@ export interface PodPatch {
 
 export function podToCreate(wanted: RemotePod): RemotePod {
   const { metadata, spec } = wanted;
+  const canFinish = spec.restartPolicy !== "Always" || spec.activeDeadlineSeconds !== undefined;
   return {
     metadata: {
       ...metadata,
       annotations: { ...metadata.annotations, [annotations.applied]: JSON.stringify(appliedOf(wanted)) },
-      finalizers: spec.restartPolicy === "Always" ? undefined : [unrecordedFinalizer],
+      finalizers: canFinish ? [unrecordedFinalizer] : undefined,
     },
     spec: { ...spec, ephemeralContainers: undefined },
   };

@@ -10,9 +10,9 @@ import { nameTaken, Obstacle, type RemoteCluster } from "./cluster.ts";
 import type { RemoteConfig } from "./config.ts";
 import { localUid, owns, tokenSecretName } from "./names.ts";
 import { podPatches, podToCreate, unrecordedFinalizer } from "./pod-writes.ts";
-import { containerRefusals, podRefusals } from "./refusal.ts";
+import { admitEphemeral, podRefusals } from "./refusal.ts";
 import { environmentFor, translate, type Environment, type RemotePod, type Translation } from "./remote-pod.ts";
-import { hasNews, lostReport, plainReport, remoteReport, waitingReport, wasCreated } from "./report.ts";
+import { hasNews, lostReport, plainReport, remoteReport, waitingReport, waitingStatus, wasCreated } from "./report.ts";
 import { tokenSecret, wantedCopies } from "./wanted-copies.ts";
 import type { Workspace } from "./workspace.ts";
 import { Workspaces } from "./workspaces.ts";
@@ -56,6 +56,23 @@ export class RemotePods {
   }
 
   async sync(local: BoundPod, signal: AbortSignal): Promise<PodReport | undefined> {
+    const { admitted, refused } = admitEphemeral(local, this.#rules);
+    const report = await this.#sync(admitted, signal);
+    if (!report || refused.size === 0) return report;
+    const ephemeralContainerStatuses = [...(report.ephemeralContainerStatuses ?? [])];
+    for (const container of local.spec.ephemeralContainers ?? []) {
+      const message = refused.get(container.name);
+      // One that an earlier configuration allowed has a status of its own.
+      if (!message || ephemeralContainerStatuses.some(({ name }) => name === container.name)) continue;
+      const before = local.status?.ephemeralContainerStatuses?.find(({ name }) => name === container.name);
+      if (before?.state?.waiting?.message !== message)
+        this.#context.events.record(local, "Warning", "UnsupportedPod", message);
+      ephemeralContainerStatuses.push(waitingStatus(container, "UnsupportedPod", message));
+    }
+    return { ...report, ephemeralContainerStatuses };
+  }
+
+  async #sync(local: BoundPod, signal: AbortSignal): Promise<PodReport | undefined> {
     const { clock, podChanged } = this.#context;
     const { uid, namespace } = local.metadata;
     const wanted = translate(local, this.#remote.owner, this.#environment);
@@ -168,19 +185,9 @@ export class RemotePods {
     const found = this.#context.dependencies.of(local);
     if (found.unread.length > 0) return;
     await this.#copy(local, wanted, found, workspace, signal);
-    const { spec } = wanted.pod;
-    const refusalsOf = (container: BoundPod["spec"]["containers"][number]) =>
-      containerRefusals("ephemeralContainers", container, this.#rules);
-    const ephemeralContainers = spec.ephemeralContainers?.filter((container) => refusalsOf(container).length === 0);
-    for (const { subresource, patch } of podPatches(
-      { ...wanted.pod, spec: { ...spec, ephemeralContainers } },
-      remote,
-    )) {
+    for (const { subresource, patch } of podPatches(wanted.pod, remote)) {
       const options = { type: "strategic", subresource, signal } as const;
       workspace.pods.remember(await this.#remote.client.patch(pods, remote.metadata, patch, options));
-    }
-    for (const refusal of spec.ephemeralContainers?.flatMap(refusalsOf) ?? []) {
-      this.#context.events.record(local, "Warning", "UnsupportedPod", refusal);
     }
   }
 

@@ -17,12 +17,18 @@ export function hasNews(local: BoundPod, remote: RemotePod): boolean {
   return phase !== "Pending" || Boolean(reason ?? containerStatuses ?? local.status?.startTime);
 }
 
+export function waitingStatus(
+  { name, image = "" }: { name: string; image?: string },
+  reason: string,
+  message: string,
+): ContainerStatus {
+  return { name, image, imageID: "", ready: false, restartCount: 0, state: { waiting: { reason, message } } };
+}
+
 /** The reason goes on the containers too, which is where `kubectl get` looks. */
 export function waitingReport({ spec }: Pick<BoundPod, "spec">, reason: string, message: string): PodReport {
   const waiting = (containers: BoundPod["spec"]["containers"] = []) =>
-    containers.map(({ name, image = "" }): ContainerStatus => {
-      return { name, image, imageID: "", ready: false, restartCount: 0, state: { waiting: { reason, message } } };
-    });
+    containers.map((container) => waitingStatus(container, reason, message));
   return {
     phase: "Pending",
     reason,
