@@ -59,7 +59,9 @@ describe("a remote node", { concurrency: true }, () => {
     );
     const objects = (await renderChart({ remoteNode })).filter(({ metadata }) => metadata.name.includes("remote-node"));
     await local.api("POST", "/api/v1/namespaces", { metadata: { name: "nodeimage-remote-node" } });
-    await local.apply(...objects);
+    const input = JSON.stringify({ apiVersion: "v1", kind: "List", items: objects });
+    // Validation would have the API server build its whole OpenAPI document.
+    await local.kubectl("create", "--validate=false", "-f", "-", { input });
 
     // What the kubelet would mount goes into one folder.
     const dir = scope.tempDir();
