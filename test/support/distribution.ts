@@ -26,6 +26,8 @@ export function dockerConfig(host, { username, password } = account) {
  * Like `startRegistry`, with these options:
  * - `auth`: `"basic"` or `"token"`. With tokens, anyone may pull the repositories under `public/`.
  * - `tls`: `{cert, key}` files to serve HTTPS with, and `clientCa` to demand a client certificate.
+ *
+ * After `program` has been stopped, `launch()` starts another with the same address and storage.
  */
 export async function startDistribution(scope, { auth, tls } = {}) {
   const dir = scope.tempDir();
@@ -48,9 +50,12 @@ export async function startDistribution(scope, { auth, tls } = {}) {
       auth: { basic: { htpasswd: { realm: "test", path: htpasswd } }, token: { token: tokenServer?.settings } }[auth],
     };
     await writeFile(file, JSON.stringify(config));
-    const program = start(scope, "docker-registry", ["serve", file]);
-    await until("the registry to listen", () => assert.match(program.stderr, /listening on/) ?? true);
-    return { host, program };
+    async function launch() {
+      const program = start(scope, "docker-registry", ["serve", file]);
+      await until("the registry to listen", () => assert.match(program.stderr, /listening on/) ?? true);
+      return program;
+    }
+    return { host, program: await launch(), launch };
   }
 
   // Pushes go through an open twin on the same storage.

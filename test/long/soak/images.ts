@@ -3,8 +3,6 @@ import assert from "node:assert/strict";
 import { startDistribution } from "../../support/distribution.ts";
 import { image, layer, noise } from "../../support/image.ts";
 import { busyboxImage } from "../../support/lab/busybox.ts";
-import { start } from "../../support/process.ts";
-import { until } from "../../support/wait.ts";
 
 /**
  * A store must not grow with the length of the run, or its daemon would too. So `kept` and `app` have fixed tags, which
@@ -57,8 +55,7 @@ export async function startImages(scope) {
 
     killRegistry: () => program.stop("SIGKILL"),
     async startRegistry() {
-      program = start(scope, "docker-registry", program.child.spawnargs.slice(1));
-      await until("the registry to answer", async () => (await fetch(`http://${host}/v2/`)).ok);
+      program = await registry.launch();
     },
   };
   for (const name of [...images.kept, ...images.app]) await images.push(name);
