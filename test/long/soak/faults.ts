@@ -1,5 +1,6 @@
 // What goes wrong meanwhile: processes are killed, servers restart, and a node comes and goes.
 import { setTimeout as sleep } from "node:timers/promises";
+import { daemonLeaseName } from "../../../src/api/v1alpha1/index.ts";
 import { until } from "../../support/wait.ts";
 import { filesIn } from "./store.ts";
 
@@ -9,6 +10,7 @@ import { filesIn } from "./store.ts";
  */
 const earlyFaults = ["killController", "killReporter", "restartApiServer"];
 const earlyShare = 0.4;
+const patiently = { timeoutMs: 180_000, intervalMs: 500 };
 
 /** Plays every fault in a shuffled order, again and again, until `progress()` reaches 1. Gives the count of each. */
 export async function injectFaults(world, random, progress) {
@@ -70,9 +72,15 @@ function faultsOf(world, random) {
     },
     async registerNodeAgain(round) {
       world.visitor ??= await world.startDaemonNode(`first-visitor-${round}`);
-      await world.remove("nodes", world.visitor.name);
+      const { name } = world.visitor;
+      const leaseUid = async () =>
+        (await world.list("leases")).find(({ metadata }) => metadata.name === daemonLeaseName(name))?.metadata.uid;
+      const before = await until("the Lease", leaseUid, patiently);
+      await world.remove("nodes", name);
+      // Just after a restart the garbage collector could miss the deletion, and a visitor leaves too soon to mend that.
+      await until("the Lease to be collected", async () => (await leaseUid()) !== before, patiently);
       await outage();
-      await world.register(world.visitor.name);
+      await world.register(name);
     },
   };
 }
