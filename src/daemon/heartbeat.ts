@@ -26,12 +26,15 @@ export interface HeartbeatOptions {
 }
 
 const renewMs = daemonLeaseRenewSeconds * 1000;
+/** The garbage collector misses a Node that is replaced while it cannot watch, and would never collect the Lease. */
+const ownerRecheckMs = 300_000;
 
 /** Renews the daemon's Lease until `signal` aborts. The Lease stays then, so that a quick restart goes unnoticed. */
 export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSignal): Promise<void> {
   const { client, nodeName, clock, log } = options;
   let owner: OwnerReference | undefined;
   let ownerIsCurrent = false;
+  let lookedAt = 0;
   let leaseUid: string | undefined;
   let failures = 0;
   let isHost = false;
@@ -39,11 +42,12 @@ export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSigna
     // A request that hangs must leave time for another before the Lease runs out.
     const limited = AbortSignal.any([signal, AbortSignal.timeout(renewMs / 2)]);
     try {
-      if (!ownerIsCurrent) {
+      if (!ownerIsCurrent || clock.monotonic() - lookedAt >= ownerRecheckMs) {
         const node = await client.find(nodes, nodeName, { signal: limited });
         // A Node that has gone stays the owner, or nothing would collect the Lease when the machine follows it.
         if (node) owner = ownerReference(nodes, node);
         ownerIsCurrent = node !== undefined;
+        lookedAt = clock.monotonic();
       }
       const uid = await renew(options, { owner, isHost }, limited);
       options.onRenewed?.();

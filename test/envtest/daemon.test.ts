@@ -277,18 +277,24 @@ describe("the daemon", { concurrency: 4 }, () => {
       await client.close();
     });
     const renewed = () => until("a renewal", () => clock.pendingTimers === 1);
-    async function ownerAfterCollection() {
-      await cluster.api("DELETE", path);
-      await clock.advance(20_000);
-      await renewed();
+    const collect = () => cluster.api("DELETE", path);
+    async function ownerAfter(renewals) {
+      for (let count = 0; count < renewals; count++) await clock.advance(20_000).then(renewed);
       return (await cluster.api("GET", path)).metadata.ownerReferences?.[0].uid;
     }
 
     await renewed();
     await cluster.api("DELETE", "/api/v1/nodes/outlives");
-    assert.equal(await ownerAfterCollection(), first.metadata.uid);
+    await collect();
+    assert.equal(await ownerAfter(1), first.metadata.uid);
     const second = await register();
-    assert.equal(await ownerAfterCollection(), second.metadata.uid);
+    await collect();
+    assert.equal(await ownerAfter(1), second.metadata.uid);
+
+    // This time the garbage collector misses the change.
+    await cluster.api("DELETE", "/api/v1/nodes/outlives");
+    const third = await register();
+    assert.equal(await ownerAfter(15), third.metadata.uid);
   });
 
   test("refuses bad flags, and names them", async () => {
