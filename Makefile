@@ -4,7 +4,7 @@ SHELL := bash
 
 include scripts/tools.mk
 
-TEST_TOOLS := $(DEPLOY) $(CLUSTER) $(LAB) $(PROCESS) $(DEBIAN) $(CONTAINERD_1)
+TEST_TOOLS := $(DEPLOY) $(CLUSTER) $(LAB) $(PROCESS) $(DEBIAN) $(CRUN) $(CONTAINERD_1)
 NODE_TEST  := node --test --test-reporter=spec --test-timeout=300000
 
 .PHONY: build image demo generate lint format test test-unit test-envtest test-e2e test-long bench tools clean

@@ -14,7 +14,7 @@ import { podsOn, setUpNamespaces, sh, startProcessNode } from "../support/lab/pr
 import { attempt, run } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
-import { nodeimage } from "../support/tools.ts";
+import { nodeimage, toolFile } from "../support/tools.ts";
 import { until } from "../support/wait.ts";
 
 await isolate();
@@ -26,10 +26,20 @@ const [cluster, registry, guarded] = await Promise.all([
   startDistribution(scope, { auth: "basic" }),
 ]);
 const busybox = await registry.push("busybox:1", busyboxImage());
+
+/** conda-forge's build has no eBPF, without which it starts nothing under cgroup version 2. Debian's needs a library. */
+function crun() {
+  if (!existsSync("/sys/fs/cgroup/cgroup.controllers")) return "crun";
+  const [usr, wrapper] = [toolFile("crun/usr"), join(scope.tempDir(), "crun")];
+  const script = `#!/bin/sh\nexport LD_LIBRARY_PATH="$(echo "${usr}"/lib/*-linux-*)"\nexec "${usr}/bin/crun" "$@"\n`;
+  writeFileSync(wrapper, script, { mode: 0o755 });
+  return wrapper;
+}
+
 const runtimes = await Promise.all(
   ["runc", "crun"].map(async (runtime) => {
-    const timeout = runtime === "crun" ? "max_timeout = 4" : "";
-    const settings = `runtime = "${runtime}"\n${timeout}\n[node.resources.allocatable]\n"example.com/gpu" = 1`;
+    const own = runtime === "crun" ? `runtime = "${crun()}"\nmax_timeout = 4` : 'runtime = "runc"';
+    const settings = `${own}\n[node.resources.allocatable]\n"example.com/gpu" = 1`;
     const node = await startProcessNode(scope, cluster, { nodeName: runtime, settings });
     return { runtime, node, pods: await podsOn(cluster, runtime, busybox) };
   }),
