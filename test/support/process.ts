@@ -1,5 +1,5 @@
 import { spawn } from "node:child_process";
-import { once } from "node:events";
+import { randomInt } from "node:crypto";
 import { existsSync } from "node:fs";
 import { createServer } from "node:net";
 import { toolPath } from "./tools.ts";
@@ -72,10 +72,25 @@ export async function run(command, args, options = {}) {
   return stdout;
 }
 
+/**
+ * A loopback port for a server that starts later. It is below the range from which the kernel hands out ports, and an
+ * abstract socket of its number keeps other test processes from choosing it while this one lives.
+ */
 export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await new Promise((resolve) => server.close(resolve));
-  return port;
+  for (;;) {
+    const port = randomInt(11_000, 30_000);
+    const claim = await listening(`\0nodeimage-port-${port}`);
+    const probe = claim && (await listening(port));
+    if (!probe) continue;
+    await new Promise((resolve) => probe.close(resolve));
+    return port;
+  }
+}
+
+function listening(address) {
+  const server = createServer().unref();
+  return new Promise((resolve, reject) => {
+    server.on("error", (error) => (error.code === "EADDRINUSE" ? resolve(undefined) : reject(error)));
+    server.listen(typeof address === "number" ? { host: "127.0.0.1", port: address } : address, () => resolve(server));
+  });
 }
