@@ -19,12 +19,16 @@ export interface RecorderOptions {
 interface Series {
   event: Event & { count: number };
   stored: boolean;
+  /** By the monotonic clock. */
+  seenAt: number;
 }
 
 /** Each object may have this many Events of a type at once, and then one each `refillMs`. */
 const burst = 25;
 const refillMs = 60_000;
 const remembered = 4096;
+/** Most Events never repeat, and `remembered` of them would take several MiB on every node. */
+const repeatsWithinMs = 10 * 60_000;
 const mostPending = 1000;
 const longestMessage = 1024;
 
@@ -50,7 +54,15 @@ export class EventRecorder {
     const subject = JSON.stringify([kind, metadata.namespace, metadata.name, metadata.uid, type]);
     const text = message.slice(0, longestMessage).toWellFormed();
     const key = `${subject} ${reason} ${text}`;
-    const series = this.#series.get(key) ?? { event: this.#newEvent(object, type, reason, text), stored: false };
+    const now = this.#clock.monotonic();
+    dropOldest(this.#series, ({ seenAt }) => now - seenAt > repeatsWithinMs);
+    dropOldest(this.#refilledAt, (refilledAt) => refilledAt <= now);
+    const series = this.#series.get(key) ?? {
+      event: this.#newEvent(object, type, reason, text),
+      stored: false,
+      seenAt: now,
+    };
+    series.seenAt = now;
     series.event.count++;
     series.event.lastTimestamp = timestamp(this.#clock.now());
     setRecent(this.#series, key, series);
@@ -131,6 +143,14 @@ export class EventRecorder {
       if (!isConflict(error)) throw error;
     });
     series.stored = true;
+  }
+}
+
+/** Drops entries in the order in which they were set, up to the first that is not stale. */
+function dropOldest<Value>(map: Map<string, Value>, isStale: (value: Value) => boolean): void {
+  for (const [key, value] of map) {
+    if (!isStale(value)) return;
+    map.delete(key);
   }
 }
 

@@ -136,6 +136,19 @@ describe("the client", { concurrency: true }, () => {
     );
     assert.equal((await stored("Flood")).length, 25);
   });
+
+  test("an Event is forgotten when it has not been repeated for ten minutes", async () => {
+    const object = await put("events", "b");
+    const clock = new ManualClock();
+    const recorder = new EventRecorder({ client: admin, component: "test", log, clock });
+    for (const minutes of [0, 9, 9, 11]) {
+      await clock.advance(minutes * 60_000);
+      recorder.record(object, "Normal", "Rare", "again");
+    }
+    await recorder.close(new AbortController().signal);
+    const counts = (await admin.list(events, { fieldSelector: "reason=Rare" })).map(({ count }) => count);
+    assert.deepEqual(new Set(counts), new Set([3, 1]));
+  });
 });
 
 describe("a cache", { concurrency: true }, () => {
