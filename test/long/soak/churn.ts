@@ -42,7 +42,8 @@ export async function churn(world, random, progress) {
     await sleep(gapMs);
   }
   // However the run ended, each check has something to look at.
-  const last = [operations.addEntry, operations.addCache, operations.addJob, operations.addPod];
+  const addLastingJob = (step) => operations.addJob(step, {});
+  const last = [operations.addEntry, operations.addCache, addLastingJob, operations.addPod];
   for (const [index, add] of last.entries()) {
     let tries = 0;
     await until("a last operation", () => add(`last-${index}-${tries++}`).then(() => true), { timeoutMs: 180_000 });
@@ -131,7 +132,7 @@ function objectOperations(world, random) {
       if (!cache) return nothingToDo;
       return cluster.api("PUT", `${paths.caches}/${cache.metadata.name}`, { ...cache, spec: cacheSpec() });
     },
-    async addJob(step) {
+    async addJob(step, ttl = sometimes(3, { ttlSecondsAfterFinished: 5 })) {
       await makeRoom("jobs", 4);
       const imagePrePullTemplate = {
         images: [...some(images.kept), ...(random.below(8) === 0 ? [images.missing] : [])],
@@ -139,7 +140,6 @@ function objectOperations(world, random) {
         retryTimes: 3,
         ...sometimes(2, { nodeNames: some(lastingNodes.map(({ name }) => name)) }),
       };
-      const ttl = typeof step === "number" ? sometimes(3, { ttlSecondsAfterFinished: 5 }) : {};
       const job = { metadata: { name: `job-${step}` }, spec: { imagePrePullTemplate, ...ttl } };
       await cluster.api("POST", paths.jobs, { apiVersion, kind: "ImagePrePullJob", ...job });
     },
