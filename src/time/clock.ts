@@ -41,6 +41,12 @@ export function pause(clock: Clock, ms: number, signal?: AbortSignal): Promise<v
   });
 }
 
+/** The same wait, for work that must not go on after an abort: it rejects with the signal's reason. */
+export async function pauseOrThrow(clock: Clock, ms: number, signal: AbortSignal): Promise<void> {
+  await pause(clock, ms, signal);
+  signal.throwIfAborted();
+}
+
 /** Resolves when `signal` aborts. */
 export function aborted(signal: AbortSignal): Promise<void> {
   return new Promise((resolve) => {

@@ -1,5 +1,6 @@
 import { closeSync, fstatSync, openSync, rmSync, statSync } from "node:fs";
-import { setTimeout as sleep } from "node:timers/promises";
+import { backoffDelay } from "../../time/backoff.ts";
+import { pause, systemClock } from "../../time/clock.ts";
 import { tryLock } from "./syscalls.ts";
 
 /** Excludes other holders in this process and in others. A holder that dies lets go. */
@@ -22,11 +23,11 @@ export async function fileLock(
   signal: AbortSignal,
   whileWaiting?: () => Promise<void>,
 ): Promise<FileLock> {
-  for (let delay = 5; ; delay = Math.min(2 * delay, 200)) {
+  for (let attempt = 1; ; attempt++) {
     signal.throwIfAborted();
     const lock = tryFileLock(path);
     if (lock) return lock;
     await whileWaiting?.();
-    await sleep(delay);
+    await pause(systemClock, backoffDelay({ initialMs: 5, maxMs: 200 }, attempt), signal);
   }
 }

@@ -2,9 +2,9 @@
 import { setMaxListeners } from "node:events";
 import PQueue from "p-queue";
 import type { Answer } from "./answer.ts";
+import type { BandwidthCap } from "./bandwidth-cap.ts";
 import { LocalFailure } from "./failover.ts";
 import { ConnectionError, notARegistry, unavailable } from "./failures.ts";
-import type { BandwidthCap } from "./pacing.ts";
 import { RangePlan } from "./ranges.ts";
 import type { BlobSink, ByteRange, Descriptor } from "./repository.ts";
 import type { Session } from "./session.ts";

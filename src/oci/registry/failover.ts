@@ -1,8 +1,8 @@
 // Decides which host is asked next, and when to give up.
 import type { Logger } from "../../telemetry/logger.ts";
+import { pauseOrThrow, systemClock } from "../../time/clock.ts";
 import { PullError, type Recovery } from "../pull-error.ts";
 import { ConnectionError } from "./failures.ts";
-import { pause } from "./pacing.ts";
 import type { Session } from "./session.ts";
 
 export interface FailoverOptions {
@@ -60,7 +60,7 @@ export class Failover {
               if (error instanceof ConnectionError) this.#silent.add(session);
               break;
             }
-            await pause(jittered(backoffMs), signal);
+            await pauseOrThrow(systemClock, jittered(backoffMs), signal);
           }
         }
       }
@@ -69,7 +69,7 @@ export class Failover {
       if (limited || hopeful.length === 0 || round >= retries) {
         throw summarize(sessions.flatMap((session) => failures.get(session) ?? []));
       }
-      await pause(jittered(backoffMs * 2 ** round), signal);
+      await pauseOrThrow(systemClock, jittered(backoffMs * 2 ** round), signal);
     }
   }
 

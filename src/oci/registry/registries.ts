@@ -2,11 +2,11 @@
 import type { Logger } from "../../telemetry/logger.ts";
 import type { FoundCredentials } from "../credentials/logins.ts";
 import type { Reference } from "../reference.ts";
+import { BandwidthCap } from "./bandwidth-cap.ts";
 import { ConnectionSlots } from "./connection-slots.ts";
 import type { DownloadOptions } from "./download.ts";
 import { originEndpoint, type Endpoint } from "./endpoint.ts";
 import type { FailoverOptions } from "./failover.ts";
-import { BandwidthCap } from "./pacing.ts";
 import { RateGate } from "./rate-gate.ts";
 import { RemoteRepository } from "./remote-repository.ts";
 import type { Registries } from "./repository.ts";

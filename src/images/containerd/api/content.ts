@@ -1,6 +1,6 @@
 // Field numbers: containerd's api/services/content/v1/content.proto.
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Digest } from "../../../oci/digest.ts";
+import { pauseOrThrow, systemClock } from "../../../time/clock.ts";
 import { service } from "../../runtime/connection.ts";
 import { GrpcError, hasStatus, unless } from "../../runtime/grpc-error.ts";
 import { bytes, empty, enumeration, integer, message, repeated, string } from "../../runtime/protobuf.ts";
@@ -117,7 +117,7 @@ export class Content {
         if (!(error instanceof GrpcError && error.status === "Unavailable" && /\blocked\b/.test(error.details)))
           throw error;
       }
-      await sleep(pauseMs, undefined, { signal }).catch(() => signal.throwIfAborted());
+      await pauseOrThrow(systemClock, pauseMs, signal);
     }
     return this.#upload(blob, signal);
   }

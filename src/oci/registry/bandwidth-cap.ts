@@ -1,9 +1,4 @@
-import { setTimeout as sleep } from "node:timers/promises";
-
-/** Rejects with the signal's own reason, which Node's timer would wrap. */
-export async function pause(milliseconds: number, signal: AbortSignal): Promise<void> {
-  await sleep(milliseconds, undefined, { signal }).catch(() => signal.throwIfAborted());
-}
+import { pauseOrThrow, systemClock } from "../../time/clock.ts";
 
 /** One limit on the bytes a second of all downloads together. */
 export class BandwidthCap {
@@ -23,6 +18,6 @@ export class BandwidthCap {
   async spend(bytes: number, signal: AbortSignal): Promise<void> {
     const now = performance.now();
     this.#paidUntil = Math.max(this.#paidUntil, now - 100) + (bytes / this.#bytesPerSecond) * 1000;
-    if (this.#paidUntil > now) await pause(this.#paidUntil - now, signal);
+    if (this.#paidUntil > now) await pauseOrThrow(systemClock, this.#paidUntil - now, signal);
   }
 }
