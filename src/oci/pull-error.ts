@@ -1,4 +1,5 @@
 import { messageOf } from "../telemetry/logger.ts";
+import { errorCode } from "./linux/errno.ts";
 
 /**
  * What to do about a failure:
@@ -54,8 +55,8 @@ export class PullError extends Error {
 
   static from(error: unknown): PullError {
     if (error instanceof PullError) return error;
-    if (error instanceof Error && "code" in error && (error.code === "ENOSPC" || error.code === "EDQUOT")) {
-      return new PullError("DiskPressure", `the disk is full: ${error.message}`, { cause: error });
+    if (["ENOSPC", "EDQUOT"].includes(errorCode(error) ?? "")) {
+      return new PullError("DiskPressure", `the disk is full: ${messageOf(error)}`, { cause: error });
     }
     return new PullError("PullFailed", messageOf(error), { cause: error });
   }

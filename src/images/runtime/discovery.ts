@@ -1,4 +1,5 @@
 import { stat } from "node:fs/promises";
+import { errorCode } from "../../oci/linux/errno.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { CriClient, type CriVersion } from "../cri/client.ts";
 import { Connection } from "./connection.ts";
@@ -64,7 +65,7 @@ async function probe(endpoint: string, signal: AbortSignal, timeoutMs: number): 
     if (!(await stat(socket)).isSocket()) return { socket, exists: false, why: `${socket} is not a socket` };
     return { socket, ...(await new CriClient(connection).version(signal, timeoutMs)) };
   } catch (error) {
-    const { code } = error as NodeJS.ErrnoException;
+    const code = errorCode(error);
     if (code === "ENOENT" || code === "ENOTDIR") return { socket, exists: false, why: `${socket} does not exist` };
     if (code === "EACCES") return { socket, exists: true, why: `${socket} denies access to this user` };
     const noCri = `${socket} does not serve CRI v1: check containerd's disabled_plugins`;

@@ -13,10 +13,10 @@ import {
   unlinkSync,
   writeSync,
 } from "node:fs";
+import { errorCode } from "../linux/errno.ts";
 import {
   deviceNumber,
   displayName,
-  errorCode,
   fsPath,
   mknod,
   removeXattr,

@@ -1,5 +1,5 @@
 import { access } from "node:fs/promises";
-import { errorCode } from "./syscalls.ts";
+import { errorCode } from "./errno.ts";
 
 /** Undefined if the file is not there. Any other failure stays one. */
 export async function unlessMissing<Result>(operation: Promise<Result>): Promise<Result | undefined> {

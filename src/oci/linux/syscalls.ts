@@ -46,10 +46,6 @@ export function fsPath(path: ByteString): string | Buffer {
   return /[\x80-\xff]/.test(path) ? Buffer.from(path, "latin1") : path;
 }
 
-export function errorCode(error: unknown): string | undefined {
-  return error instanceof Error && "code" in error && typeof error.code === "string" ? error.code : undefined;
-}
-
 /** Takes an exclusive lock that ends with the descriptor, even on SIGKILL. False if another holds it. */
 export function tryLock(fd: number): boolean {
   if (c.flock(fd, LOCK_EX_NB) === 0) return true;

@@ -1,6 +1,7 @@
 // Serves port-forward, over SPDY or WebSocket. Each connection has a data stream and an error stream.
 import type { Duplex } from "node:stream";
 import { finished } from "node:stream/promises";
+import { errorCode } from "../../oci/linux/errno.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { RequestError } from "../provider.ts";
 import type { Channel } from "../streams/channel.ts";
@@ -67,7 +68,7 @@ async function forward(port: string, data: Channel, error: Channel, connect: Con
     await finished(target, { writable: false, signal });
   } catch (problem) {
     // A message here makes kubectl end the whole session, which one connection's reset does not justify.
-    const wasReset = ["ECONNRESET", "EPIPE"].includes((problem as NodeJS.ErrnoException).code ?? "");
+    const wasReset = ["ECONNRESET", "EPIPE"].includes(errorCode(problem) ?? "");
     if (!signal.aborted && !wasReset) error.write(`error forwarding port ${port}: ${messageOf(problem)}`);
   }
   target?.destroy();
