@@ -44,5 +44,15 @@ export const isNotFound = (error: unknown): boolean => hasStatus(error, 404);
 /** Somebody else wrote first: a precondition failed, or the object already exists. */
 export const isConflict = (error: unknown): boolean => hasStatus(error, 409);
 
+/** For `.catch()`: an object that is not there gives undefined, and any other failure stays one. */
+export function ignoreNotFound(error: unknown): undefined {
+  if (!isNotFound(error)) throw error;
+}
+
+/** For `.catch()`, where it is as good that somebody else wrote first. */
+export function ignoreConflict(error: unknown): undefined {
+  if (!isConflict(error)) throw error;
+}
+
 export const retryAfterMs = (error: unknown): number | undefined =>
   error instanceof ApiError ? error.retryAfterMs : undefined;

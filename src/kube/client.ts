@@ -1,4 +1,4 @@
-import { ApiError, isNotFound } from "./api-error.ts";
+import { ApiError, ignoreNotFound } from "./api-error.ts";
 import { Connection, type ConnectionOptions, type ResponseBody } from "./connection.ts";
 import { findAccess, type AccessOptions } from "./kubeconfig.ts";
 import { collectionPath, objectPath, type KubeObject, type ObjectName, type Resource } from "./resource.ts";
@@ -17,7 +17,6 @@ export interface WriteOptions extends CallOptions {
 export interface DeleteOptions {
   signal?: AbortSignal;
   preconditions?: { uid?: string; resourceVersion?: string };
-  propagationPolicy?: "Background" | "Foreground" | "Orphan";
   gracePeriodSeconds?: number;
 }
 
@@ -74,7 +73,7 @@ export class KubeClient extends Connection {
 
   /** As `get`, but an object that does not exist is undefined. */
   find<T extends KubeObject>(resource: Resource<T>, name: ObjectName, options?: CallOptions): Promise<T | undefined> {
-    return this.get(resource, name, options).catch(unlessNotFound);
+    return this.get(resource, name, options).catch(ignoreNotFound);
   }
 
   async list<T extends KubeObject>(resource: Resource<T>, options: ListOptions = {}): Promise<T[]> {
@@ -169,7 +168,7 @@ export class KubeClient extends Connection {
   /** Returns whether there was an object to delete. */
   async delete(resource: Resource, name: ObjectName, { signal, ...body }: DeleteOptions = {}): Promise<boolean> {
     return (
-      (await this.request("DELETE", objectPath(resource, name), { body, signal }).catch(unlessNotFound)) !== undefined
+      (await this.request("DELETE", objectPath(resource, name), { body, signal }).catch(ignoreNotFound)) !== undefined
     );
   }
 
@@ -195,10 +194,6 @@ function typed<T extends object>({ apiVersion, kind }: Resource, object: T): T {
 
 function acceptAs(kind: string): Record<string, string> {
   return { accept: `application/json;as=${kind};g=meta.k8s.io;v=v1,application/json` };
-}
-
-function unlessNotFound(error: unknown): undefined {
-  if (!isNotFound(error)) throw error;
 }
 
 async function* watchEvents<T extends KubeObject>(

@@ -74,3 +74,6 @@ export function ownerReference({ apiVersion, kind }: Resource, { metadata }: Kub
   if (!metadata.uid) throw new Error(`${kind} "${metadata.name}" has no UID yet`);
   return { apiVersion, kind, name: metadata.name, uid: metadata.uid };
 }
+
+/** Where `kubectl apply` keeps the manifest that it last sent. */
+export const lastAppliedAnnotation = "kubectl.kubernetes.io/last-applied-configuration";

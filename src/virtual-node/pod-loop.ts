@@ -1,4 +1,4 @@
-import { isNotFound } from "../kube/api-error.ts";
+import { ignoreNotFound } from "../kube/api-error.ts";
 import { pods, type Pod } from "../kube/builtin.ts";
 import { Cache } from "../kube/cache.ts";
 import { keyOf } from "../kube/resource.ts";
@@ -95,11 +95,10 @@ export class PodLoop {
     const { client, address, clock } = this.#options;
     const status = podStatusOf(pod, report, address, clock.now());
     if (sameStored(status, pod.status)) return;
-    try {
-      this.#cache.remember(await client.replace(pods, { ...pod, status }, { subresource: "status", signal }));
-    } catch (error) {
-      if (!isNotFound(error)) throw error;
-    }
+    const stored = await client
+      .replace(pods, { ...pod, status }, { subresource: "status", signal })
+      .catch(ignoreNotFound);
+    if (stored) this.#cache.remember(stored);
   }
 
   #release(uid: string): void {

@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { objectNameSchema } from "../../api/v1alpha1/index.ts";
 import type { Manifest, Path } from "../../files/manifests.ts";
+import { lastAppliedAnnotation } from "../../kube/resource.ts";
 
 export interface Draft {
   kind: string;
@@ -26,7 +27,6 @@ const serverFields = ["uid", "resourceVersion", "generation", "creationTimestamp
 
 /** These describe the old object, or are orders to its controller. */
 const foreignKey = /^([^/]+\.)?(kruise\.io|kubefledged\.io|kubeedge\.io)\//;
-const lastApplied = "kubectl.kubernetes.io/last-applied-configuration";
 
 export class Source {
   /** Each starts with the file, line, object and field. */
@@ -45,7 +45,7 @@ export class Source {
     this.#noteLosses(manifest.value, { metadata }, [], ["apiVersion", "kind", "spec", "status", ...serverFields]);
     const annotations = Object.entries(metadata.annotations ?? {}).filter(([key]) => {
       if (foreignKey.test(key)) this.drop(["metadata", "annotations", key], "it is for the other project's controller");
-      return !foreignKey.test(key) && key !== lastApplied;
+      return !foreignKey.test(key) && key !== lastAppliedAnnotation;
     });
     this.metadata = { ...metadata, annotations: annotations.length > 0 ? Object.fromEntries(annotations) : undefined };
   }

@@ -1,5 +1,5 @@
 import { group, type NodeTask } from "../../api/v1alpha1/index.ts";
-import { hasStatus } from "../../kube/api-error.ts";
+import { isNotFound } from "../../kube/api-error.ts";
 import { nodes, pods, type Node, type Pod } from "../../kube/builtin.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { keyOf } from "../../kube/resource.ts";
@@ -53,7 +53,7 @@ export async function evictPods(client: KubeClient, nodeName: string, signal: Ab
       leaving.push(`the pod ${keyOf(metadata)} has not ended`);
     } catch (error) {
       signal.throwIfAborted();
-      if (hasStatus(error, 404)) return;
+      if (isNotFound(error)) return;
       refused.push(`the pod ${keyOf(metadata)} cannot be evicted: ${messageOf(error)}`);
     }
   });

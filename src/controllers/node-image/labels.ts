@@ -5,12 +5,12 @@ import { group, nodeImageKind, type NodeImage } from "../../api/v1alpha1/index.t
 import { hasStatus } from "../../kube/api-error.ts";
 import type { Node } from "../../kube/builtin.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { lastAppliedAnnotation } from "../../kube/resource.ts";
 
 /** A hash of the Node's labels as they were last copied. A NodeImage that lacks it has never met its Node. */
 const copiedAnnotation = `${group}/node-labels-hash`;
 
 /** Without this, even empty, a user's first `kubectl apply` prints a warning. */
-const lastAppliedAnnotation = "kubectl.kubernetes.io/last-applied-configuration";
 
 export function hasMetNode({ metadata }: NodeImage): boolean {
   return metadata.annotations?.[copiedAnnotation] !== undefined;

@@ -1,5 +1,4 @@
 // What a hub's administrator does: admit a cluster, and shut it out again.
-import type { V1ResourceQuota } from "@kubernetes/client-node";
 import {
   edgeClusterKind,
   edgeClusterLabel,
@@ -8,7 +7,16 @@ import {
   reporterName,
 } from "../../api/v1alpha1/index.ts";
 import { isConflict, isNotFound } from "../../kube/api-error.ts";
-import { leases, namespaces, secrets, serviceAccounts, type Builtin } from "../../kube/builtin.ts";
+import {
+  leases,
+  namespaces,
+  rbacGroup,
+  resourceQuotas,
+  roleBindings,
+  roles,
+  secrets,
+  serviceAccounts,
+} from "../../kube/builtin.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { Resource } from "../../kube/resource.ts";
 import { retry } from "../../time/backoff.ts";
@@ -21,15 +29,6 @@ export interface JoinOptions {
 
 export const defaultMaxObjects = 10_000;
 
-const rbacGroup = "rbac.authorization.k8s.io";
-const roles: Resource = { apiVersion: `${rbacGroup}/v1`, kind: "Role", plural: "roles", namespaced: true };
-const roleBindings: Resource = { ...roles, kind: "RoleBinding", plural: "rolebindings" };
-const quotas: Resource<Builtin<V1ResourceQuota>> = {
-  apiVersion: "v1",
-  kind: "ResourceQuota",
-  plural: "resourcequotas",
-  namespaced: true,
-};
 const quotaKey = `count/${reportedObjectKind.plural}.${group}`;
 
 /** Makes whatever the cluster lacks in the hub, and returns a token. Tokens of earlier joins keep working. */
@@ -40,9 +39,9 @@ export async function join(client: KubeClient, cluster: string, options: JoinOpt
   const apply = (resource: Resource, fields: object) =>
     client.apply(resource, { metadata, ...fields }, { fieldManager: "nodeimage-fleet", force: true });
 
-  const quota = await client.find(quotas, metadata);
+  const quota = await client.find(resourceQuotas, metadata);
   const maxObjects = options.maxObjects ?? quota?.spec?.hard?.[quotaKey] ?? defaultMaxObjects;
-  await apply(quotas, { spec: { hard: { [quotaKey]: String(maxObjects) } } });
+  await apply(resourceQuotas, { spec: { hard: { [quotaKey]: String(maxObjects) } } });
   const offlineAfterSeconds = options.offlineAfterSeconds ?? existing?.spec?.offlineAfterSeconds;
   await apply(edgeClusterKind, { metadata: { ...metadata, name: cluster }, spec: { offlineAfterSeconds } });
   // Made here, because the right to create cannot be confined to one name.

@@ -1,4 +1,4 @@
-import { ApiError, hasStatus, isConflict, isNotFound } from "../../kube/api-error.ts";
+import { ApiError, hasStatus, ignoreNotFound, isConflict } from "../../kube/api-error.ts";
 import { pods } from "../../kube/builtin.ts";
 import { keyOf } from "../../kube/resource.ts";
 import { messageOf } from "../../telemetry/logger.ts";
@@ -246,12 +246,10 @@ export class RemotePods {
   async #dropFinalizer(workspace: Workspace, { metadata }: RemotePod, signal: AbortSignal): Promise<void> {
     if (!metadata.finalizers?.includes(unrecordedFinalizer)) return;
     const patch = { metadata: { uid: metadata.uid, "$deleteFromPrimitiveList/finalizers": [unrecordedFinalizer] } };
-    try {
-      const pod = await this.#remote.client.patch(pods, metadata, patch, { type: "strategic", signal });
-      if (!pod.metadata.deletionTimestamp) workspace.pods.remember(pod);
-    } catch (error) {
-      if (!isNotFound(error)) throw error;
-    }
+    const pod = await this.#remote.client
+      .patch(pods, metadata, patch, { type: "strategic", signal })
+      .catch(ignoreNotFound);
+    if (pod && !pod.metadata.deletionTimestamp) workspace.pods.remember(pod);
   }
 
   /** With no `graceSeconds`, the pod's own apply. */

@@ -1,8 +1,8 @@
 import { hash } from "node:crypto";
-import { hasStatus, isConflict } from "../../kube/api-error.ts";
-import { events, pods, serviceAccounts, type Event, type Pod } from "../../kube/builtin.ts";
+import { hasStatus, ignoreConflict, isConflict } from "../../kube/api-error.ts";
+import { events, pods, rbacGroup, roleBindings, serviceAccounts, type Event, type Pod } from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
-import { keyOf, type KubeObject, type Resource } from "../../kube/resource.ts";
+import { keyOf } from "../../kube/resource.ts";
 import { runTogether } from "../../reconcile/run-together.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { backoffDelay } from "../../time/backoff.ts";
@@ -21,14 +21,6 @@ export interface WorkspaceOptions extends Pick<NodeContext, "events" | "log" | "
   /** Something in this namespace may no longer be needed. */
   untidy: (name: string) => void;
 }
-
-const rbac = "rbac.authorization.k8s.io";
-const roleBindings: Resource<KubeObject & { roleRef: object; subjects: object[] }> = {
-  apiVersion: `${rbac}/v1`,
-  kind: "RoleBinding",
-  plural: "rolebindings",
-  namespaced: true,
-};
 
 /** In config/remote-access. We bind it in each namespace of ours, and so need no right to pods or Secrets elsewhere. */
 const workloadsRole = "nodeimage-remote-workloads";
@@ -189,12 +181,10 @@ export class Workspace {
     const user = await remote.username(signal);
     const binding = {
       metadata: { name: `nodeimage-${hash("sha256", user).slice(0, 8)}`, namespace: this.name },
-      roleRef: { apiGroup: rbac, kind: "ClusterRole", name: workloadsRole },
-      subjects: [{ apiGroup: rbac, kind: "User", name: user }],
+      roleRef: { apiGroup: rbacGroup, kind: "ClusterRole", name: workloadsRole },
+      subjects: [{ apiGroup: rbacGroup, kind: "User", name: user }],
     };
-    await remote.client.create(roleBindings, binding, { signal }).catch((error: unknown) => {
-      if (!isConflict(error)) throw error;
-    });
+    await remote.client.create(roleBindings, binding, { signal }).catch(ignoreConflict);
   }
 
   #podChanged(current: RemotePod | undefined, previous: RemotePod | undefined): void {

@@ -1,5 +1,16 @@
 import { isConflict } from "../../kube/api-error.ts";
-import { configMaps, namespaces, pods, secrets, services, type Namespace } from "../../kube/builtin.ts";
+import {
+  configMaps,
+  limitRanges,
+  namespaces,
+  networkPolicies,
+  persistentVolumeClaims,
+  pods,
+  resourceQuotas,
+  secrets,
+  services,
+  type Namespace,
+} from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
 import type { Resource } from "../../kube/resource.ts";
 import { Controller, type Requeue } from "../../reconcile/controller.ts";
@@ -17,10 +28,10 @@ const keepsakes: Resource[] = [
   configMaps,
   secrets,
   services,
-  { apiVersion: "v1", kind: "PersistentVolumeClaim", plural: "persistentvolumeclaims", namespaced: true },
-  { apiVersion: "v1", kind: "ResourceQuota", plural: "resourcequotas", namespaced: true },
-  { apiVersion: "v1", kind: "LimitRange", plural: "limitranges", namespaced: true },
-  { apiVersion: "networking.k8s.io/v1", kind: "NetworkPolicy", plural: "networkpolicies", namespaced: true },
+  persistentVolumeClaims,
+  resourceQuotas,
+  limitRanges,
+  networkPolicies,
 ];
 
 /** A pod is often replaced at once, and its successor would have to wait while the namespace terminates. */
