@@ -7,7 +7,7 @@ export function progressBar(fraction: number, width: number): string {
 }
 
 /** One line of `nodeimage pull`. The bar follows the unpacking, which is what ends last. */
-export function progressLine(name: string, progress: Progress | undefined, columns: number): string {
+function progressLine(name: string, progress: Progress | undefined, columns: number): string {
   const state = progress ? describe(progress) : "resolving";
   const room = Math.max(columns - state.length - 3, 8);
   const shown = name.length > room ? `…${name.slice(1 - room)}` : name;

@@ -2,7 +2,7 @@
 // wrote each change would fill it in minutes.
 import { nodeNotResponding, requestOutcomes, type NodeImage, type NodeImageStatus } from "../api/v1alpha1/index.ts";
 
-export const writeBudget = { burstBytes: 256 * 1024, bytesPerSecond: 1024, intervalMs: 1000 } as const;
+const writeBudget = { burstBytes: 256 * 1024, bytesPerSecond: 1024, intervalMs: 1000 } as const;
 
 /** A token bucket: the bytes that were left after the last write, and the monotonic time of that write. */
 export interface Budget {

@@ -10,6 +10,7 @@ import {
   type TaskState,
 } from "../api/v1alpha1/index.ts";
 import type { KubeClient } from "../kube/client.ts";
+import { shorten } from "../telemetry/format.ts";
 import { timestamp } from "../time/clock.ts";
 import { setOutcome, type Outcome } from "./conditions.ts";
 
@@ -23,8 +24,8 @@ export function stateOf(task: NodeTask): TaskState {
   return task.status?.state ?? "Init";
 }
 
-export function shortReason(reason: string, length = maxReasonLength): string {
-  return reason.length <= length ? reason : `${reason.slice(0, length - 3).toWellFormed()}...`;
+export function shortReason(reason: string): string {
+  return shorten(reason, maxReasonLength);
 }
 
 export function outcomeOf(state: TaskState, message: string): Outcome {
@@ -36,7 +37,7 @@ export function statusAfter(task: NodeTask, { reason, ...result }: StepResult, n
   const { spec, metadata, status: { reason: earlier, ...status } = {} } = task;
   const state = nextTaskState(spec.type, stateOf(task), result.event, result.action);
   // How a rollback ended must not push out why it was needed.
-  const cause = stateOf(task) === "RollingBack" && earlier ? `${shortReason(earlier, maxReasonLength / 2)}; ` : "";
+  const cause = stateOf(task) === "RollingBack" && earlier ? `${shorten(earlier, maxReasonLength / 2)}; ` : "";
   const text = shortReason(cause + (reason ?? ""));
   return {
     ...status,

@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { maxReportedBytes, trimmedAnnotation } from "../api/v1alpha1/index.ts";
 import type { KubeObject, ObjectMeta } from "../kube/resource.ts";
+import { shorten } from "../telemetry/format.ts";
 import type { ReportedKind } from "./kinds.ts";
 
 export interface Copy {
@@ -72,8 +73,7 @@ function trim(object: KubeObject, { essentials }: ReportedKind, bytes: number): 
 }
 
 function cutLongString(_field: string, value: unknown): unknown {
-  if (typeof value !== "string" || value.length <= longestTrimmedString) return value;
-  return `${value.slice(0, longestTrimmedString - 3).toWellFormed()}...`;
+  return typeof value === "string" ? shorten(value, longestTrimmedString) : value;
 }
 
 /** Keeps what `paths` lead to. A path passes through a list to each of its items. */

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { exited, fromSecret } from "./cluster-pair.ts";
 
 /** Each kind of write that a remote node makes in the life of a pod that has a Secret and a token. */
-export const jobWrites = [
+const jobWrites = [
   "remote POST namespaces",
   "remote POST rolebindings",
   "remote POST serviceaccounts",

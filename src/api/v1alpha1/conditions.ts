@@ -2,7 +2,7 @@ import * as z from "zod";
 import { int64, listMap, timestamp } from "./fields.ts";
 import type { Column } from "./kind.ts";
 
-export const conditionSchema = z.object({
+const conditionSchema = z.object({
   type: z.string().max(316).describe("Ready, Reconciling or Stalled."),
   status: z.enum(["True", "False", "Unknown"]).describe("Whether the condition holds."),
   reason: z.string().max(1024).describe("The cause, in one CamelCase word."),

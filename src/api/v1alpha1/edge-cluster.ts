@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { commonStatus, readyColumn } from "./conditions.ts";
-import { atomicMap, int32, mayBeEmptied, timestamp } from "./fields.ts";
+import { atomicMap, count, int32, mayBeEmptied, timestamp } from "./fields.ts";
 import { ageColumn, apiVersion, group, objectHeader, type Column, type KindDescriptor } from "./kind.ts";
 
 /** On what `nodeimage fleet join` makes in a hub, with the cluster's name as its value. */
@@ -36,8 +36,8 @@ const statusSchema = z.object({
     .optional()
     .describe("Only while it is Online does the hub's data follow the cluster. The Ready condition gives the cause."),
   lastReportTime: timestamp().optional().describe("When the reporter last called, by its own clock."),
-  nodes: int32().min(0).optional().describe("The cluster's nodes."),
-  readyNodes: int32().min(0).optional().describe("The nodes that are Ready."),
+  nodes: count("The cluster's nodes."),
+  readyNodes: count("The nodes that are Ready."),
   capacity: resources("The capacity of the Ready, schedulable nodes, summed."),
   allocatable: resources("What pods may use of the Ready, schedulable nodes, summed."),
 });

@@ -4,6 +4,9 @@ import * as z from "zod";
 export const int32 = () => z.int32().meta({ format: "int32" });
 export const int64 = () => z.int().meta({ format: "int64" });
 
+/** A number of things in a status. */
+export const count = (description: string) => int32().min(0).optional().describe(description);
+
 /** RFC 3339. The API server checks the format. */
 export const timestamp = () => z.string().meta({ format: "date-time" });
 

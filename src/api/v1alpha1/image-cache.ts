@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { commonStatus, readyColumn, unobservedStatus } from "./conditions.ts";
-import { atomicMap, int32, rules, timestamp } from "./fields.ts";
+import { atomicMap, count, int32, rules, timestamp } from "./fields.ts";
 import { ageColumn, apiVersion, group, objectHeader, type Column, type KindDescriptor } from "./kind.ts";
 import {
   concurrencySchema,
@@ -18,8 +18,6 @@ export const imageCacheLimits = { images: 256, imageLength: 400, failureReasons:
 
 /** A node that registers with a taint of this key keeps it until its caches are warm. */
 export const startupTaintKey = `${group}/warming`;
-
-const count = (description: string) => int32().min(0).optional().describe(description);
 
 const workloadSchema = z.object({
   kind: z.enum(["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"]).describe("The workload's kind."),

@@ -1,7 +1,7 @@
 // What ImagePrePullJob, NodeUpgradeJob and NodeTask have in common. Field names are KubeEdge's.
 import * as z from "zod";
 import { commonStatus } from "./conditions.ts";
-import { int32, int64, timestamp } from "./fields.ts";
+import { count, int32, int64, timestamp } from "./fields.ts";
 import { ageColumn, type Column } from "./kind.ts";
 import { taskActions, taskEvents, taskStates } from "./task-states.ts";
 
@@ -67,8 +67,6 @@ export const upgradeRecordFields = {
   toVersion: z.string().max(128).optional().describe("The version that was asked for."),
   historyID: z.string().max(64).optional().describe("Names this attempt, here and on the host."),
 };
-
-const count = (description: string) => int32().min(0).optional().describe(description);
 
 export const jobStatusSchema = z.object({
   ...commonStatus,

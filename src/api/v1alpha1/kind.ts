@@ -26,7 +26,7 @@ export interface KindDescriptor<Resource = unknown> {
 }
 
 /** The API server validates metadata, so this only gives it a type. */
-export const objectMetaSchema = z.looseObject({
+const objectMetaSchema = z.looseObject({
   name: z.string(),
   namespace: z.string().optional(),
   uid: z.string().optional(),

@@ -1,6 +1,6 @@
 import * as z from "zod";
 import { commonStatus, readyColumn, unobservedStatus } from "./conditions.ts";
-import { atomicMap, int32, int64, listMap, mayBeEmptied, rules, timestamp } from "./fields.ts";
+import { atomicMap, count, int32, int64, listMap, mayBeEmptied, rules, timestamp } from "./fields.ts";
 import { ageColumn, apiVersion, objectHeader, type Column, type KindDescriptor } from "./kind.ts";
 import { pullSecretsSchema, pullSettingsSchema } from "./pull-settings.ts";
 
@@ -19,7 +19,6 @@ export const nodeImageLimits = {
 } as const;
 
 const text = (description: string) => z.string().optional().describe(description);
-const count = (description: string) => int32().min(0).optional().describe(description);
 const stringMap = (description: string) => z.record(z.string(), z.string()).nullish().describe(description);
 
 const objectReferenceSchema = z.object({

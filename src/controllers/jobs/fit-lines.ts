@@ -1,5 +1,5 @@
 // Keeps a job within etcd's limit of 1.5 MiB for one object, however many nodes, images and failures it has.
-import { shortReason } from "../../reconcile/task-progress.ts";
+import { shorten } from "../../telemetry/format.ts";
 import type { Member, Standing } from "./job-plan.ts";
 import type { Line } from "./job.ts";
 
@@ -28,7 +28,7 @@ export function fitLines(members: readonly Member[], otherBytes: number): Line[]
   let detailRoom = Math.min(detailBytes, maxObjectBytes - otherBytes);
   for (const member of members.toSorted((a, b) => interest.indexOf(a.standing) - interest.indexOf(b.standing))) {
     const { nodeName, state, reason } = member.line;
-    const brief = { nodeName, state, ...(reason && { reason: shortReason(reason, briefReasonLength) }) };
+    const brief = { nodeName, state, ...(reason && { reason: shorten(reason, briefReasonLength) }) };
     const briefSize = storedSize(brief);
     briefRoom -= briefSize + wrappingBytes;
     if (briefRoom < 0) break;

@@ -1,12 +1,9 @@
 // Cuts what a blob lacks into requests.
+import { totalLength } from "../blob/ranges.ts";
 import type { ByteRange } from "./repository.ts";
 
 /** The largest range, in units of the smallest. */
 const maxGrowth = 8;
-
-export function bytesIn(ranges: readonly ByteRange[]): number {
-  return ranges.reduce((sum, { start, end }) => sum + end - start, 0);
-}
 
 export class RangePlan {
   #gaps: ByteRange[];
@@ -29,7 +26,7 @@ export class RangePlan {
    * so that few round trips are paid; and shrink at the end, so that the connections finish together.
    */
   take(): ByteRange | undefined {
-    const share = Math.floor(Math.min(this.#taken, bytesIn(this.#gaps)) / this.#connections);
+    const share = Math.floor(Math.min(this.#taken, totalLength(this.#gaps)) / this.#connections);
     const size =
       this.#connections === 1 ? Infinity : Math.min(Math.max(share, this.#smallest), maxGrowth * this.#smallest);
     const gap = this.#gaps.shift();

@@ -1,3 +1,4 @@
+import { totalLength } from "../blob/ranges.ts";
 import { digestOf, type Digest } from "../digest.ts";
 import { PullError } from "../pull-error.ts";
 import { canonicalName, type Reference } from "../reference.ts";
@@ -5,7 +6,6 @@ import { getDocument, headDocument, type WantedDocument } from "./documents.ts";
 import { Download, type DownloadOptions } from "./download.ts";
 import { httpUrl } from "./endpoint.ts";
 import { Failover, type FailoverOptions } from "./failover.ts";
-import { bytesIn } from "./ranges.ts";
 import type { BlobSink, Descriptor, Platform, Repository, ResolvedImage } from "./repository.ts";
 import { resolveImage, type Fetched } from "./resolve.ts";
 import type { Session } from "./session.ts";
@@ -87,7 +87,7 @@ export class RemoteRepository implements Repository {
     const history = this.#historyOf(blob);
     history.hosts = sessions.map(({ endpoint }) => endpoint.host);
     const isDistrusted = ({ endpoint }: Session) => history.distrusted.has(endpoint.host);
-    const remaining = () => bytesIn(sink.missing());
+    const remaining = () => totalLength(sink.missing());
 
     await this.#failover.run(
       // If all have been wrong, the registry itself is a better bet than its mirrors.
