@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { refusal, shortage } from "./admission.ts";
+import { refusal } from "./admission.ts";
+import { shortage } from "./shortage.ts";
 
 const sandbox = { isolation: "sandbox", limits: ["cpu", "memory"] };
 const host = { isolation: "host", uid: 1000, gid: 1000, groups: [1000] };

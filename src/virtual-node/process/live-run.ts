@@ -1,7 +1,4 @@
 // One run of a container, from when its supervisor exists until it has ended. A new run and an adopted one are alike.
-import { constants } from "node:fs";
-import { open } from "node:fs/promises";
-import { buffer } from "node:stream/consumers";
 import { messageOf } from "../../telemetry/logger.ts";
 import { retry } from "../../time/backoff.ts";
 import { RequestError, type Streams } from "../provider.ts";
@@ -9,7 +6,7 @@ import { perform, type ActionTarget } from "./actions.ts";
 import type { PodContext } from "./context.ts";
 import type { RunPaths } from "./layout.ts";
 import { bootId, isAlive, listeningAddresses, processTree, readProcessFile, sendSignal } from "./linux/processes.ts";
-import { keepLogs, readLog } from "./logs.ts";
+import { keepLogs } from "./logs.ts";
 import { verdicts } from "./probes.ts";
 import { containerId, findStatus } from "./report.ts";
 import { killRun } from "./runtime/clean-up.ts";
@@ -17,6 +14,7 @@ import { readEnding, untilCreated, untilEnded, type Ending, type Processes } fro
 import { runCommand } from "./sessions.ts";
 import type { Member, Probe } from "./spec.ts";
 import type { ContainerRecord, Exit, Run } from "./state.ts";
+import { terminationMessage } from "./termination-message.ts";
 import { Wakeup } from "./wakeup.ts";
 
 /** As with the kubelet, a process has this long after its stop signal, however long preStop took. */
@@ -140,29 +138,9 @@ export class LiveRun {
     if (!ending) return { code: 255, reason: "Unknown", message: whyUnknown, at: clock.now() };
     const { code, at } = ending;
     const reason = code === 0 ? "Completed" : (await isolation.ranOutOfMemory(this.paths)) ? "OOMKilled" : "Error";
-    return { code, reason, at, message: await this.#terminationMessage(code).catch(() => undefined) };
-  }
-
-  /** Within the kubelet's limits: 4 KiB of the file, else 80 lines or 2 KiB of the log, and 12 KiB for a pod. */
-  async #terminationMessage(code: number): Promise<string | undefined> {
-    const { containers, initContainers = [] } = this.#context.pod().spec;
-    const most = Math.min(4096, Math.floor((12 << 10) / (containers.length + initContainers.length)));
-    await using file = await open(this.paths.terminationLog, constants.O_NOFOLLOW | constants.O_NONBLOCK);
-    const { buffer: bytes, bytesRead } = await file.read(
-      Buffer.alloc(most),
-      0,
-      most,
-      Math.max(0, (await file.stat()).size - most),
-    );
-    if (bytesRead > 0) return bytes.toString("utf8", 0, bytesRead);
-    if (code === 0 || this.#member.container.terminationMessagePolicy !== "FallbackToLogsOnError") return undefined;
-    const source = {
-      folder: this.paths.logs,
-      maxFiles: this.#context.machine.config.logs.max_files,
-      hasEnded: () => true,
-    };
-    const tail = await buffer(readLog(source, { follow: false, timestamps: false, tailLines: 80 }, this.#ended.signal));
-    return tail.subarray(-Math.min(most, 2048)).toString() || undefined;
+    const ended = { container: this.#member.container, paths: this.paths, code };
+    const message = await terminationMessage(this.#context, ended, this.#ended.signal).catch(() => undefined);
+    return { code, reason, at, message };
   }
 
   #whileAlive(work: (alive: AbortSignal) => Promise<void>): void {

@@ -15,7 +15,7 @@ import {
   type Stats,
   type Streams,
 } from "../provider.ts";
-import { refusal, shortage } from "./admission.ts";
+import { refusal } from "./admission.ts";
 import type { ProcessConfig } from "./config.ts";
 import type { Machine } from "./context.ts";
 import { PodImages } from "./images.ts";
@@ -30,6 +30,7 @@ import { Host } from "./runtime/host.ts";
 import { findProgram } from "./runtime/isolation.ts";
 import { Sandbox } from "./runtime/sandbox.ts";
 import { attachTo, connectToPort } from "./sessions.ts";
+import { shortage } from "./shortage.ts";
 import { membersOf } from "./spec.ts";
 import type { Failure } from "./state.ts";
 
