@@ -10,8 +10,6 @@ import { lastAppliedAnnotation } from "../../kube/resource.ts";
 /** A hash of the Node's labels as they were last copied. A NodeImage that lacks it has never met its Node. */
 const copiedAnnotation = `${group}/node-labels-hash`;
 
-/** Without this, even empty, a user's first `kubectl apply` prints a warning. */
-
 export function hasMetNode({ metadata }: NodeImage): boolean {
   return metadata.annotations?.[copiedAnnotation] !== undefined;
 }
@@ -30,6 +28,7 @@ export async function copyLabels(
   existing: NodeImage | undefined,
   signal: AbortSignal,
 ): Promise<NodeImage> {
+  // Without a last-applied annotation, even an empty one, a user's first `kubectl apply` prints a warning.
   const neverApplied = !existing || existing.metadata.annotations?.[lastAppliedAnnotation] === "";
   const annotations = { [copiedAnnotation]: labelsHash(node), ...(neverApplied && { [lastAppliedAnnotation]: "" }) };
   const apply = (labels: [string, string][]) =>
