@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import type { Logger } from "../telemetry/logger.ts";
 import { retry } from "../time/backoff.ts";
 import { aborted, systemClock, timestamp, type Clock } from "../time/clock.ts";
-import { ApiError, isConflict, isNotFound } from "./api-error.ts";
+import { ApiError, ignoreConflict, isNotFound } from "./api-error.ts";
 import { events, type Event } from "./builtin.ts";
 import type { KubeClient } from "./client.ts";
 import type { KubeObject } from "./resource.ts";
@@ -138,10 +138,8 @@ export class EventRecorder {
       // Events expire after an hour.
       if (!isNotFound(error)) throw error;
     }
-    await client.create(events, series.event, { signal }).catch((error: unknown) => {
-      // An earlier try arrived, and only its answer was lost.
-      if (!isConflict(error)) throw error;
-    });
+    // A conflict means that an earlier try arrived, and only its answer was lost.
+    await client.create(events, series.event, { signal }).catch(ignoreConflict);
     series.stored = true;
   }
 }
