@@ -15,12 +15,12 @@ export interface Agent {
 
 type Step = (signal: AbortSignal) => Promise<StepResult>;
 
-/** Undefined when the task has finished, or the next move is the controller's. A step never rejects. */
+/** Undefined when the task has finished, or the next move is the controller's. A step rejects only if `signal` aborts. */
 export function nextStep(task: NodeTask, agent: Agent): Step | undefined {
   const upgrade = upgradeOf(task, agent);
   switch (stateOf(task)) {
     case "Init":
-      return async () => accept(task, agent);
+      return (signal) => accept(task, agent, signal);
     case "Checking":
       return step("Check", async (signal) => {
         const handler = task.spec.type === "upgrade" ? handlerOf(agent) : undefined;
@@ -53,8 +53,13 @@ export function nextStep(task: NodeTask, agent: Agent): Step | undefined {
   }
 }
 
-function accept({ spec }: NodeTask, { version }: Agent): StepResult {
+async function accept(
+  { spec }: NodeTask,
+  { version, upgradeHandler }: Agent,
+  signal: AbortSignal,
+): Promise<StepResult> {
   if (spec.type !== "upgrade") return { event: "Init", action: "Success" };
+  await upgradeHandler?.settled?.(signal);
   if (!sameVersion(version, spec.item.version)) return { event: "Init", action: "Success", fromVersion: version };
   return { event: "Upgrade", action: "Success", fromVersion: version, reason: "the node runs this version already" };
 }

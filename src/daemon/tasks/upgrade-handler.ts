@@ -25,6 +25,8 @@ export interface UpgradeHandler {
   connected?(): void;
   /** Called each time that this process has written its version to the daemon's Lease. */
   reported?(): void;
+  /** Resolves once the running version is there to stay. One that is on trial for a deleted task may yet be undone. */
+  settled?(signal: AbortSignal): Promise<void>;
   /** Changes nothing that runs. It does all that can fail early, such as fetching and examining the release. */
   check(upgrade: Upgrade, signal: AbortSignal): Promise<void>;
   /** Runs after the confirmation and the drain, which may be long after `check`. */

@@ -12,8 +12,17 @@ import { backUpState, restoreState, type ListRecords } from "./backup.ts";
 import { fetchRelease, type FetchOptions } from "./fetch-release.ts";
 import type { HostDir } from "./host-dir.ts";
 import { examineRelease } from "./release.ts";
-import { beginTrial, failTrial, isTrialOpen, leaveUndecided, passTrial, readTrial, readVerdict } from "./trial.ts";
-import type { Trial } from "./trial.ts";
+import {
+  beginTrial,
+  failTrial,
+  isTrialOpen,
+  leaveReason,
+  leaveUndecided,
+  passTrial,
+  readTrial,
+  readVerdict,
+  type Trial,
+} from "./trial.ts";
 import { releaseReference } from "./trust.ts";
 
 export interface UpgraderOptions extends FetchOptions, Pick<Trial, "startSeconds" | "proveSeconds"> {
@@ -61,10 +70,20 @@ export class HostUpgrader implements UpgradeHandler, AsyncDisposable {
     this.#awaited.delete("the daemon's Lease");
   }
 
+  async settled(signal: AbortSignal): Promise<void> {
+    await Promise.race([this.#proof, aborted(signal)]);
+    if (this.#leaving) await aborted(signal);
+    signal.throwIfAborted();
+  }
+
   async check(upgrade: Upgrade, signal: AbortSignal): Promise<void> {
     const host = this.#host;
     const reference = releaseReference(upgrade, this.#options.trusted);
-    if (await this.#isLeaving(signal)) return aborted(signal);
+    await this.settled(signal);
+    // The running version's files are never replaced: a kill in between would leave nothing to start.
+    if (sameVersion(this.#options.version, upgrade.toVersion)) {
+      throw new Error(`${this.#options.version} has been installed by hand since this upgrade began`);
+    }
     using _lock = await this.#lockForChange(signal);
     try {
       const tree = await host.scratch("image");
@@ -96,7 +115,7 @@ export class HostUpgrader implements UpgradeHandler, AsyncDisposable {
   async upgrade(upgrade: Upgrade, signal: AbortSignal): Promise<void> {
     const { version, startSeconds, proveSeconds, listRecords } = this.#options;
     const host = this.#host;
-    if (await this.#isLeaving(signal)) return aborted(signal);
+    await this.settled(signal);
     if (sameVersion(version, upgrade.toVersion)) return;
 
     const earlier = await this.#trialOf(upgrade);
@@ -104,6 +123,8 @@ export class HostUpgrader implements UpgradeHandler, AsyncDisposable {
       const { reason, undecided } = await readVerdict(host);
       if (!undecided || earlier.attempt >= attemptsWhenUndecided) throw new Error(`${earlier.to} ${reason}`);
     }
+    // The agent may have been restarted with other flags since the backup.
+    releaseReference(upgrade, this.#options.trusted);
     {
       using _lock = await this.#lockForChange(signal);
       const to = (await readdir(host.path("versions"))).find((name) => sameVersion(name, upgrade.toVersion));
@@ -120,7 +141,7 @@ export class HostUpgrader implements UpgradeHandler, AsyncDisposable {
   async rollBack(upgrade: Upgrade, signal: AbortSignal): Promise<void> {
     const host = this.#host;
     this.#endProof.abort();
-    if (await this.#isLeaving(signal)) return aborted(signal);
+    await this.settled(signal);
     {
       using _lock = await fileLock(host.path("lock"), signal);
       if (sameVersion(this.#options.version, upgrade.fromVersion))
@@ -149,13 +170,17 @@ export class HostUpgrader implements UpgradeHandler, AsyncDisposable {
   async #resume(): Promise<void> {
     const { version, listRecords, log } = this.#options;
     const host = this.#host;
-    const trial = (await host.isInstalled()) ? await readTrial(host) : undefined;
-    if (trial?.to === version && (await isTrialOpen(host))) {
-      this.#proof = this.#prove(trial).catch((err: unknown) => {
+    if (await isTrialOpen(host)) {
+      // The launcher will undo a trial that is not passed, so whatever goes wrong, this process must not report success.
+      this.#proof = this.#prove().catch(async (err: unknown) => {
         log.error({ err }, "cannot end the trial");
+        await leaveReason(host, `could not end its trial: ${messageOf(err)}`);
         this.#leave("back");
       });
-    } else if (trial?.from === version && (await exists(host.path("backup")))) {
+      return;
+    }
+    const trial = await this.#readTrial();
+    if (trial?.from === version && (await exists(host.path("backup")))) {
       const { reason, undecided } = await readVerdict(host);
       // First, since the restore may need the space.
       if (!undecided) await host.keepVersions();
@@ -163,8 +188,11 @@ export class HostUpgrader implements UpgradeHandler, AsyncDisposable {
     }
   }
 
-  async #prove({ startSeconds, proveSeconds }: Trial): Promise<void> {
-    const { readiness, log, clock } = this.#options;
+  async #prove(): Promise<void> {
+    const { version, readiness, log, clock } = this.#options;
+    const trial = await this.#readTrial();
+    if (trial?.to !== version) throw new Error(`the trial is not one of ${version}`);
+    const { startSeconds, proveSeconds } = trial;
     const { signal } = this.#endProof;
     const missing = () => [...this.#awaited, ...readiness.failing()];
     // The launcher also counts from the start of the process.
@@ -182,21 +210,18 @@ export class HostUpgrader implements UpgradeHandler, AsyncDisposable {
     log.info("this version has proved itself");
   }
 
-  /** Waits for the end of this process's trial, if it is in one. */
-  async #isLeaving(signal: AbortSignal): Promise<boolean> {
-    await Promise.race([this.#proof, aborted(signal)]);
-    signal.throwIfAborted();
-    return this.#leaving !== undefined;
-  }
-
   #leave(direction: "forward" | "back"): void {
     this.#leaving = direction;
     this.#options.log.info({ direction }, "making way for another version");
     this.#options.stop();
   }
 
+  async #readTrial(): Promise<Trial | undefined> {
+    return (await this.#host.isInstalled()) ? readTrial(this.#host) : undefined;
+  }
+
   async #trialOf({ id }: Upgrade): Promise<Trial | undefined> {
-    const trial = await readTrial(this.#host);
+    const trial = await this.#readTrial();
     return trial?.id === id ? trial : undefined;
   }
 

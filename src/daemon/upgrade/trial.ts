@@ -62,10 +62,15 @@ export async function passTrial(host: HostDir): Promise<void> {
 /** The launcher rolls back when this agent ends, even if it had passed. `reason` follows the version's name. */
 export async function failTrial(host: HostDir, trial: Trial, reason: string): Promise<void> {
   if (!(await isTrialOpen(host))) await addLink(host.path("trial", fallback), host.linkTo(trial.from));
-  await leaveNote(host, "reason", reason);
+  await leaveReason(host, reason);
 }
 
-/** Like `failTrial` in an open trial, for a cause that may lie outside the release. */
+/** Says why an open trial will be rolled back. */
+export function leaveReason(host: HostDir, reason: string): Promise<void> {
+  return leaveNote(host, "reason", reason);
+}
+
+/** Like `leaveReason`, for a cause that may lie outside the release. */
 export function leaveUndecided(host: HostDir, reason: string): Promise<void> {
   return leaveNote(host, "undecided", reason);
 }
@@ -73,7 +78,7 @@ export function leaveUndecided(host: HostDir, reason: string): Promise<void> {
 /** Only while no launcher runs. */
 export async function abandonTrial(host: HostDir): Promise<void> {
   for (const link of [next, fallback]) await rm(host.path("trial", link), { force: true });
-  await leaveNote(host, "reason", 'was replaced by "nodeimage host install"');
+  await leaveReason(host, 'was replaced by "nodeimage host install"');
 }
 
 /** Why a trial was rolled back. */
