@@ -5,9 +5,10 @@ import {
   daemonLeaseRenewSeconds,
   daemonRenewTimeAnnotation,
   daemonVersionAnnotation,
+  nodeLeaseDurationSeconds,
   nodeLeaseNamespace,
 } from "../api/v1alpha1/index.ts";
-import { hasStatus } from "../kube/api-error.ts";
+import { hasStatus, isNotFound } from "../kube/api-error.ts";
 import { leases, nodes } from "../kube/builtin.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { ownerReference, type OwnerReference } from "../kube/resource.ts";
@@ -49,7 +50,7 @@ export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSigna
         ownerIsCurrent = node !== undefined;
         lookedAt = clock.monotonic();
       }
-      const uid = await renew(options, { owner, isHost }, limited);
+      const uid = await (isHost ? annotateNodeLease : renewOwnLease)(options, owner, limited);
       options.onRenewed?.();
       // The Lease was collected with its Node. A Node of the same name has another UID, so look again at once.
       const recreated = leaseUid !== undefined && uid !== leaseUid && ownerIsCurrent;
@@ -69,20 +70,47 @@ export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSigna
   }
 }
 
-async function renew(
+async function renewOwnLease(
   { client, namespace, nodeName, version, clock }: HeartbeatOptions,
-  { owner, isHost }: { owner: OwnerReference | undefined; isHost: boolean },
+  owner: OwnerReference | undefined,
   signal: AbortSignal,
 ): Promise<string | undefined> {
-  const renewTime = microTimestamp(clock.now());
   const metadata = {
-    name: isHost ? nodeName : daemonLeaseName(nodeName),
-    namespace: isHost ? nodeLeaseNamespace : namespace,
+    name: daemonLeaseName(nodeName),
+    namespace,
     labels: daemonLeaseLabels,
-    annotations: { [daemonVersionAnnotation]: version, ...(isHost && { [daemonRenewTimeAnnotation]: renewTime }) },
+    annotations: { [daemonVersionAnnotation]: version },
     ownerReferences: owner && [owner],
   };
+  const renewTime = microTimestamp(clock.now());
   const spec = { holderIdentity: nodeName, leaseDurationSeconds: daemonLeaseDurationSeconds, renewTime };
-  const lease = isHost ? { metadata } : { metadata, spec };
-  return (await client.apply(leases, lease, { fieldManager: "nodeimage-daemon", force: true, signal })).metadata.uid;
+  const options = { fieldManager: "nodeimage-daemon", force: true, signal };
+  return (await client.apply(leases, { metadata, spec }, options)).metadata.uid;
+}
+
+/** The spec and the owner of a Lease that exists are the kubelet's. */
+async function annotateNodeLease(
+  { client, nodeName, version, clock }: HeartbeatOptions,
+  owner: OwnerReference | undefined,
+  signal: AbortSignal,
+): Promise<string | undefined> {
+  const name = { name: nodeName, namespace: nodeLeaseNamespace };
+  const annotations = { [daemonVersionAnnotation]: version, [daemonRenewTimeAnnotation]: microTimestamp(clock.now()) };
+  const ours = { labels: daemonLeaseLabels, annotations };
+  const lease = await client.patch(leases, name, { metadata: ours }, { signal }).catch((error: unknown) => {
+    if (!isNotFound(error)) throw error;
+    // Once the node controller has seen a Lease with no time, no renewal counts as later, and the Node goes NotReady.
+    // A kubelet that finds a Lease sets only that time.
+    const spec = {
+      holderIdentity: nodeName,
+      leaseDurationSeconds: nodeLeaseDurationSeconds,
+      renewTime: microTimestamp(0),
+    };
+    return client.create(
+      leases,
+      { metadata: { ...name, ...ours, ownerReferences: owner && [owner] }, spec },
+      { signal },
+    );
+  });
+  return lease.metadata.uid;
 }

@@ -1,4 +1,4 @@
-import { nodeLeaseNamespace } from "../api/v1alpha1/index.ts";
+import { nodeLeaseDurationSeconds, nodeLeaseNamespace } from "../api/v1alpha1/index.ts";
 import { leases, nodes, type Node } from "../kube/builtin.ts";
 import { Cache } from "../kube/cache.ts";
 import { ownerReference } from "../kube/resource.ts";
@@ -10,7 +10,6 @@ import type { NodeContext, Provider } from "./provider.ts";
 
 type Options = Pick<NodeContext, "nodeName" | "client" | "log" | "metrics" | "clock">;
 
-const leaseDurationSeconds = 40;
 const renewMs = 10_000;
 const backoff = { initialMs: 200, maxMs: 5000 };
 
@@ -89,7 +88,11 @@ export class NodeLoop {
     if (!node) return undefined;
     const lease = {
       metadata: { name: nodeName, namespace: nodeLeaseNamespace, ownerReferences: [ownerReference(nodes, node)] },
-      spec: { holderIdentity: nodeName, leaseDurationSeconds, renewTime: microTimestamp(clock.now()) },
+      spec: {
+        holderIdentity: nodeName,
+        leaseDurationSeconds: nodeLeaseDurationSeconds,
+        renewTime: microTimestamp(clock.now()),
+      },
     };
     // A request that hangs must leave time for another before the Lease runs out.
     const limited = AbortSignal.any([signal, AbortSignal.timeout(renewMs)]);

@@ -4,8 +4,9 @@ import { apiVersion, daemonLeaseLabels, daemonLeaseName } from "../../src/api/v1
 import { runHeartbeat } from "../../src/daemon/heartbeat.ts";
 import { connect } from "../../src/kube/client.ts";
 import { createLogger } from "../../src/telemetry/logger.ts";
-import { microTimestamp, systemClock, timestamp } from "../../src/time/clock.ts";
+import { microTimestamp, timestamp } from "../../src/time/clock.ts";
 import { startApiProxy } from "../support/api-proxy.ts";
+import { ManualClock } from "../support/clock.ts";
 import { startCluster } from "../support/cluster.ts";
 import { controllerKubeconfig, startController } from "../support/controller.ts";
 import { attempt } from "../support/process.ts";
@@ -236,20 +237,31 @@ describe("the NodeImage controller", { concurrency: true }, () => {
     await addNode("edge");
     const nodeLeases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
     const spec = { holderIdentity: "edge", leaseDurationSeconds: 40, renewTime: microTimestamp(Date.now()) };
-    await cluster.api("POST", nodeLeases, { metadata: { name: "edge" }, spec });
     await untilReason("edge", "NodeNotResponding");
 
     const client = await connect({ kubeconfig: await nodeKubeconfig(cluster, "edge") });
     const host = { nodeName: "edge", namespace: "nodeimage-system", version: "1.0.0" };
     const stop = new AbortController();
-    const beating = runHeartbeat({ ...host, client, clock: systemClock, log: createLogger("silent") }, stop.signal);
+    const clock = new ManualClock();
+    const beating = runHeartbeat({ ...host, client, clock, log: createLogger("silent") }, stop.signal);
     t.after(async () => {
       stop.abort();
       await beating;
       await client.close();
     });
     await untilReason("edge", "WaitingForDaemon");
-    assert.deepEqual((await cluster.api("GET", `${nodeLeases}/edge`)).spec, spec);
+    const read = () => cluster.api("GET", `${nodeLeases}/edge`);
+    const created = await read();
+    assert.deepEqual(created.spec, { ...spec, renewTime: microTimestamp(0) });
+    assert.equal(created.metadata.ownerReferences[0].name, "edge");
+
+    // As a kubelet renews it.
+    const renewed = await cluster.api("PUT", `${nodeLeases}/edge`, { ...created, spec });
+    await until("the next renewal", async () => {
+      await clock.advance(20_000);
+      return (await read()).metadata.resourceVersion !== renewed.metadata.resourceVersion;
+    });
+    assert.deepEqual((await read()).spec, spec);
   });
 
   test("a daemon that reports but has no Lease is not fought over", async () => {

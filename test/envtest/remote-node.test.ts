@@ -164,7 +164,7 @@ describe("a remote node", { concurrency: true }, () => {
       assert.equal((await remote.api("GET", `${nodeImagesPath}/${name}`)).status.succeeded, 1);
 
     await untilObject(local, "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/puller", (lease) =>
-      Boolean(lease.spec.renewTime && lease.metadata.annotations["nodeimage.dev/renew-time"]),
+      Boolean(Date.parse(lease.spec.renewTime) > 0 && lease.metadata.annotations["nodeimage.dev/renew-time"]),
     );
 
     await applyImages(local, "puller", { [repository]: { tags: [{ tag: "absent" }, { tag: "not a tag" }] } });

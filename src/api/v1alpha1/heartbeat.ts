@@ -9,6 +9,8 @@ export const daemonLeaseSelector = `${group}/role=daemon`;
 /** On the Lease: the version that the daemon runs. */
 export const daemonVersionAnnotation = `${group}/version`;
 export const nodeLeaseNamespace = "kube-node-lease";
+/** The kubelet's default. */
+export const nodeLeaseDurationSeconds = 40;
 /** On a Node's Lease: when the daemon last renewed it. */
 export const daemonRenewTimeAnnotation = `${group}/renew-time`;
 export const daemonLeaseDurationSeconds = 60;
