@@ -23,7 +23,7 @@ export async function run(flags: NodeFlags): Promise<void> {
   await runService({ component: "nodeimage-node", host: nodeName }, flags, async ({ signal, ...service }) => {
     const workDir = config.work_dir ?? dataDir;
     await using upgradeHandler = await openUpgrader(flags, service, () => podRecords(workDir));
-    const nodeOptions = await virtualNodeOptions(flags, service);
+    const nodeOptions = await virtualNodeOptions(flags, service, signal);
     await using engine = await openEngine({ ...flags, backend: "native" }, service.log, signal);
     const { backend } = engine;
     if (!(backend instanceof NativeBackend)) throw new Error("the native store did not open");

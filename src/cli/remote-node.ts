@@ -28,7 +28,7 @@ export async function run(flags: NodeFlags): Promise<void> {
   const remoteClient = await connectRemote(config.remote.kubeconfig);
   try {
     await runService({ component, host: nodeName }, { ...flags, kubeconfig }, async ({ signal, ...service }) => {
-      const nodeOptions = await virtualNodeOptions(flags, service);
+      const nodeOptions = await virtualNodeOptions(flags, service, signal);
       const id = ownerId(await localClusterUid(service, signal), nodeName);
       const remote = new RemoteCluster(remoteClient, { nodeName, id });
       const openProvider: OpenProvider = (context) => Promise.resolve(remoteProvider(context, remote, config));

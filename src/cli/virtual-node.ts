@@ -1,10 +1,7 @@
 // The flags and wiring that every provider of `nodeimage node` shares.
-import { createSocket } from "node:dgram";
-import { lookup } from "node:dns/promises";
-import { once } from "node:events";
 import { isIP } from "node:net";
 import { InvalidArgumentError, Option, type Command } from "commander";
-import { messageOf } from "../telemetry/logger.ts";
+import { awaitAddressTowards } from "../virtual-node/address.ts";
 import type { VirtualNodeOptions } from "../virtual-node/virtual-node.ts";
 import { addDaemonFlags, type DaemonFlags } from "./commands/daemon.ts";
 import { integer } from "./flags.ts";
@@ -38,31 +35,19 @@ export function addNodeFlags(command: Command): Command {
 export async function virtualNodeOptions(
   flags: NodeFlags,
   service: Omit<Service, "signal">,
+  signal: AbortSignal,
 ): Promise<VirtualNodeOptions> {
   const { nodeName, port, nodeLabel: labels = {}, tlsCertFile: cert, tlsPrivateKeyFile: key } = flags;
   if (!cert !== !key) throw new Error("give both --tls-cert-file and --tls-private-key-file, or neither");
   return {
     ...service,
     nodeName,
-    address: flags.address ?? (await addressTowards(service.client.access.cluster.server)),
+    address: flags.address ?? (await awaitAddressTowards(service.client.access.cluster.server, service, signal)),
     port,
     labels,
     version,
     certificateFiles: cert && key ? { cert, key } : undefined,
   };
-}
-
-/** Connecting a UDP socket chooses a route, and sends nothing. */
-async function addressTowards(server: string): Promise<string> {
-  try {
-    const target = await lookup(new URL(server).hostname.replaceAll(/[[\]]/g, ""));
-    await using socket = createSocket(target.family === 6 ? "udp6" : "udp4");
-    socket.connect(443, target.address);
-    await once(socket, "connect");
-    return socket.address().address;
-  } catch (error) {
-    throw new Error(`cannot tell which address reaches the API server (${messageOf(error)}): pass --address`);
-  }
 }
 
 function address(text: string): string {
