@@ -5,7 +5,11 @@ SHELL := bash
 include scripts/tools.mk
 
 TEST_TOOLS := $(DEPLOY) $(CLUSTER) $(LAB) $(PROCESS) $(DEBIAN) $(CRUN) $(CONTAINERD_1)
-NODE_TEST  := node --test --test-reporter=spec --test-timeout=300000
+UNIT       := 'src/**/*.test.ts' 'scripts/**/*.test.ts'
+ENVTEST    := 'test/envtest/**/*.test.ts'
+E2E        := 'test/e2e/**/*.test.ts'
+# Tests start Node.js hundreds of times, and often wait: hence the cache, and three files at once.
+NODE_TEST  := NODE_COMPILE_CACHE="$(TOOLS)/compile-cache" node --test --test-reporter=spec --test-timeout=300000 --test-concurrency=3
 
 .PHONY: build image demo generate lint format test test-unit test-envtest test-e2e test-long bench tools clean
 
@@ -30,16 +34,17 @@ lint: $(MODULES)
 format: $(MODULES)
 	oxfmt
 
-test: lint test-unit test-envtest test-e2e
+test: lint build $(TEST_TOOLS)
+	$(NODE_TEST) $(UNIT) $(E2E) $(ENVTEST)
 
 test-unit: build $(TEST_TOOLS)
-	$(NODE_TEST) --test-concurrency=2 'src/**/*.test.ts' 'scripts/**/*.test.ts'
+	$(NODE_TEST) $(UNIT)
 
 test-envtest: build $(TEST_TOOLS)
-	$(NODE_TEST) --test-concurrency=2 'test/envtest/**/*.test.ts'
+	$(NODE_TEST) $(ENVTEST)
 
 test-e2e: build $(TEST_TOOLS) $(if $(filter 2,$(CONTAINERD)),$(CONTAINERD_2))
-	$(NODE_TEST) --test-concurrency=2 'test/e2e/**/*.test.ts'
+	$(NODE_TEST) $(E2E)
 
 # Runs that are too long for CI.
 test-long: build $(TEST_TOOLS)

@@ -32,9 +32,15 @@ function stateOf({ running, waiting, terminated } = {}) {
 async function outcome(pods, name, { container, spec, settled, countVaries, podOnly }) {
   await pods.create(name, container, spec);
   // The kubelet shows a back-off only when it next looks at the pod, which a change makes it do.
-  const touch = () => pods.api("PATCH", `pods/${name}`, { metadata: { annotations: { at: String(Date.now()) } } });
-  const touching = typeof settled === "function" ? setInterval(touch, 2000) : undefined;
-  const { status } = await pods.until(name, settled).finally(() => clearInterval(touching));
+  let hasSettled = typeof settled !== "function";
+  const touch = async () => {
+    if (!hasSettled) await pods.api("PATCH", `pods/${name}`, { metadata: { annotations: { at: String(Date.now()) } } });
+    return hasSettled;
+  };
+  const [{ status }] = await Promise.all([
+    pods.until(name, settled).finally(() => (hasSettled = true)),
+    until(`the pod ${name} to settle`, touch, { intervalMs: 2000, timeoutMs: Infinity }),
+  ]);
   const { phase, reason, initContainerStatuses = [], containerStatuses } = status;
   const conditions = Object.fromEntries(status.conditions.map((each) => [each.type, each.status]));
   // This one tells of the kubelet's sandbox, which has a life of its own.
