@@ -187,7 +187,7 @@ describe("retention", { concurrency: 4 }, () => {
     );
     assert.ok(graceUntil > Date.now() + 8 * 60_000 && (await node.holds("orphan")));
     await node.daemon.stop();
-    writeFileSync(path, readFileSync(path, "utf8").replace(graceUntil, "1"));
+    writeFileSync(path, readFileSync(path, "utf8").replaceAll(graceUntil, "1"));
     await node.start();
     await untilIds(node);
   });
