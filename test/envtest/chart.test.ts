@@ -201,14 +201,19 @@ describe("applying again", () => {
     await cluster.kubectl("delete", ...samples);
   });
 
-  test("Helm takes over from kubectl, and upgrades a CRD", async () => {
+  test("Helm takes over from kubectl, upgrades a CRD, and can replace the daemon", async () => {
     const path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodeimages.nodeimage.dev";
     const { spec } = await cluster.api("GET", path);
-    await installChart(cluster, {}, { flags: ["--take-ownership", "--force-conflicts"] });
+    await installChart(cluster, {}, { flags: ["--take-ownership", "--server-side=false"] });
     const older = [{ op: "remove", path: "/spec/versions/0/additionalPrinterColumns" }];
     await cluster.api("PATCH", `${path}?fieldManager=helm`, older, "application/json-patch+json");
-    await installChart(cluster, {}, { flags: ["--force-conflicts"] });
+    await installChart(cluster, { daemon: { unpin: true } });
     assert.deepEqual((await cluster.api("GET", path)).spec, spec);
+    const daemonSet = await cluster.api("GET", "/apis/apps/v1/namespaces/nodeimage-system/daemonsets/nodeimage-daemon");
+    assert.deepEqual(
+      daemonSet.spec.template.spec.containers.map(({ name }) => name),
+      ["done"],
+    );
     assert.equal((await cluster.kubectl("get", "crd", "-o", "name")).trim().split("\n").length, kinds.length);
   });
 
