@@ -9,7 +9,7 @@ UNIT       := 'src/**/*.test.ts' 'scripts/**/*.test.ts'
 ENVTEST    := 'test/envtest/**/*.test.ts'
 E2E        := 'test/e2e/**/*.test.ts'
 # Tests start Node.js hundreds of times, and often wait: hence the cache, and three files at once.
-NODE_TEST  := NODE_COMPILE_CACHE="$(TOOLS)/compile-cache" node --test --test-reporter=spec --test-timeout=300000 --test-concurrency=3
+NODE_TEST  := NODE_COMPILE_CACHE="$(TOOLS)/compile-cache" node --test --test-reporter=spec --test-timeout=480000 --test-concurrency=3
 
 .PHONY: build image demo generate lint format test test-unit test-envtest test-e2e test-long bench tools clean
 

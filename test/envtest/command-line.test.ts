@@ -47,6 +47,7 @@ describe("the command line", { concurrency: 4 }, () => {
     ["nodeimage stauts", 2, /Did you mean status\?/],
     ["nodeimage status --wacth", 2, /unknown option '--wacth'.*Did you mean --watch/s],
     [`nodeimage pull ${server}/a --platform arm`, 2, /--platform.*write os\/arch/],
+    ["nodeimage node --provider remote --node-name a --upgrade-from a.test/b", 2, /--upgrade-from needs --provider/],
     ["nodeimage -- status", 1, /^nodeimage: no cluster to connect to: .*pass --kubeconfig.*\n$/],
     ['nodeimage status --kubeconfig <(echo "$CONFIG")', 1, /^nodeimage: cannot reach the API server at 127.*\n$/],
     ["nodeimage controller --kubeconfig .", 1, /^nodeimage: cannot read kubeconfig \.: .*directory\n$/],

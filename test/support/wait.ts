@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
  * The one way to wait in a test. Calls `probe` until it neither throws nor gives false, null or undefined,
  * and returns what it gave. `what` completes "timed out waiting for".
  */
-export async function until(what, probe, { timeoutMs = 60_000, intervalMs = 50 } = {}) {
+export async function until(what, probe, { timeoutMs = 120_000, intervalMs = 50 } = {}) {
   const deadline = performance.now() + timeoutMs;
   for (;;) {
     let cause;

@@ -15,5 +15,15 @@ export function define(command: Command): void {
   );
   addNodeFlags(command)
     .description("Joins a cluster as a Node that has no kubelet, and runs the pods that are bound to it.")
-    .action(async (flags: NodeFlags & { provider: string }) => (await providers[flags.provider]?.())?.run(flags));
+    .action(async (flags: NodeFlags & { provider: string }) => {
+      if (flags.provider === "remote") refuseUpgradeFlags(command);
+      await (await providers[flags.provider]?.())?.run(flags);
+    });
+}
+
+function refuseUpgradeFlags(command: Command): void {
+  const given = command.options.find(
+    (option) => option.long?.startsWith("--upgrade-") && command.getOptionValueSource(option.attributeName()) === "cli",
+  );
+  if (given) command.error(`error: ${given.long} needs --provider process: a remote node is upgraded with the chart`);
 }
