@@ -142,10 +142,7 @@ describe("nodeimage pull", { concurrency: 2 }, () => {
       "--rootfs",
       rootfs,
     ]);
-    assert.deepEqual(
-      [code, stderr],
-      [2, `error: --rootfs ${rootfs} is not empty\nAdd --help to see how it is used.\n`],
-    );
+    assert.deepEqual([code, stderr], [2, `error: --rootfs ${rootfs} is not empty\n`]);
   });
 
   test("draws a progress bar on a terminal", async () => {

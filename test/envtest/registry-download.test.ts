@@ -16,6 +16,9 @@ const [layer, other, small] = [2 << 20, 2 << 20, 100_000].map((size, seed) =>
   layerOf([{ name: "data", content: noise(size, seed) }]),
 );
 const name = await registry.push("team/app:v1", image([layer, other, small]));
+// Made before any test runs: that blocks this process, which the tests of stalls would take for one.
+const big = layerOf(noise(48 << 20, "big"), { compression: "none" });
+await registry.push("team/app:big", image([big]));
 const blobs = { kind: "blob" };
 const html = { headers: { "content-type": "text/html" }, body: "<html><title>Try\nlater</title><p>filler</p></html>" };
 
@@ -177,7 +180,7 @@ describe("broken streams", { concurrency: true }, () => {
   });
 
   test("a stalled stream resumes where it stopped", async (t) => {
-    const { proxy, repository } = await setUp(t, { stallMs: 1000 });
+    const { proxy, repository } = await setUp(t, { stallMs: 3000 });
     proxy.inject(blobs, { stallAfter: 40_000 }, { times: 1 });
     await downloadWhole(repository, small);
     assert.deepEqual(proxy.requests[1].range, { start: 40_000, end: small.size });
@@ -192,8 +195,6 @@ describe("broken streams", { concurrency: true }, () => {
 
   test("waiting for the sink is no stall, and slows the sender", async (t) => {
     const { proxy, repository } = await setUp(t, { stallMs: 2000, connections: 1 });
-    const big = layerOf(noise(48 << 20, "big"), { compression: "none" });
-    await registry.push("team/app:big", image([big]));
     const sink = memorySink(big);
     const free = Promise.withResolvers();
     const slow = { missing: sink.missing, write: (...args) => free.promise.then(() => sink.write(...args)) };
