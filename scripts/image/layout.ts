@@ -6,7 +6,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { gunzipSync, gzipSync } from "node:zlib";
 import { digestOf, splitDigest } from "../../src/oci/digest.ts";
-import { unlessMissing } from "../../src/oci/linux/missing.ts";
+import { unlessMissing } from "../../src/linux/missing.ts";
 import { hostPlatform } from "../../src/oci/registry/platform.ts";
 import { projectRoot } from "../project.ts";
 import { command, nonRootId, runtimeFiles, writeAgent, writeRuntime } from "./files.ts";

@@ -8,7 +8,7 @@ import { HostDir } from "../daemon/upgrade/host-dir.ts";
 import { HostUpgrader } from "../daemon/upgrade/host-upgrader.ts";
 import { trustedRepository } from "../daemon/upgrade/trust.ts";
 import { storeRecords } from "../images/native/record-files.ts";
-import { bind } from "../oci/linux/syscalls.ts";
+import { bind } from "../linux/syscalls.ts";
 import { openEngine, type EngineOptions } from "./engine.ts";
 import { checked, integer, repeated } from "./flags.ts";
 import type { Service } from "./service.ts";

@@ -1,5 +1,5 @@
 import type { Digest } from "../oci/digest.ts";
-import type { DiskLimit } from "../oci/linux/disk-limit.ts";
+import type { DiskLimit } from "../oci/disk-limit.ts";
 import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { NodeRegistries } from "../oci/registry/registries.ts";

@@ -1,5 +1,5 @@
 import { messageOf } from "../telemetry/logger.ts";
-import { errorCode } from "./linux/errno.ts";
+import { errorCode } from "../linux/errno.ts";
 
 /**
  * What to do about a failure:

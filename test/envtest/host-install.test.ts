@@ -6,7 +6,7 @@ import { describe, test } from "node:test";
 import { version } from "../../src/cli/version.ts";
 import { HostDir } from "../../src/daemon/upgrade/host-dir.ts";
 import { beginTrial, isTrialOpen } from "../../src/daemon/upgrade/trial.ts";
-import { tryLock } from "../../src/oci/linux/syscalls.ts";
+import { tryLock } from "../../src/linux/syscalls.ts";
 import { attempt, run } from "../support/process.ts";
 import { testScope } from "../support/scope.ts";
 import { nodeimage } from "../support/tools.ts";

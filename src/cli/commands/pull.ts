@@ -4,7 +4,7 @@ import PQueue from "p-queue";
 import type { ImageBackend, PulledImage } from "../../images/backend.ts";
 import { NativeBackend } from "../../images/native/native-backend.ts";
 import { userCredentials } from "../../oci/credentials/user-credentials.ts";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import { PullError, type PullReason } from "../../oci/pull-error.ts";
 import { canonicalName, parseReference, type Reference } from "../../oci/reference.ts";
 import { parsePlatform } from "../../oci/registry/platform.ts";

@@ -3,8 +3,8 @@ import { mkdir, readFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { z } from "zod";
 import type { BackendName } from "../../images/backend.ts";
-import { writeDurably } from "../../oci/linux/durable.ts";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { writeDurably } from "../../linux/durable.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { claimSchema, type Claim } from "./claims.ts";
 

@@ -1,7 +1,7 @@
 import { cpus, freemem, totalmem } from "node:os";
 import type { CheckItem } from "../../api/v1alpha1/index.ts";
 import type { ImageBackend } from "../../images/backend.ts";
-import { diskRoom } from "../../oci/linux/disk-limit.ts";
+import { diskRoom } from "../../oci/disk-limit.ts";
 import { pause, type Clock } from "../../time/clock.ts";
 
 export interface Usage {

@@ -3,8 +3,8 @@
 import { mkdir, readFile, rm } from "node:fs/promises";
 import { dirname } from "node:path";
 import * as z from "zod";
-import { writeDurably } from "../../oci/linux/durable.ts";
-import { exists, unlessMissing } from "../../oci/linux/missing.ts";
+import { writeDurably } from "../../linux/durable.ts";
+import { exists, unlessMissing } from "../../linux/missing.ts";
 import { installFormat, readVersioned, type HostDir } from "./host-dir.ts";
 
 export interface StateRecord {

@@ -3,9 +3,9 @@ import { mkdir, readdir, readlink, rename, stat, readFile } from "node:fs/promis
 import { basename, join, resolve } from "node:path";
 import * as z from "zod";
 import { removeTree } from "../../oci/layer/paths.ts";
-import { fileSystemFlusher, syncDirectory } from "../../oci/linux/durable.ts";
-import { exists, unlessMissing } from "../../oci/linux/missing.ts";
-import { toByteString } from "../../oci/linux/syscalls.ts";
+import { fileSystemFlusher, syncDirectory } from "../../linux/durable.ts";
+import { exists, unlessMissing } from "../../linux/missing.ts";
+import { toByteString } from "../../linux/syscalls.ts";
 
 export const installFormat = 1;
 

@@ -1,8 +1,8 @@
 // The steps of an upgrade on a host install. All that one process tells the next is in the install's folder.
 import { readdir, rm } from "node:fs/promises";
 import { sameVersion } from "../../api/v1alpha1/index.ts";
-import { fileLock } from "../../oci/linux/file-lock.ts";
-import { exists } from "../../oci/linux/missing.ts";
+import { fileLock } from "../../linux/file-lock.ts";
+import { exists } from "../../linux/missing.ts";
 import { canonicalName } from "../../oci/reference.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import type { Readiness } from "../../telemetry/server.ts";

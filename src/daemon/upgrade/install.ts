@@ -1,10 +1,10 @@
 // `nodeimage host install`. Running it again finishes or repairs an earlier run.
 import { chmod, mkdir, open, rename, rm, symlink, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { syncDirectory, writeDurably } from "../../oci/linux/durable.ts";
-import { fileLock } from "../../oci/linux/file-lock.ts";
-import { exists } from "../../oci/linux/missing.ts";
-import { tryLock } from "../../oci/linux/syscalls.ts";
+import { syncDirectory, writeDurably } from "../../linux/durable.ts";
+import { fileLock } from "../../linux/file-lock.ts";
+import { exists } from "../../linux/missing.ts";
+import { tryLock } from "../../linux/syscalls.ts";
 import { installFormat, type HostDir } from "./host-dir.ts";
 import { launcherScript } from "./launcher.ts";
 import { copyRunningAgent, requireStart } from "./release.ts";

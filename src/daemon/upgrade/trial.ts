@@ -8,8 +8,8 @@ import { unlinkSync } from "node:fs";
 import { lstat, mkdir, readFile, rename, rm, symlink } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import * as z from "zod";
-import { syncDirectory, writeDurably } from "../../oci/linux/durable.ts";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { syncDirectory, writeDurably } from "../../linux/durable.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import { installFormat, readVersioned, type HostDir } from "./host-dir.ts";
 
 const trialFile = z.object({

@@ -3,7 +3,7 @@ import { glob } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 import { readTextFile } from "../../files/text.ts";
 import { parseToml } from "../../files/toml.ts";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import { parseRuntimeRegistryConfig, type RuntimeRegistryConfig } from "../../oci/registry/runtime-config.ts";
 
 export interface ImageSettings {

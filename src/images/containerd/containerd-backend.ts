@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { digestOf, isDigest, type Digest } from "../../oci/digest.ts";
-import type { DiskLimit } from "../../oci/linux/disk-limit.ts";
+import type { DiskLimit } from "../../oci/disk-limit.ts";
 import { NotAnImage, PullError } from "../../oci/pull-error.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
 import type { Repository, ResolvedImage } from "../../oci/registry/repository.ts";

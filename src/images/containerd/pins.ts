@@ -2,8 +2,8 @@
 import { basename } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { isDigest } from "../../oci/digest.ts";
-import { diskRoom } from "../../oci/linux/disk-limit.ts";
-import { exists } from "../../oci/linux/missing.ts";
+import { diskRoom } from "../../oci/disk-limit.ts";
+import { exists } from "../../linux/missing.ts";
 import { pause, systemClock } from "../../time/clock.ts";
 import type { Pins } from "../backend.ts";
 import { CriClient } from "../cri/client.ts";

@@ -1,5 +1,5 @@
 import { isDigest, type Digest } from "../../oci/digest.ts";
-import type { DiskLimit } from "../../oci/linux/disk-limit.ts";
+import type { DiskLimit } from "../../oci/disk-limit.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { canonicalName, repositoryName, type Reference } from "../../oci/reference.ts";
 import { formatPlatform, hostPlatform, platformDistance } from "../../oci/registry/platform.ts";

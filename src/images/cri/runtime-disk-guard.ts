@@ -1,5 +1,5 @@
-import { diskPressure, diskRoom, type DiskLimit } from "../../oci/linux/disk-limit.ts";
-import { exists } from "../../oci/linux/missing.ts";
+import { diskPressure, diskRoom, type DiskLimit } from "../../oci/disk-limit.ts";
+import { exists } from "../../linux/missing.ts";
 import { DiskGuard } from "../pipeline/disk-guard.ts";
 
 const watchEveryMs = 250;

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { readdir, rename, rm, stat } from "node:fs/promises";
-import { tryFileLock } from "../../oci/linux/file-lock.ts";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { tryFileLock } from "../../linux/file-lock.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
 import type { Layout } from "./layout.ts";
 import { readHolds, readIndex, readParts, removeHold } from "./records.ts";

@@ -3,9 +3,9 @@ import { mkdir, readFile, stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { z } from "zod";
 import { splitDigest, type Digest } from "../../oci/digest.ts";
-import { writeDurably } from "../../oci/linux/durable.ts";
-import { fileLock, type FileLock } from "../../oci/linux/file-lock.ts";
-import { exists, unlessMissing } from "../../oci/linux/missing.ts";
+import { writeDurably } from "../../linux/durable.ts";
+import { fileLock, type FileLock } from "../../linux/file-lock.ts";
+import { exists, unlessMissing } from "../../linux/missing.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 

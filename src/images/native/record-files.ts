@@ -1,6 +1,6 @@
 import { readdir } from "node:fs/promises";
 import { z } from "zod";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import { layerFile } from "./layer-store.ts";
 import { Layout, storeFormatVersion } from "./layout.ts";
 import { hold, readIndex } from "./records.ts";

@@ -2,7 +2,7 @@
 import { readdir, readFile, rm } from "node:fs/promises";
 import { z } from "zod";
 import { digestOf, splitDigest, type Digest } from "../../oci/digest.ts";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import { repositoryOf } from "../../oci/reference.ts";
 import { chainOfConfig, digestSchema as digest } from "../image-config.ts";
 import type { Layout } from "./layout.ts";

@@ -1,4 +1,4 @@
-import { diskPressure, diskRoom, type DiskLimit, type DiskRoom } from "../../oci/linux/disk-limit.ts";
+import { diskPressure, diskRoom, type DiskLimit, type DiskRoom } from "../../oci/disk-limit.ts";
 import { formatBytes } from "../../telemetry/format.ts";
 
 /** One pull's claim on the disk. */

@@ -2,9 +2,9 @@ import { mkdir, readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { PartialBlob } from "../../oci/blob/partial-blob.ts";
 import type { Digest } from "../../oci/digest.ts";
-import { fileSystemFlusher } from "../../oci/linux/durable.ts";
-import { fileLock, tryFileLock, type FileLock } from "../../oci/linux/file-lock.ts";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { fileSystemFlusher } from "../../linux/durable.ts";
+import { fileLock, tryFileLock, type FileLock } from "../../linux/file-lock.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
 
 /** How long the work of an unfinished pull is kept for another try. */

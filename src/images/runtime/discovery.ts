@@ -1,5 +1,5 @@
 import { stat } from "node:fs/promises";
-import { errorCode } from "../../oci/linux/errno.ts";
+import { errorCode } from "../../linux/errno.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { CriClient, type CriVersion } from "../cri/client.ts";
 import { Connection } from "./connection.ts";

@@ -1,6 +1,6 @@
 import { constants } from "node:fs";
 import { open, readFile, rm, stat, type FileHandle } from "node:fs/promises";
-import { unlessMissing } from "../linux/missing.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import type { BlobSink, ByteRange } from "../registry/repository.ts";
 import { gaps, totalLength, withRange } from "./ranges.ts";
 

@@ -1,6 +1,6 @@
 import { chmodSync, lchownSync, readFileSync, type BigIntStats } from "node:fs";
-import { errorCode } from "../linux/errno.ts";
-import { displayName, fsPath, mknod, readXattrs, setTimes, setXattr, type ByteString } from "../linux/syscalls.ts";
+import { errorCode } from "../../linux/errno.ts";
+import { displayName, fsPath, mknod, readXattrs, setTimes, setXattr, type ByteString } from "../../linux/syscalls.ts";
 
 export interface Attributes {
   readonly uid: number;

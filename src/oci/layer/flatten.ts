@@ -1,5 +1,5 @@
 import { constants, copyFileSync, linkSync, mkdirSync, readlinkSync, symlinkSync, type BigIntStats } from "node:fs";
-import { fsPath, toByteString, type ByteString } from "../linux/syscalls.ts";
+import { fsPath, toByteString, type ByteString } from "../../linux/syscalls.ts";
 import { AttributeWriter, readAttributes, type Skipped } from "./attributes.ts";
 import type { LayerNotes } from "./layer-writer.ts";
 import { joinPath, listIn, statIn } from "./paths.ts";

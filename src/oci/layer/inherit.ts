@@ -1,4 +1,4 @@
-import { toByteString, type ByteString } from "../linux/syscalls.ts";
+import { toByteString, type ByteString } from "../../linux/syscalls.ts";
 import { AttributeWriter, readAttributes } from "./attributes.ts";
 import { resolveIn, statIn } from "./paths.ts";
 

@@ -13,7 +13,7 @@ import {
   unlinkSync,
   writeSync,
 } from "node:fs";
-import { errorCode } from "../linux/errno.ts";
+import { errorCode } from "../../linux/errno.ts";
 import {
   deviceNumber,
   displayName,
@@ -24,7 +24,7 @@ import {
   startWriteback,
   toByteString,
   type ByteString,
-} from "../linux/syscalls.ts";
+} from "../../linux/syscalls.ts";
 import { PullError } from "../pull-error.ts";
 import { AttributeWriter, type Attributes, type Skipped } from "./attributes.ts";
 import { cleanPath, joinPath, removeTree, resolveIn, splitPath, statIn } from "./paths.ts";

@@ -1,7 +1,7 @@
 // Paths within a layer: byte strings relative to its root, which is "".
 import { lstatSync, readdirSync, readlinkSync, rmdirSync, unlinkSync, type BigIntStats } from "node:fs";
-import { errorCode } from "../linux/errno.ts";
-import { displayName, fsPath, type ByteString } from "../linux/syscalls.ts";
+import { errorCode } from "../../linux/errno.ts";
+import { displayName, fsPath, type ByteString } from "../../linux/syscalls.ts";
 import { brokenArchive } from "./tar-header.ts";
 
 const maxSymlinks = 255;

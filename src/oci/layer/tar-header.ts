@@ -1,5 +1,5 @@
 // Decodes tar headers as Go's archive/tar does, since that is what other runtimes make of an image.
-import type { ByteString } from "../linux/syscalls.ts";
+import type { ByteString } from "../../linux/syscalls.ts";
 import { PullError } from "../pull-error.ts";
 import type { Attributes } from "./attributes.ts";
 

@@ -8,7 +8,7 @@ import { tar } from "../../../test/support/tar.ts";
 import { needsRoot } from "../../../test/support/tools.ts";
 import { describeTree } from "../../../test/support/tree.ts";
 import { digestOf } from "../digest.ts";
-import { readXattrs } from "../linux/syscalls.ts";
+import { readXattrs } from "../../linux/syscalls.ts";
 
 const newLayer = (t) => join(testScope(t).tempDir(), "layer é");
 

@@ -1,6 +1,6 @@
 import { messageOf } from "../../telemetry/logger.ts";
 import { Digester, type Digest } from "../digest.ts";
-import { diskMeter, type DiskLimit } from "../linux/disk-limit.ts";
+import { diskMeter, type DiskLimit } from "../disk-limit.ts";
 import { PullError } from "../pull-error.ts";
 import { decompress } from "./decompress.ts";
 import type { Isal } from "./isal.ts";

@@ -9,7 +9,7 @@ import { inheritAttributes } from "../layer/inherit.ts";
 import { loadIsal } from "../layer/isal.ts";
 import { listIn, removeTree } from "../layer/paths.ts";
 import { unpack } from "../layer/unpack.ts";
-import { toByteString } from "../linux/syscalls.ts";
+import { toByteString } from "../../linux/syscalls.ts";
 import { PullError } from "../pull-error.ts";
 import type { BlobFile, FromWorker, Jobs, ToWorker } from "./protocol.ts";
 

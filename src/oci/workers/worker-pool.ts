@@ -1,6 +1,6 @@
 import { extname } from "node:path";
 import { Worker } from "node:worker_threads";
-import { trimMemory } from "../linux/syscalls.ts";
+import { trimMemory } from "../../linux/syscalls.ts";
 import { PullError } from "../pull-error.ts";
 import type { FromWorker, JobProgress, Jobs, ToWorker } from "./protocol.ts";
 

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { constants } from "node:os";
 import * as z from "zod";
 import { resolveIn, statIn } from "../../oci/layer/paths.ts";
-import { fsPath, toByteString } from "../../oci/linux/syscalls.ts";
+import { fsPath, toByteString } from "../../linux/syscalls.ts";
 import { configError, NotStarted } from "./spec.ts";
 
 const list = z.array(z.string()).nullish();

@@ -1,7 +1,7 @@
 // Where a pod's files are. Everything is keyed by the pod's UID, never by its name.
 import { readdir } from "node:fs/promises";
 import { basename, join } from "node:path";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 
 export const isUid = (text: string) => /^[\w-]+$/.test(text);
 

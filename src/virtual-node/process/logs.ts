@@ -5,8 +5,8 @@
 import { linkSync, readdirSync, rmSync, statSync } from "node:fs";
 import { open, type FileHandle } from "node:fs/promises";
 import { join } from "node:path";
-import { errorCode } from "../../oci/linux/errno.ts";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { errorCode } from "../../linux/errno.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import type { LogOptions } from "../provider.ts";
 import { FolderWatch } from "./wakeup.ts";
 

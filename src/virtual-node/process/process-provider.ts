@@ -2,7 +2,7 @@
 import { mkdir, realpath } from "node:fs/promises";
 import { join } from "node:path";
 import type { NativeBackend } from "../../images/native/native-backend.ts";
-import { tryFileLock, type FileLock } from "../../oci/linux/file-lock.ts";
+import { tryFileLock, type FileLock } from "../../linux/file-lock.ts";
 import { aborted } from "../../time/clock.ts";
 import {
   isFinished,

@@ -1,6 +1,6 @@
 import { readdir } from "node:fs/promises";
 import { join, resolve } from "node:path";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 import { PodPaths } from "./layout.ts";
 import { readRecord } from "./state.ts";
 

@@ -1,8 +1,8 @@
 // What a pod has done so far, on disk. It holds nothing from a Secret.
 import { readFile } from "node:fs/promises";
 import * as z from "zod";
-import { writeDurably } from "../../oci/linux/durable.ts";
-import { unlessMissing } from "../../oci/linux/missing.ts";
+import { writeDurably } from "../../linux/durable.ts";
+import { unlessMissing } from "../../linux/missing.ts";
 
 const format = 1;
 const largestFile = 4 << 20;

@@ -1,7 +1,7 @@
 // Serves port-forward, over SPDY or WebSocket. Each connection has a data stream and an error stream.
 import type { Duplex } from "node:stream";
 import { finished } from "node:stream/promises";
-import { errorCode } from "../../oci/linux/errno.ts";
+import { errorCode } from "../../linux/errno.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { RequestError } from "../provider.ts";
 import type { Channel } from "../streams/channel.ts";

@@ -2,7 +2,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { errorCode } from "../../../oci/linux/errno.ts";
+import { errorCode } from "../../../linux/errno.ts";
 
 export interface Usage {
   readonly cpuNanoseconds: number;

@@ -1,8 +1,8 @@
 // Terminals and packet sockets, for which Node.js has no streams.
 import { closeSync, constants, openSync, readSync, writeSync } from "node:fs";
 import { Duplex } from "node:stream";
-import { errorCode } from "../../../oci/linux/errno.ts";
-import { bind, systemError } from "../../../oci/linux/syscalls.ts";
+import { errorCode } from "../../../linux/errno.ts";
+import { bind, systemError } from "../../../linux/syscalls.ts";
 import { descriptorPath } from "./mounts.ts";
 
 const c = {

@@ -2,8 +2,8 @@ import { execFile } from "node:child_process";
 import { closeSync, constants, openSync, readFileSync } from "node:fs";
 import { mkdir, rm } from "node:fs/promises";
 import { promisify } from "node:util";
-import { errorCode } from "../../../oci/linux/errno.ts";
-import { bind, systemError } from "../../../oci/linux/syscalls.ts";
+import { errorCode } from "../../../linux/errno.ts";
+import { bind, systemError } from "../../../linux/syscalls.ts";
 
 const c = {
   mount: bind<[string, string, string | null, number, string | null]>(

@@ -2,7 +2,7 @@
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { SocketAddress } from "node:net";
 import * as z from "zod";
-import { errorCode } from "../../../oci/linux/errno.ts";
+import { errorCode } from "../../../linux/errno.ts";
 
 /** A PID alone is used again, within one boot and after the next. */
 export const processIdentity = z.object({ pid: z.int().min(2), startTicks: z.number(), bootId: z.string() });

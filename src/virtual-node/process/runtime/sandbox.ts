@@ -6,7 +6,7 @@ import { hostname, totalmem } from "node:os";
 import { basename, join } from "node:path";
 import type { StoredImage } from "../../../images/native/native-backend.ts";
 import { isPrivileged } from "../../../oci/layer/attributes.ts";
-import { exists, unlessMissing } from "../../../oci/linux/missing.ts";
+import { exists, unlessMissing } from "../../../linux/missing.ts";
 import type { Abilities } from "../admission.ts";
 import type { ProcessConfig } from "../config.ts";
 import { readAccounts, resolveUser } from "../image-config.ts";

@@ -7,7 +7,7 @@ import { mkdir, open, readFile, stat, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Duplex } from "node:stream";
 import * as z from "zod";
-import { exists, unlessMissing } from "../../../oci/linux/missing.ts";
+import { exists, unlessMissing } from "../../../linux/missing.ts";
 import { FolderWatch } from "../wakeup.ts";
 import type { RunPaths } from "../layout.ts";
 import { connectPackets } from "../linux/descriptors.ts";

@@ -3,7 +3,7 @@
 import { createHash } from "node:crypto";
 import { chmod, chown, mkdir, readdir, readlink, rename, rm, symlink, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { unlessMissing } from "../../../oci/linux/missing.ts";
+import { unlessMissing } from "../../../linux/missing.ts";
 import type { Files } from "./content.ts";
 
 export async function hasContent(volume: string): Promise<boolean> {

@@ -1,7 +1,7 @@
 import type { Stats } from "node:fs";
 import { chmod, chown, mkdir, realpath, rename, stat, writeFile } from "node:fs/promises";
 import { dirname, join, relative } from "node:path";
-import { exists, unlessMissing } from "../../../oci/linux/missing.ts";
+import { exists, unlessMissing } from "../../../linux/missing.ts";
 import { messageOf } from "../../../telemetry/logger.ts";
 import { parseQuantity } from "../../../kube/quantity.ts";
 import type { TokenSource } from "../../tokens.ts";

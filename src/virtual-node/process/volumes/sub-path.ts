@@ -1,5 +1,5 @@
 import { chmod, mkdir, open, readlink, realpath, type FileHandle } from "node:fs/promises";
-import { errorCode } from "../../../oci/linux/errno.ts";
+import { errorCode } from "../../../linux/errno.ts";
 import { descriptorPath } from "../linux/mounts.ts";
 import { configError } from "../spec.ts";
 

@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { open, rename, rm } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { oneAtATime } from "../../time/one-at-a-time.ts";
+import { oneAtATime } from "../time/one-at-a-time.ts";
 import { syncFileSystem } from "./syscalls.ts";
 
 /** Readers see the old content or the new. `scratchDir` must be on the same file system. */

@@ -1,6 +1,6 @@
 import { closeSync, fstatSync, openSync, rmSync, statSync } from "node:fs";
-import { backoffDelay } from "../../time/backoff.ts";
-import { pause, systemClock } from "../../time/clock.ts";
+import { backoffDelay } from "../time/backoff.ts";
+import { pause, systemClock } from "../time/clock.ts";
 import { tryLock } from "./syscalls.ts";
 
 /** Excludes other holders in this process and in others. A holder that dies lets go. */

@@ -1,5 +1,5 @@
 import { statfsSync } from "node:fs";
-import { PullError } from "../pull-error.ts";
+import { PullError } from "./pull-error.ts";
 
 /** How full pulls may make the file system that holds `path`. */
 export interface DiskLimit {
