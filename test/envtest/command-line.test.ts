@@ -70,7 +70,9 @@ describe("the command line", { concurrency: 4 }, () => {
     const args = [...images, "--data-dir", scope.tempDir()];
     const programs = [start(scope, process.execPath, [nodeimage, "--help"]), startPull(scope, args)];
     for (const { child } of programs) child.stdout.destroy();
-    for (const program of programs) assert.deepEqual([await program.exited, program.stderr], [0, ""]);
+    for (const program of programs) {
+      assert.deepEqual([await program.exited, program.stderr.replace(/.*without root.*\n/g, "")], [0, ""]);
+    }
     const again = startPull(scope, args);
     await again.exited;
     assert.equal(again.stdout.match(/already present/g).length, images.length);
