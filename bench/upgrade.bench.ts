@@ -15,7 +15,7 @@ const targetSeconds = 5;
 await using scope = new Scope();
 const fleet = await startHostFleet(scope);
 const host = await fleet.addHost(scope, { pods: true, fresh: true });
-const pods = await podsOn(fleet.cluster, host.name, await fleet.registry.push("busybox:1", busyboxImage()));
+const pods = await podsOn(fleet.cluster, host.name, await fleet.registry.push("busybox:1", busyboxImage()), scope);
 await pods.run("idle");
 
 /** Away is the longest time between two good answers of /readyz, which needs the API server's watches. */
