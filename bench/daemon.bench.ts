@@ -9,6 +9,7 @@ import { image } from "../test/support/image.ts";
 import { startRegistry } from "../test/support/registry.ts";
 import { Scope } from "../test/support/scope.ts";
 import { toolFile } from "../test/support/tools.ts";
+import { median } from "./support/measure.ts";
 
 const runs = 5;
 const restSeconds = 45;
@@ -51,15 +52,14 @@ for (let run = 0; run < runs; run++) {
 const unused = await startDaemon(scope, kubeconfig, "unused");
 await sleep(restSeconds * 1000);
 
-times.sort((a, b) => a - b);
 const row = (value, target, digits) => ({ value: Number(value.toFixed(digits)), target, met: value <= target });
 console.table({
   [`${(small.layers[0].size / 1e6).toFixed(1)} MB image, apply to Succeeded (s, median of ${runs})`]: row(
-    times[runs >> 1],
+    median(times),
     targets.seconds,
     3,
   ),
-  "the slowest of those (s)": row(times.at(-1), targets.seconds, 3),
+  "the slowest of those (s)": row(Math.max(...times), targets.seconds, 3),
   [`resident, ${restSeconds} s after the start (MiB)`]: row(await residentMiB(unused), targets.idleMiB, 0),
   [`resident, ${restSeconds} s after a pull (MiB)`]: row(await residentMiB(daemon), targets.idleMiB, 0),
 });

@@ -1,23 +1,29 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { test } from "node:test";
-import { flushAhead } from "./flush-ahead.ts";
+import { flushingAhead } from "./flush-ahead.ts";
 
-test("a failed flush is reported, since no later one would hear of it", async () => {
+const never = new AbortController().signal;
+
+test("a failed flush stops the pull and is reported, since no later one would hear of it", async () => {
   let bytes = 0;
-  const flush = () => Promise.reject(new Error("EIO"));
+  const flushing = { flush: () => Promise.reject(new Error("EIO")), bytesUnpacked: () => (bytes += 64 << 20) };
   await assert.rejects(
-    flushAhead(flush, () => (bytes += 64 << 20), new Promise(() => {})),
+    flushingAhead(flushing, never, (stop) => once(stop, "abort")),
     /EIO/,
   );
 });
 
 test("a pull that hardly moves is not flushed, and the loop ends with it", async () => {
-  const work = Promise.withResolvers();
+  const pull = Promise.withResolvers();
   let [looks, flushes] = [0, 0];
   const bytesUnpacked = () => {
-    if (++looks === 3) work.reject(new Error("cancelled"));
+    if (++looks === 3) pull.reject(new Error("cancelled"));
     return looks * 1000;
   };
-  await flushAhead(async () => flushes++, bytesUnpacked, work.promise);
+  await assert.rejects(
+    flushingAhead({ flush: async () => flushes++, bytesUnpacked }, never, () => pull.promise),
+    /cancelled/,
+  );
   assert.deepEqual({ looks, flushes }, { looks: 3, flushes: 0 });
 });

@@ -62,6 +62,10 @@ export class LayerPull {
     return this.#needsUnpack || this.#needsBlob;
   }
 
+  get #wantsBlob(): boolean {
+    return this.#needsUnpack || this.#context.target.keepsBlobs;
+  }
+
   get bytesDone(): number {
     return this.#needsBlob ? this.#downloaded : this.layer.size;
   }
@@ -82,13 +86,15 @@ export class LayerPull {
 
   /** Finds out what is there already. */
   async survey(signal: AbortSignal): Promise<void> {
-    const { target, work } = this.#context;
+    const { target } = this.#context;
     this.#needsUnpack = !(await target.hasLayer(this.#chainId, signal));
-    const wantsBlob = this.#needsUnpack || target.keepsBlobs;
-    this.#needsBlob = wantsBlob && !(await target.findBlob(this.layer, signal));
+    this.#needsBlob = this.#wantsBlob && !(await target.findBlob(this.layer, signal));
     if (this.#needsBlob) await this.#readJournal();
-    // A pull that died just after the target took the blob left its own copy.
-    else if (wantsBlob) await work.dropBlob(this.layer.digest);
+  }
+
+  /** After a survey, removes the copy that a pull left if it died just after the target took the blob. */
+  async dropLeftover(): Promise<void> {
+    if (this.#wantsBlob && !this.#needsBlob) await this.#context.work.dropBlob(this.layer.digest);
   }
 
   async run(parentCommitted: Promise<void> | undefined, signal: AbortSignal): Promise<void> {
@@ -96,7 +102,9 @@ export class LayerPull {
     const { work, workers, target } = this.#context;
     const directory = work.path("staging", this.#chainId);
     using _lock = await work.lock("staging", this.#chainId, signal, () => this.#readJournal());
+    // Whoever had the lock may have done some of the work.
     await this.survey(signal);
+    await this.dropLeftover();
     try {
       const notes = this.isNeeded ? await this.#fetch(signal) : undefined;
       await parentCommitted;

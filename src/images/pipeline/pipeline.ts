@@ -6,7 +6,7 @@ import type { Repository, ResolvedImage } from "../../oci/registry/repository.ts
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
 import type { Progress } from "../backend.ts";
 import type { DiskGuard } from "./disk-guard.ts";
-import { flushAhead } from "./flush-ahead.ts";
+import { flushingAhead } from "./flush-ahead.ts";
 import { LayerPull } from "./layer-pull.ts";
 import type { LayerTarget } from "./layer-target.ts";
 import { together } from "./together.ts";
@@ -65,19 +65,15 @@ export async function pullLayers(
     });
 
   await Promise.all(pulls.map((pull) => pull.survey(signal)));
+  await Promise.all(pulls.map((pull) => pull.dropLeftover()));
   if (!pulls.some((pull) => pull.isNeeded)) return false;
 
   using claim = disk.admit(image.manifest.digest, () => sum((pull) => pull.bytesToWrite));
   report();
   using _reporting = setInterval(report, progressEveryMs);
   try {
-    let below: Promise<void> | undefined;
-    const layers = pulls.map((pull) => (stop: AbortSignal) => {
-      setMaxListeners(0, stop);
-      return (below = pull.run(below, stop));
-    });
-    const unpacked = () => sum((pull) => pull.bytesUnpacked);
-    await together(signal, [...layers, () => flushAhead(work.flush, unpacked, below)]);
+    const flushing = { flush: work.flush, bytesUnpacked: () => sum((pull) => pull.bytesUnpacked) };
+    await flushingAhead(flushing, signal, (stop) => runLayers(pulls, stop));
   } catch (error) {
     if (signal.aborted || isWorthResuming(error)) throw error;
     if (PullError.from(error).reason === "DiskPressure") claim.outgrew(sum((pull) => pull.bytesOnDisk));
@@ -86,4 +82,14 @@ export async function pullLayers(
   }
   report();
   return true;
+}
+
+/** Runs all side by side. Each is handed the run of the layer below, which it awaits before it commits. */
+function runLayers(pulls: readonly LayerPull[], signal: AbortSignal): Promise<unknown> {
+  let below: Promise<void> | undefined;
+  const tasks = pulls.map((pull) => (stop: AbortSignal) => {
+    setMaxListeners(0, stop);
+    return (below = pull.run(below, stop));
+  });
+  return together(signal, tasks);
 }

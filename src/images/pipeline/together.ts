@@ -1,7 +1,7 @@
 type Task<Result> = (signal: AbortSignal) => Promise<Result>;
 
 /**
- * Runs tasks side by side. The first failure aborts the others and is what this rejects with,
+ * Starts tasks in order and runs them side by side. The first failure aborts the others and is what this rejects with,
  * but only once all have stopped, so that none outlives the files and locks of the caller.
  */
 export async function together<const Results extends readonly unknown[]>(
