@@ -172,10 +172,10 @@ describe("retention", { concurrency: 4 }, () => {
     await node.apply(entries);
     await node.ready();
     has(await node.tag("held", {}), { pinned: true });
-    await node.store.backend.hold({ pod: "uid", container: "main" }, parseReference(`${node.app}:held`), never);
+    await node.store.backend.holds.hold({ pod: "uid", container: "main" }, parseReference(`${node.app}:held`), never);
     await node.apply(entries.slice(2));
     await untilIds(node, held, orphan);
-    await node.store.backend.release("uid", never);
+    await node.store.backend.holds.release("uid", never);
     await node.apply([{ ...entries[2], priority: 1 }]);
     await untilIds(node, orphan);
 

@@ -57,19 +57,19 @@ describe("the native store", { concurrency: 3 }, () => {
     const { scope, store, push } = await setUp(t);
     const name = await push(image([[{ name: "which", content: "old" }]]), "held:v1");
     const [first, second] = ["uid-1", "uid-2"].map((pod) => ({ pod, container: "main" }));
-    assert.equal(await store.backend.hold(first, parseReference(name), never), undefined);
+    assert.equal(await store.backend.holds.hold(first, parseReference(name), never), undefined);
     await store.pull(name);
-    const held = await store.backend.hold(first, parseReference(name), never);
-    await store.backend.hold(second, parseReference(name), never);
+    const held = await store.backend.holds.hold(first, parseReference(name), never);
+    await store.backend.holds.hold(second, parseReference(name), never);
     await push(image([[{ name: "which", content: "new" }]]), "held:v1");
     await store.pull(name);
 
     const { backend } = await openStore(scope, { dataDir: store.dataDir, engine });
-    await backend.release(second.pod, never);
-    assert.deepEqual([await backend.held(first), await backend.holdingPods()], [held, [first.pod]]);
+    await backend.holds.release(second.pod, never);
+    assert.deepEqual([await backend.holds.held(first), await backend.holds.pods()], [held, [first.pod]]);
     assert.equal(readFileSync(join(held.layers[0].directory, "which"), "utf8"), "old");
-    await backend.release(first.pod, never);
-    assert.equal(await backend.held(first), undefined);
+    await backend.holds.release(first.pod, never);
+    assert.equal(await backend.holds.held(first), undefined);
     assert.equal(storeFiles(store.dataDir, "layers/sha256").length, 1);
   });
 

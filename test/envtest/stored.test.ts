@@ -55,9 +55,9 @@ for (const { release, folder } of storedReleases) {
       assert.deepEqual(await filesOf(store, await store.open(parseReference(tool.names[0]))), ["base", "tool"]);
       assert.deepEqual([await store.remove(app, never), await store.remove(tool, never)], [false, true]);
 
-      const [pod, ...others] = await store.holdingPods();
+      const [pod, ...others] = await store.holds.pods();
       assert.deepEqual(others, []);
-      assert.deepEqual(await filesOf(store, await store.held({ pod, container: "main" })), ["app", "base"]);
+      assert.deepEqual(await filesOf(store, await store.holds.held({ pod, container: "main" })), ["app", "base"]);
     });
 
     test("the claims say which image the daemon may reclaim", async () => {

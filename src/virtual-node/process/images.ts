@@ -1,6 +1,8 @@
 // Gets a container's image, by the engine and the store that the NodeImage daemon uses.
 import PQueue from "p-queue";
-import type { Holder, NativeBackend, StoredImage } from "../../images/native/native-backend.ts";
+import type { StoredImage } from "../../images/native/catalog.ts";
+import type { NativeBackend } from "../../images/native/native-backend.ts";
+import type { Holder } from "../../images/native/pod-holds.ts";
 import type { Secret } from "../../kube/builtin.ts";
 import { parsePullSecret } from "../../oci/credentials/docker-config.ts";
 import { matchCredentials } from "../../oci/credentials/logins.ts";
@@ -36,7 +38,7 @@ export class PodImages {
   async provide(request: ImageRequest, signal: AbortSignal): Promise<StoredImage> {
     const { image: name = "", imagePullPolicy } = request.container;
     const reference = referenceOf(name);
-    const hold = () => this.#holds.add(() => this.#backend.hold(request.holder, reference, signal));
+    const hold = () => this.#holds.add(() => this.#backend.holds.hold(request.holder, reference, signal));
     const present = async () => {
       const image = imagePullPolicy === "Always" ? undefined : await hold();
       if (image) request.event("Normal", "Pulled", `Container image "${name}" already present on machine`);
@@ -66,7 +68,7 @@ export class PodImages {
   /** Frees what only this pod kept. */
   release(pod: string, signal: AbortSignal): Promise<void> {
     // Pods that start go first.
-    return this.#holds.add(() => this.#backend.release(pod, signal), { priority: -1 });
+    return this.#holds.add(() => this.#backend.holds.release(pod, signal), { priority: -1 });
   }
 
   /** For the Node's status, by which the scheduler prefers a node that has a pod's image. */

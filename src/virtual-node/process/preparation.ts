@@ -1,7 +1,7 @@
 // The chain that leads up to a container's run: pull, unpack, and ConfigMaps and Secrets.
 import { chmod, mkdir, writeFile } from "node:fs/promises";
 import { hostname } from "node:os";
-import type { StoredImage } from "../../images/native/native-backend.ts";
+import type { StoredImage } from "../../images/native/catalog.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { backoffDelay } from "../../time/backoff.ts";
 import { pause } from "../../time/clock.ts";
@@ -124,7 +124,7 @@ export class Preparation {
       const secrets = names.length > 0 ? (await this.#sources()).secrets : undefined;
       return new Map(names.map((name) => [name, secrets?.get(name)]));
     };
-    const held = wasPulled ? await machine.backend.held(holder) : undefined;
+    const held = wasPulled ? await machine.backend.holds.held(holder) : undefined;
     return held ?? machine.images.provide({ holder, container, pullSecrets, event }, this.#signal);
   }
 

@@ -71,7 +71,7 @@ export async function openProcessProvider(context: NodeContext, options: Process
   if (!lock) throw new Error(`another node is using ${folder}: give each its own --data-dir or work_dir`);
 
   const found = await readPods(folder, config.isolation);
-  for (const uid of await backend.holdingPods()) if (!found.has(uid)) found.set(uid, "missing");
+  for (const uid of await backend.holds.pods()) if (!found.has(uid)) found.set(uid, "missing");
   const { capacity, allocatable } = await resourcesOf(folder, config.node.resources.allocatable);
   const images = new PodImages(backend, maxParallelPulls, config.max_timeout);
   const machine = { ...context, config, conmon, isolation, backend, images, allocatable };

@@ -2,7 +2,8 @@
 import { lstat, mkdir, readFile, readlink, realpath, rm, statfs, symlink, writeFile } from "node:fs/promises";
 import { basename, dirname, extname, join, posix } from "node:path";
 import { fileURLToPath } from "node:url";
-import type { NativeBackend, StoredImage } from "../../../images/native/native-backend.ts";
+import type { StoredImage } from "../../../images/native/catalog.ts";
+import type { NativeBackend } from "../../../images/native/native-backend.ts";
 import { resolveIn } from "../../../oci/layer/paths.ts";
 import { unlessMissing } from "../../../linux/missing.ts";
 import { toByteString } from "../../../linux/syscalls.ts";

@@ -1,7 +1,7 @@
 // What differs between the two ways to run a container.
 import { accessSync, constants, statSync } from "node:fs";
 import { delimiter, resolve } from "node:path";
-import type { StoredImage } from "../../../images/native/native-backend.ts";
+import type { StoredImage } from "../../../images/native/catalog.ts";
 import type { BoundPod } from "../../provider.ts";
 import type { Abilities } from "../admission.ts";
 import type { ImageConfig } from "../image-config.ts";

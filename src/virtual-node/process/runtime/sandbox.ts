@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import { chmod, chown, mkdir, readFile, rm, stat, writeFile } from "node:fs/promises";
 import { hostname, totalmem } from "node:os";
 import { basename, join } from "node:path";
-import type { StoredImage } from "../../../images/native/native-backend.ts";
+import type { StoredImage } from "../../../images/native/catalog.ts";
 import { isPrivileged } from "../../../oci/layer/attributes.ts";
 import { exists, unlessMissing } from "../../../linux/missing.ts";
 import type { Abilities } from "../admission.ts";
