@@ -1,7 +1,7 @@
 # The same files as "make image" gives, for any architecture that the node image has:
 #   docker buildx build --platform linux/amd64,linux/arm64 --tag host/repository:tag --push .
 
-# BASE is an image with Node.js 24, npm, ldd and libisal.so.2.
+# BASE is an image with Node.js 24, npm, ldd and libisal.so.2. The licences come from its dpkg and its Node.js.
 ARG BASE=toolchain
 # A test keeps this equal to the version in package.json.
 ARG VERSION=0.1.0
@@ -13,6 +13,7 @@ FROM ${BASE} AS build
 WORKDIR /src
 COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts --no-audit --no-fund
+COPY LICENSE ./
 COPY scripts scripts
 COPY src src
 ARG VERSION

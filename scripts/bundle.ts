@@ -1,6 +1,7 @@
-import { chmod, rm } from "node:fs/promises";
+import { chmod, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { build } from "esbuild";
+import { bundledNotices, noticesText } from "./notices.ts";
 import { projectRoot } from "./project.ts";
 
 /**
@@ -9,7 +10,7 @@ import { projectRoot } from "./project.ts";
  */
 export async function bundle(outdir: string, version?: string): Promise<void> {
   await rm(outdir, { recursive: true, force: true });
-  await build({
+  const { metafile } = await build({
     entryPoints: {
       nodeimage: "src/cli/bin.ts",
       "host-launcher": "src/virtual-node/process/runtime/host-launcher.ts",
@@ -17,7 +18,7 @@ export async function bundle(outdir: string, version?: string): Promise<void> {
     },
     absWorkingDir: projectRoot,
     outdir,
-    define: version ? { STAMPED_VERSION: JSON.stringify(version) } : {},
+    ...(version && { define: { STAMPED_VERSION: JSON.stringify(version) } }),
     bundle: true,
     splitting: true,
     format: "esm",
@@ -31,7 +32,10 @@ export async function bundle(outdir: string, version?: string): Promise<void> {
     banner: {
       js: 'import{createRequire as __createRequire}from"node:module";const require=__createRequire(import.meta.url);',
     },
+    metafile: true,
     logLevel: "warning",
   });
   await chmod(join(outdir, "nodeimage.js"), 0o755);
+  const notices = noticesText("The code in this folder includes these packages.", bundledNotices(metafile));
+  await writeFile(join(outdir, "THIRD-PARTY-NOTICES.txt"), notices);
 }

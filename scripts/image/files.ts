@@ -4,7 +4,9 @@ import { chmodSync, cpSync, existsSync, mkdirSync, readFileSync, writeFileSync }
 import { basename, dirname, join } from "node:path";
 import { rootCertificates } from "node:tls";
 import { bundle } from "../bundle.ts";
+import { noticesText } from "../notices.ts";
 import { projectRoot } from "../project.ts";
+import { noticesFor } from "./owners.ts";
 
 /** Host installs copy this folder, and start `bin/node dist/nodeimage.js` in it. */
 export const agentFolder = "/opt/nodeimage";
@@ -36,14 +38,24 @@ export function runtimeFiles(): Map<string, string> {
   return files.set(`${agentFolder}/lib/libisal.so.2`, isal);
 }
 
+/** The licences of those files. Any that this machine lacks is named in a warning. */
+export function runtimeNotices(): string {
+  const { notices, unknown } = noticesFor([...runtimeFiles().values()], nodePrefix);
+  if (unknown.length > 0) {
+    console.warn(`warning: the image will lack the licences of ${unknown.join(", ")}: see docs/install.md#licences`);
+  }
+  return noticesText("The programs and libraries in this image come from these packages.", notices);
+}
+
 /** Writes the part of the image that is the same for every version. */
-export function writeRuntime(root: string): void {
+export function writeRuntime(root: string, notices = runtimeNotices()): void {
   for (const [path, source] of runtimeFiles()) {
     const isCrypto = basename(path).startsWith("libcrypto.");
     write(root, path, isCrypto ? withSystemPaths(readFileSync(source)) : readFileSync(source), 0o755);
     // Nine tenths of this library are debugging data. Without binutils the image is only larger.
     if (basename(path).startsWith("libstdc++.")) spawnSync("strip", ["--strip-debug", join(root, path)]);
   }
+  write(root, `${agentFolder}/RUNTIME-NOTICES.txt`, notices);
   write(root, "/etc/ssl/certs/ca-certificates.crt", `${rootCertificates.join("\n")}\n`);
   write(root, "/etc/passwd", `root:x:0:0::/root:/sbin/nologin\nnonroot:x:${nonRootId}:${nonRootId}::/:/sbin/nologin\n`);
   write(root, "/etc/group", `root:x:0:\nnonroot:x:${nonRootId}:\n`);
@@ -52,13 +64,16 @@ export function writeRuntime(root: string): void {
   chmodSync(join(root, "tmp"), 0o1777);
 }
 
-/** Writes the bundle, stamped with `version`, and the native binding that it loads. */
+/** Writes the bundle, stamped with `version`, the native binding that it loads, and their licences. */
 export async function writeAgent(root: string, version: string): Promise<void> {
   await bundle(join(root, agentFolder, "dist"), version);
-  const koffi = ["package.json", "LICENSE.txt", "index.js", "src/koffi/index.js", "src/koffi/src/static.js"];
+  const koffi = ["package.json", "index.js", "src/koffi/index.js", "src/koffi/src/static.js"];
+  // The binding has no licence file of its own, and is compiled from these three.
+  const licenses = ["LICENSE.txt", "vendor/node-addon-api/LICENSE.md", "vendor/node-api-headers/LICENSE"];
   const binding = ["package.json", "index.js", `linux_${process.arch}`];
   for (const path of [
-    ...koffi.map((name) => `node_modules/koffi/${name}`),
+    "LICENSE",
+    ...[...koffi, ...licenses].map((name) => `node_modules/koffi/${name}`),
     ...binding.map((name) => `${koffiBinding}/${name}`),
   ]) {
     cpSync(join(projectRoot, path), join(root, agentFolder, path), { recursive: true });

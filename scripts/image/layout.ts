@@ -9,7 +9,7 @@ import { digestOf, splitDigest } from "../../src/oci/digest.ts";
 import { unlessMissing } from "../../src/linux/missing.ts";
 import { hostPlatform } from "../../src/oci/registry/platform.ts";
 import { projectRoot } from "../project.ts";
-import { command, nonRootId, runtimeFiles, writeAgent, writeRuntime } from "./files.ts";
+import { command, nonRootId, runtimeFiles, runtimeNotices, writeAgent, writeRuntime } from "./files.ts";
 
 const cacheFolder = join(projectRoot, ".tools/image-layers");
 
@@ -55,11 +55,12 @@ async function runtimeLayer(): Promise<Buffer> {
   const recipe = await Promise.all(
     ["files.ts", "layout.ts"].map((name) => readFile(join(import.meta.dirname, name), "utf8")),
   );
-  const file = join(cacheFolder, `${splitDigest(digestOf(json([sources, recipe]))).hex}.tar.gz`);
+  const notices = runtimeNotices();
+  const file = join(cacheFolder, `${splitDigest(digestOf(json([sources, recipe, notices]))).hex}.tar.gz`);
   const cached = await unlessMissing(readFile(file));
   if (cached) return cached;
 
-  const layer = await layerOf(writeRuntime);
+  const layer = await layerOf((root) => writeRuntime(root, notices));
   mkdirSync(cacheFolder, { recursive: true });
   writeFileSync(`${file}.${process.pid}`, layer);
   renameSync(`${file}.${process.pid}`, file);

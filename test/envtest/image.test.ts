@@ -1,7 +1,9 @@
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { globSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { test } from "node:test";
+import { runtimeFiles } from "../../scripts/image/files.ts";
+import { noticesFor } from "../../scripts/image/owners.ts";
 import { dockerConfig, startDistribution } from "../support/distribution.ts";
 import { createAuthority } from "../support/pki.ts";
 import { attempt, run } from "../support/process.ts";
@@ -18,6 +20,11 @@ const built = await makeImage(`IMAGE=${image}`, "VERSION=7.1.0-rc.1");
 assert.equal(built.code, 0, built.stderr);
 const crane = async (...args) => JSON.parse(await run("crane", args));
 
+const root = join(scope.tempDir(), "a cöpy");
+const pull = ["pull", image, "--backend", "native", "--max-disk-percent", "100", "--data-dir"];
+await run(process.execPath, [nodeimage, ...pull, scope.tempDir(), "--rootfs", root]);
+const folder = join(root, "opt/nodeimage");
+
 test("the image is small, runs as non-root, and is labelled with its version", async () => {
   const [{ layers }, { config }] = await Promise.all([crane("manifest", image), crane("config", image)]);
   assert.ok(layers.reduce((sum, { size }) => sum + size, 0) < 60e6);
@@ -26,16 +33,11 @@ test("the image is small, runs as non-root, and is labelled with its version", a
 });
 
 test("a copy of the agent's folder runs by itself, with its version, ISA-L and the system's certificates", async () => {
-  const dir = scope.tempDir();
-  const root = join(dir, "a cöpy");
-  const pull = ["pull", image, "--backend", "native", "--max-disk-percent", "100", "--data-dir"];
-  await run(process.execPath, [nodeimage, ...pull, join(dir, "first"), "--rootfs", root]);
-  const folder = join(root, "opt/nodeimage");
   const node = (...args) => run(join(folder, "bin/node"), args, { cwd: folder });
 
   assert.deepEqual(JSON.parse(readFileSync(join(folder, "release.json"))), { format: 1, version: "7.1.0-rc.1" });
   assert.equal(await node("dist/nodeimage.js", "--version"), "7.1.0-rc.1\n");
-  await node("dist/nodeimage.js", ...pull, join(dir, "second"));
+  await node("dist/nodeimage.js", ...pull, scope.tempDir());
   const maps = await node(
     "--input-type=module",
     "-e",
@@ -46,6 +48,36 @@ test("a copy of the agent's folder runs by itself, with its version, ISA-L and t
   assert.doesNotMatch(maps, /\.tools\//);
   assert.ok(readFileSync(join(folder, "lib/libcrypto.so.3")).includes('OPENSSLDIR: "/etc/ssl"'));
   assert.match(readFileSync(join(root, "etc/ssl/certs/ca-certificates.crt"), "utf8"), /BEGIN CERTIFICATE/);
+});
+
+test("it has our licence, and that of every package, program and library in it", () => {
+  const read = (...path) => readFileSync(join(...path), "utf8");
+  assert.equal(read(folder, "LICENSE"), read(projectRoot, "LICENSE"));
+  assert.match(read(folder, "node_modules/koffi/LICENSE.txt"), /Permission is hereby granted/);
+  assert.equal(read(folder, "dist/THIRD-PARTY-NOTICES.txt"), read(projectRoot, "dist/THIRD-PARTY-NOTICES.txt"));
+
+  assert.doesNotMatch(built.stderr, /will lack the licences/);
+  const notices = read(folder, "RUNTIME-NOTICES.txt");
+  const sections = notices.split(/^={80}\n(?=.*\n={80}$)/m);
+  for (const [name, text] of Object.entries({
+    nodejs: /Copyright Node\.js contributors/,
+    "isa-l": /Intel Corporation/,
+    openssl: /Apache License/,
+    libstdcxx: /GCC RUNTIME LIBRARY EXCEPTION.*GNU GENERAL PUBLIC LICENSE\s+Version 3/s,
+    libc6: /source package glibc \d.*GNU LESSER GENERAL PUBLIC LICENSE/s,
+  })) {
+    assert.match(sections.find((section) => section.startsWith(`${name} `)) ?? `${name} is missing`, text);
+  }
+  const binaries = globSync("**/*.so.*", { cwd: root }).map((path) => `/${path}`);
+  assert.deepEqual(["/opt/nodeimage/bin/node", ...binaries].sort(), [...runtimeFiles().keys()].sort());
+});
+
+test("a library of no known package is reported", () => {
+  const stray = join(scope.tempDir(), "libstray.so.1");
+  writeFileSync(stray, "");
+  assert.deepEqual(noticesFor([stray, process.execPath], dirname(dirname(process.execPath))).unknown, [
+    "libstray.so.1",
+  ]);
 });
 
 test("another version shares the large layer", async () => {

@@ -67,6 +67,10 @@ test("buildah builds the Dockerfile into an image that runs, and is configured a
   await containerd.ctr("images", "pull", "--plain-http", image);
   assert.equal(await containerd.ctr("run", "--rm", image, "version", "nodeimage", "--version"), "3.1.4\n");
   assert.match(await containerd.ctr("run", "--rm", image, "help", "nodeimage", "pull", "--help"), /--rootfs/);
+  const listing = await run("sh", ["-c", 'crane export "$0" | tar -t', image]);
+  for (const name of ["LICENSE", "RUNTIME-NOTICES.txt", "dist/THIRD-PARTY-NOTICES.txt"]) {
+    assert.ok(listing.includes(`opt/nodeimage/${name}\n`), name);
+  }
 
   const configOf = async (name) => JSON.parse(await run("crane", ["config", name])).config;
   const made = await pushRelease(`${registry.host}/made:1`, { version: "3.1.4" });
