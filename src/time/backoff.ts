@@ -25,7 +25,7 @@ export interface RetryOptions {
   signal?: AbortSignal;
 }
 
-/** Runs `action` until it succeeds. Rejects with its last error, or with the signal's reason. */
+/** Runs `action` until it succeeds. Rejects with its last error or, after an abort, with the signal's reason. */
 export async function retry<T>(action: (attempt: number) => Promise<T>, options: RetryOptions): Promise<T> {
   const { backoff, attempts = Infinity, retryIf, leastDelayMs, onRetry, clock = systemClock, signal } = options;
   for (let attempt = 1; ; attempt++) {
@@ -33,7 +33,8 @@ export async function retry<T>(action: (attempt: number) => Promise<T>, options:
     try {
       return await action(attempt);
     } catch (error) {
-      if (signal?.aborted || attempt >= attempts || retryIf?.(error) === false) throw error;
+      signal?.throwIfAborted();
+      if (attempt >= attempts || retryIf?.(error) === false) throw error;
       const delayMs = Math.max(backoffDelay(backoff, attempt), leastDelayMs?.(error) ?? 0);
       onRetry?.(error, delayMs);
       await pause(clock, delayMs, signal);

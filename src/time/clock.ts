@@ -1,3 +1,5 @@
+import { addAbortListener } from "node:events";
+
 /** Time as a dependency, so that tests can move it. */
 export interface Clock {
   /** Milliseconds since 1970, for timestamps. It can jump. */
@@ -53,6 +55,13 @@ export function aborted(signal: AbortSignal): Promise<void> {
     if (signal.aborted) resolve();
     else signal.addEventListener("abort", () => resolve(), { once: true });
   });
+}
+
+/** Waits for work that others share, and so cannot be cancelled. It rejects with the signal's reason. */
+export async function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  const { promise, reject } = Promise.withResolvers<never>();
+  using _listener = signal && addAbortListener(signal, () => reject(signal.reason));
+  return await Promise.race([work, promise]);
 }
 
 /** RFC 3339 in whole seconds, as Kubernetes stores a time. */
