@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { Pool, ProxyAgent, type Dispatcher } from "undici";
 import { messageOf } from "../telemetry/logger.ts";
 import { retry } from "../time/backoff.ts";
-import { systemClock, type Clock } from "../time/clock.ts";
+import { systemClock, unlessAborted, type Clock } from "../time/clock.ts";
 import { ApiError, hasStatus, retryAfterMs } from "./api-error.ts";
 import { CredentialSource, type Credentials } from "./credentials.ts";
 import type { ClusterAccess } from "./kubeconfig.ts";
@@ -30,7 +30,7 @@ export type ResponseBody = Dispatcher.ResponseData["body"];
 /** The API server ends an ordinary request after 60 s, and its own error says more than ours could. */
 const responseTimeoutMs = 65_000;
 
-/** Authenticated HTTP to one API server, over one shared HTTP/2 connection where the server speaks it. */
+/** Authenticated HTTP to one API server, over shared HTTP/2 connections where the server speaks it. */
 export class Connection {
   readonly access: ClusterAccess;
   readonly #server: URL;
@@ -82,12 +82,13 @@ export class Connection {
 
   /** Ends every request in flight. */
   async close(): Promise<void> {
+    this.#credentials.close();
     await Promise.all([...this.#dispatchers].map((dispatcher) => dispatcher.destroy()));
   }
 
   async #send(method: string, path: string, options: RequestOptions): Promise<ResponseBody> {
     const { query = {}, body, headers, silenceMs = responseTimeoutMs, signal } = options;
-    const credentials = await this.#credentials.current();
+    const credentials = await unlessAborted(this.#credentials.current(), signal);
     const search = new URLSearchParams();
     for (const [name, value] of Object.entries(query)) if (value !== undefined) search.set(name, String(value));
     const response = await this.#dispatcher(credentials.tls)

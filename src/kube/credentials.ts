@@ -1,7 +1,7 @@
-import type { RequestOptions } from "node:https";
+import { createPrivateKey, X509Certificate } from "node:crypto";
 import { decodeText, readTextFile } from "../files/text.ts";
-import { messageOf } from "../telemetry/logger.ts";
 import type { Clock } from "../time/clock.ts";
+import { runPlugin, type Issued } from "./credential-plugin.ts";
 import type { ClusterAccess } from "./kubeconfig.ts";
 
 export interface Credentials {
@@ -16,41 +16,64 @@ const rereadMs = 60_000;
 export class CredentialSource {
   readonly #access: ClusterAccess;
   readonly #clock: Clock;
-  #files: { readAt: number; credentials: Promise<Credentials> } | undefined;
-  #plugin: Promise<() => Promise<Credentials>> | undefined;
-  #pluginRun: Promise<Credentials> | undefined;
+  readonly #closed = new AbortController();
+  #stored: { credentials: Credentials; readAt: number } | undefined;
+  #issued: Issued | undefined;
+  #pending: Promise<Credentials> | undefined;
 
   constructor(access: ClusterAccess, clock: Clock) {
     this.#access = access;
     this.#clock = clock;
   }
 
-  async current(): Promise<Credentials> {
-    const now = this.#clock.monotonic();
-    if (!this.#files || now - this.#files.readAt > rereadMs) {
-      this.#files = { readAt: now, credentials: readCredentials(this.#access) };
-      this.#files.credentials.catch(() => (this.#files = undefined));
-    }
-    const stored = await this.#files.credentials;
-    if (!this.#access.user.exec && !this.#access.user["auth-provider"]) return stored;
-    // Requests that start together share one run of the plugin.
-    this.#pluginRun ??= (this.#plugin ??= loadPlugin(this.#access))
-      .then((run) => run())
-      .finally(() => (this.#pluginRun = undefined));
-    const issued = await this.#pluginRun;
-    return { headers: { ...stored.headers, ...issued.headers }, tls: { ...stored.tls, ...issued.tls } };
+  /** Calls that overlap share one reading of the files, and one run of the plugin. */
+  current(): Promise<Credentials> {
+    return (this.#pending ??= this.#gather().finally(() => (this.#pending = undefined)));
   }
 
   /** The server refused them: the next call gets them anew. */
   forget(): void {
-    this.#files = undefined;
-    this.#plugin = undefined;
+    this.#stored = undefined;
+    this.#issued = undefined;
+  }
+
+  /** Ends a plugin that is running. */
+  close(): void {
+    this.#closed.abort();
+  }
+
+  async #gather(): Promise<Credentials> {
+    const stored = await this.#read();
+    const { exec, "auth-provider": authProvider } = this.#access.user;
+    // As with kubectl, a token or certificate that is written out goes before an exec plugin.
+    if (exec ? stored.headers.authorization || stored.tls.cert : !authProvider) return stored;
+    if (!this.#issued || this.#clock.now() >= this.#issued.expiresAt) {
+      this.#issued = await runPlugin(this.#access, stored.tls.ca, this.#clock, this.#closed.signal);
+    }
+    const { authorization, identity } = this.#issued;
+    return {
+      headers: { ...stored.headers, ...(authorization && { authorization }) },
+      tls: { ...stored.tls, ...identity },
+    };
+  }
+
+  async #read(): Promise<Credentials> {
+    const readAt = this.#clock.monotonic();
+    if (this.#stored && readAt - this.#stored.readAt <= rereadMs) return this.#stored.credentials;
+    try {
+      this.#stored = { credentials: await readCredentials(this.#access), readAt };
+    } catch (error) {
+      // The files may be halfway through a rotation. What they held serves until the server refuses it.
+      if (!this.#stored) throw error;
+    }
+    return this.#stored.credentials;
   }
 }
 
 async function readCredentials({ cluster, user }: ClusterAccess): Promise<Credentials> {
   const headers: Credentials["headers"] = {};
   const token = user.tokenFile ? (await readField("tokenFile", user.tokenFile)).trim() : user.token?.trim();
+  if (user.tokenFile && !token) throw new Error(`the kubeconfig's tokenFile, ${user.tokenFile}, is empty`);
   if (token) headers.authorization = `Bearer ${token}`;
   else if (user.username) {
     headers.authorization = `Basic ${Buffer.from(`${user.username}:${user.password ?? ""}`).toString("base64")}`;
@@ -63,7 +86,18 @@ async function readCredentials({ cluster, user }: ClusterAccess): Promise<Creden
     cert: await readPem("client-certificate", user["client-certificate-data"], user["client-certificate"]),
     key: await readPem("client-key", user["client-key-data"], user["client-key"]),
   };
+  if ((tls.cert ?? tls.key) && !isPair(tls)) {
+    throw new Error("the kubeconfig's client-certificate and client-key are not a certificate and its key");
+  }
   return { headers, tls };
+}
+
+function isPair({ cert = "", key = "" }: Credentials["tls"]): boolean {
+  try {
+    return new X509Certificate(cert).checkPrivateKey(createPrivateKey(key));
+  } catch {
+    return false;
+  }
 }
 
 async function readPem(field: string, data?: string, file?: string): Promise<string | undefined> {
@@ -76,35 +110,4 @@ async function readPem(field: string, data?: string, file?: string): Promise<str
 
 function readField(field: string, file: string): Promise<string> {
   return readTextFile(file, { name: `the kubeconfig's ${field}, ${file}`, lenient: true });
-}
-
-/** Exec and auth-provider plugins run through the client library, which keeps a result until it expires. */
-async function loadPlugin({ cluster, user }: ClusterAccess): Promise<() => Promise<Credentials>> {
-  const { KubeConfig } = await import("@kubernetes/client-node/dist/config.js");
-  const config = new KubeConfig();
-  config.loadFromClusterAndUser(
-    {
-      name: "cluster",
-      server: cluster.server,
-      caData: cluster["certificate-authority-data"],
-      caFile: cluster["certificate-authority"],
-      tlsServerName: cluster["tls-server-name"],
-      // Only the plugin sees this: the library makes no connection here, but refuses http:// without it.
-      skipTLSVerify: cluster["insecure-skip-tls-verify"] === true || cluster.server.startsWith("http:"),
-    },
-    { name: "user", exec: user.exec, authProvider: user["auth-provider"] },
-  );
-  return async (): Promise<Credentials> => {
-    const options: RequestOptions & { headers: Record<string, string> } = { headers: {} };
-    await config.applyToHTTPSOptions(options).catch((error: unknown) => {
-      // A JSON error quotes the output, which may hold a token.
-      const problem = error instanceof SyntaxError ? "its output is not JSON" : messageOf(error).trim();
-      throw new Error(`the credential plugin ${user.exec?.command ?? user["auth-provider"]?.name} failed: ${problem}`);
-    });
-    const { headers, cert, key } = options;
-    return {
-      headers: headers.Authorization ? { authorization: headers.Authorization } : {},
-      tls: cert && key ? { cert: (cert as string | Buffer).toString(), key: (key as string | Buffer).toString() } : {},
-    };
-  };
 }

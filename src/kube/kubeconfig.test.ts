@@ -39,6 +39,12 @@ test("in a pod, the service account is used", async () => {
   assert.deepEqual([access.cluster.server, access.namespace], ["https://[::1]:443", "operators"]);
 });
 
+test("no credentials go to a server over plain HTTP", async () => {
+  const plain = config("a", 1).replace("https:", "http:").replace("tokenFile: token", "token: secret, as: ann");
+  const { user } = await findAccess({ kubeconfig: file("plain", plain) });
+  assert.deepEqual([user.token, user.as], [undefined, "ann"]);
+});
+
 test("a bad kubeconfig is named with its fault, and never quoted", async () => {
   const load = (content) => findAccess({ kubeconfig: file("bad", content) });
   await assert.rejects(
@@ -46,6 +52,7 @@ test("a bad kubeconfig is named with its fault, and never quoted", async () => {
     ({ message }) => /bad:2: /.test(message) && !/s3cret/.test(message),
   );
   await assert.rejects(load("clusters: 3"), /not a valid kubeconfig: clusters/);
+  await assert.rejects(load("clusters: [{name: a, cluster: {proxy-url: 'proxy:3128'}}]"), /proxy-url: not an http/);
   await assert.rejects(load(""), /no current-context/);
   await assert.rejects(findAccess({ env: { HOME: dir } }), /pass --kubeconfig/);
 });

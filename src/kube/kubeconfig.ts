@@ -24,7 +24,19 @@ function kubeconfigSchema(folder: string) {
     "certificate-authority-data": text,
     "insecure-skip-tls-verify": z.boolean().nullish(),
     "tls-server-name": text,
-    "proxy-url": text,
+    "proxy-url": text.refine((url) => !url || hasProtocol(url, "http:", "https:", "socks5:"), {
+      error: "not an http, https or socks5 URL",
+    }),
+    extensions: z.array(z.object({ name: z.string(), extension: z.unknown().optional() })).optional(),
+  });
+  const exec = z.object({
+    apiVersion: z.string(),
+    command,
+    args: z.array(z.string()).optional(),
+    env: z.array(z.object({ name: z.string(), value: z.string().default("") })).optional(),
+    installHint: text,
+    interactiveMode: text,
+    provideClusterInfo: z.boolean().optional(),
   });
   const user = z.object({
     token: text,
@@ -38,7 +50,7 @@ function kubeconfigSchema(folder: string) {
     as: text,
     "as-uid": text,
     "as-groups": z.array(z.string()).nullish(),
-    exec: z.looseObject({ command }).nullish(),
+    exec: exec.nullish(),
     "auth-provider": z.looseObject({ name: z.string() }).nullish(),
   });
   const context = z.object({ cluster: text, user: text, namespace: text });
@@ -114,10 +126,17 @@ async function fromFiles(files: string[], wanted: string | undefined): Promise<C
   const { cluster } = named("cluster", context.cluster, (config) => config.clusters);
   const user = context.user ? named("user", context.user, (config) => config.users).user : undefined;
   const server = cluster.server?.includes("://") ? cluster.server : `https://${cluster.server ?? ""}`;
-  if (!/^https?:$/.test(URL.parse(server)?.protocol ?? "")) {
+  if (!hasProtocol(server, "http:", "https:")) {
     throw new Error(`${source}: the server of cluster "${context.cluster}" is not an http or https URL`);
   }
-  return { cluster: { ...cluster, server }, user: user ?? {}, namespace: context.namespace ?? "default" };
+  // kubectl sends no credentials in the clear either. Such a server is a proxy that adds its own.
+  const { as, "as-uid": uid, "as-groups": groups } = user ?? {};
+  const usable = hasProtocol(server, "https:") ? user : { as, "as-uid": uid, "as-groups": groups };
+  return { cluster: { ...cluster, server }, user: usable ?? {}, namespace: context.namespace ?? "default" };
+}
+
+function hasProtocol(url: string, ...protocols: string[]): boolean {
+  return protocols.includes(URL.parse(url)?.protocol ?? "");
 }
 
 async function readKubeconfig(file: string): Promise<Kubeconfig[]> {

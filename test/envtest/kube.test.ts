@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { readFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import net from "node:net";
 import { join } from "node:path";
@@ -92,17 +92,45 @@ describe("the client", { concurrency: true }, () => {
     assert.ok(await client.list(leases));
   });
 
-  test("an exec plugin signs in and runs once, and one that fails is named", async () => {
+  test("an exec plugin signs in, and runs again when its token is refused", async () => {
     const apiVersion = "client.authentication.k8s.io/v1";
-    const plugin = (script) =>
-      clientFor(cluster.writeKubeconfig({ exec: { apiVersion, command: "sh", args: ["-c", script] } }));
-    const runs = join(cluster.dir, "runs");
-    const client = await plugin(
-      `echo >>${runs}; echo '${JSON.stringify({ apiVersion, kind: "ExecCredential", status: { token } })}'`,
-    );
-    await Promise.all([client.list(leases), client.list(leases)]);
-    assert.equal(readFileSync(runs, "utf8"), "\n");
-    await assert.rejects(plugin("echo log in first >&2; exit 1"), /credential plugin sh failed: .*log in first/s);
+    const output = join(cluster.dir, "plugin-output");
+    const issue = (token) => writeFileSync(output, JSON.stringify({ apiVersion, status: { token } }));
+    issue("revoked");
+    const client = await clientFor(cluster.writeKubeconfig({ exec: { apiVersion, command: "cat", args: [output] } }));
+    issue(token);
+    assert.ok(await client.list(leases));
+  });
+
+  test("a rotated certificate is used within a minute, and a watch on the old one goes on", async (t) => {
+    const [cert, key] = ["cert", "key"].map((name) => join(cluster.dir, `rotating-${name}`));
+    async function issue(name) {
+      const pair = await cluster.authority.issue(name, { groups: ["system:masters"] });
+      copyFileSync(pair.cert, cert);
+      copyFileSync(pair.key, key);
+    }
+    await issue("first");
+    const clock = new ManualClock();
+    const client = await clientFor(cluster.writeKubeconfig({ "client-certificate": cert, "client-key": key }), {
+      clock,
+    });
+    const cache = await startCache(t, client, "rotated");
+    await issue("second");
+    await clock.advance(61_000);
+    const review = await client.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", { body: {} });
+    assert.equal(review.status.userInfo.username, "second");
+    await put("rotated", "a");
+    await until("the change", () => cache.size === 1);
+  });
+
+  test("tls-server-name is the name that the certificate must have", async (t) => {
+    function listAs(name) {
+      const client = new KubeClient({ ...admin.access, cluster: { ...admin.access.cluster, "tls-server-name": name } });
+      t.after(() => client.close());
+      return client.list(leases);
+    }
+    assert.ok(await listAs("kubernetes.default.svc"));
+    await assert.rejects(listAs("other.test"), /cannot reach the API server.*other\.test/);
   });
 
   test("proxy-url is used", async (t) => {
