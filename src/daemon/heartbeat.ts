@@ -5,6 +5,7 @@ import {
   daemonLeaseRenewSeconds,
   daemonRenewTimeAnnotation,
   daemonVersionAnnotation,
+  nodeImageKind,
   nodeLeaseDurationSeconds,
   nodeLeaseNamespace,
 } from "../api/v1alpha1/index.ts";
@@ -13,7 +14,7 @@ import { leases, nodes } from "../kube/builtin.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { ownerReference, type OwnerReference } from "../kube/resource.ts";
 import { messageOf, type Logger } from "../telemetry/logger.ts";
-import { backoffDelay } from "../time/backoff.ts";
+import { retry } from "../time/backoff.ts";
 import { microTimestamp, pause, type Clock } from "../time/clock.ts";
 
 export interface HeartbeatOptions {
@@ -32,47 +33,69 @@ const ownerRecheckMs = 300_000;
 
 /** Renews the daemon's Lease until `signal` aborts. The Lease stays then, so that a quick restart goes unnoticed. */
 export async function runHeartbeat(options: HeartbeatOptions, signal: AbortSignal): Promise<void> {
-  const { client, nodeName, clock, log } = options;
-  let owner: OwnerReference | undefined;
-  let ownerIsCurrent = false;
-  let lookedAt = 0;
+  const { nodeName, clock, log } = options;
+  let known: { owner: OwnerReference; until: number } | undefined;
   let leaseUid: string | undefined;
-  let failures = 0;
   let isHost = false;
-  while (!signal.aborted) {
+  let wasOwnerless = false;
+
+  async function write(owner: OwnerReference, limited: AbortSignal): Promise<string | undefined> {
+    try {
+      if (!isHost) return await renewOwnLease(options, owner, limited);
+    } catch (error) {
+      // This is how the API server refuses a node any other Lease.
+      isHost = hasStatus(error, 403) && messageOf(error).includes(nodeLeaseNamespace);
+      if (!isHost) throw error;
+    }
+    return annotateNodeLease(options, owner, limited);
+  }
+
+  async function renew(): Promise<void> {
     // A request that hangs must leave time for another before the Lease runs out.
     const limited = AbortSignal.any([signal, AbortSignal.timeout(renewMs / 2)]);
-    try {
-      if (!ownerIsCurrent || clock.monotonic() - lookedAt >= ownerRecheckMs) {
-        const node = await client.find(nodes, nodeName, { signal: limited });
-        // A Node that has gone stays the owner, or nothing would collect the Lease when the machine follows it.
-        if (node) owner = ownerReference(nodes, node);
-        ownerIsCurrent = node !== undefined;
-        lookedAt = clock.monotonic();
-      }
-      const uid = await (isHost ? annotateNodeLease : renewOwnLease)(options, owner, limited);
-      options.onRenewed?.();
+    const remembered = known && clock.monotonic() < known.until ? known.owner : undefined;
+    const owner = remembered ?? (await findOwner(options, limited));
+    if (!remembered && owner.kind === nodes.kind) known = { owner, until: clock.monotonic() + ownerRecheckMs };
+    const before = leaseUid;
+    leaseUid = await write(owner, limited);
+    options.onRenewed?.();
+    wasOwnerless = false;
+    if (remembered && before !== undefined && leaseUid !== before) {
       // The Lease was collected with its Node. A Node of the same name has another UID, so look again at once.
-      const recreated = leaseUid !== undefined && uid !== leaseUid && ownerIsCurrent;
-      leaseUid = recreated ? undefined : uid;
-      failures = 0;
-      if (recreated) ownerIsCurrent = false;
-      else await pause(clock, renewMs, signal);
-    } catch (err) {
-      // This is how the API server refuses a node any other Lease.
-      if (!isHost && hasStatus(err, 403) && messageOf(err).includes(nodeLeaseNamespace)) {
-        isHost = true;
-        continue;
-      }
-      if (!signal.aborted) log.warn({ err }, "cannot renew the daemon's Lease");
-      await pause(clock, backoffDelay({ initialMs: 500, maxMs: renewMs / 2 }, ++failures), signal);
+      known = undefined;
+      await renew();
     }
   }
+
+  function onRetry(err: unknown): void {
+    if (!(err instanceof Ownerless)) return log.warn({ err }, "cannot renew the daemon's Lease");
+    if (!wasOwnerless) log.info({ node: nodeName }, "waiting for a Node or a NodeImage of this name");
+    wasOwnerless = true;
+  }
+
+  const backoff = { initialMs: 500, maxMs: renewMs / 2 };
+  while (!signal.aborted) {
+    // Only a stop ends the tries.
+    await retry(renew, { backoff, onRetry, clock, signal }).catch(() => undefined);
+    await pause(clock, renewMs, signal);
+  }
+}
+
+/** Nothing would ever collect a Lease, and nothing would read it. */
+class Ownerless extends Error {}
+
+/** A daemon may work before its Node joins, or after it has gone. Its Lease then goes with the NodeImage. */
+async function findOwner({ client, nodeName }: HeartbeatOptions, signal: AbortSignal): Promise<OwnerReference> {
+  const node = await client.find(nodes, nodeName, { signal });
+  if (node) return ownerReference(nodes, node);
+  const nodeImage = await client.find(nodeImageKind, nodeName, { signal });
+  if (nodeImage) return ownerReference(nodeImageKind, nodeImage);
+  throw new Ownerless();
 }
 
 async function renewOwnLease(
   { client, namespace, nodeName, version, clock }: HeartbeatOptions,
-  owner: OwnerReference | undefined,
+  owner: OwnerReference,
   signal: AbortSignal,
 ): Promise<string | undefined> {
   const metadata = {
@@ -80,7 +103,7 @@ async function renewOwnLease(
     namespace,
     labels: daemonLeaseLabels,
     annotations: { [daemonVersionAnnotation]: version },
-    ownerReferences: owner && [owner],
+    ownerReferences: [owner],
   };
   const renewTime = microTimestamp(clock.now());
   const spec = { holderIdentity: nodeName, leaseDurationSeconds: daemonLeaseDurationSeconds, renewTime };
@@ -88,10 +111,10 @@ async function renewOwnLease(
   return (await client.apply(leases, { metadata, spec }, options)).metadata.uid;
 }
 
-/** The spec and the owner of a Lease that exists are the kubelet's. */
+/** The spec of a Lease that exists is the kubelet's, and so is its owner, unless that is our stand-in. */
 async function annotateNodeLease(
   { client, nodeName, version, clock }: HeartbeatOptions,
-  owner: OwnerReference | undefined,
+  owner: OwnerReference,
   signal: AbortSignal,
 ): Promise<string | undefined> {
   const name = { name: nodeName, namespace: nodeLeaseNamespace };
@@ -106,11 +129,11 @@ async function annotateNodeLease(
       leaseDurationSeconds: nodeLeaseDurationSeconds,
       renewTime: microTimestamp(0),
     };
-    return client.create(
-      leases,
-      { metadata: { ...name, ...ours, ownerReferences: owner && [owner] }, spec },
-      { signal },
-    );
+    return client.create(leases, { metadata: { ...name, ...ours, ownerReferences: [owner] }, spec }, { signal });
   });
+  // A kubelet names its Node only on a Lease that has no owner.
+  if (lease.metadata.ownerReferences?.some(({ kind, uid }) => kind === nodeImageKind.kind && uid !== owner.uid)) {
+    await client.patch(leases, name, { metadata: { ownerReferences: [owner] } }, { signal });
+  }
   return lease.metadata.uid;
 }

@@ -71,6 +71,21 @@ async function addLiveNode(name, images?) {
   return edit(name, { spec: { images } });
 }
 
+/** A daemon's heartbeat alone. `beat` lets time pass until it has tried once more. */
+async function startHeartbeat(t, nodeName, kubeconfig) {
+  const [client, clock, stop] = [await connect({ kubeconfig }), new ManualClock(), new AbortController()];
+  const identity = { nodeName, namespace: "nodeimage-system", version: "1.0.0" };
+  const running = runHeartbeat({ ...identity, client, clock, log: createLogger("silent") }, stop.signal);
+  t.after(async () => {
+    stop.abort();
+    await running;
+    await client.close();
+  });
+  const resting = () => until("the heartbeat to rest", () => clock.pendingTimers === 1);
+  await resting();
+  return { beat: () => clock.advance(20_000).then(resting) };
+}
+
 /** Writes the status of `app`'s tags, as a daemon would. */
 async function report(name, tags = []) {
   const now = timestamp(Date.now());
@@ -239,16 +254,7 @@ describe("the NodeImage controller", { concurrency: true }, () => {
     const spec = { holderIdentity: "edge", leaseDurationSeconds: 40, renewTime: microTimestamp(Date.now()) };
     await untilReason("edge", "NodeNotResponding");
 
-    const client = await connect({ kubeconfig: await nodeKubeconfig(cluster, "edge") });
-    const host = { nodeName: "edge", namespace: "nodeimage-system", version: "1.0.0" };
-    const stop = new AbortController();
-    const clock = new ManualClock();
-    const beating = runHeartbeat({ ...host, client, clock, log: createLogger("silent") }, stop.signal);
-    t.after(async () => {
-      stop.abort();
-      await beating;
-      await client.close();
-    });
+    const { beat } = await startHeartbeat(t, "edge", await nodeKubeconfig(cluster, "edge"));
     await untilReason("edge", "WaitingForDaemon");
     const read = () => cluster.api("GET", `${nodeLeases}/edge`);
     const created = await read();
@@ -257,11 +263,60 @@ describe("the NodeImage controller", { concurrency: true }, () => {
 
     // As a kubelet renews it.
     const renewed = await cluster.api("PUT", `${nodeLeases}/edge`, { ...created, spec });
-    await until("the next renewal", async () => {
-      await clock.advance(20_000);
-      return (await read()).metadata.resourceVersion !== renewed.metadata.resourceVersion;
-    });
+    await beat();
+    assert.notEqual((await read()).metadata.resourceVersion, renewed.metadata.resourceVersion);
     assert.deepEqual((await read()).spec, spec);
+  });
+
+  for (const [name, namespace, signIn] of [
+    ["orphan-pod", "nodeimage-system", () => cluster.serviceAccountKubeconfig("nodeimage-system", "nodeimage-daemon")],
+    ["orphan-host", "kube-node-lease", () => nodeKubeconfig(cluster, "orphan-host")],
+  ]) {
+    test(`a daemon with no Node has a Lease in ${namespace} only while a NodeImage can own it`, async (t) => {
+      const { beat } = await startHeartbeat(t, name, await signIn());
+      async function owners() {
+        const { items } = await cluster.api("GET", `/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases`);
+        const lease = items.find(({ spec }) => spec.holderIdentity === name);
+        return lease && (lease.metadata.ownerReferences ?? []).map(({ kind }) => kind);
+      }
+      assert.equal(await owners(), undefined);
+      await cluster.api("POST", nodeImages, manifest(name));
+      await beat();
+      assert.deepEqual(await owners(), ["NodeImage"]);
+      await addNode(name);
+      await beat();
+      assert.deepEqual(await owners(), ["Node"]);
+    });
+  }
+
+  test("a daemon that outlives its Node leaves no Lease for good, and follows a new Node of that name", async (t) => {
+    const path = `${leases}/${daemonLeaseName("outlives")}`;
+    const register = async () =>
+      (await cluster.api("POST", "/api/v1/nodes", { metadata: { name: "outlives" } })).metadata.uid;
+    const owner = async () => (await cluster.api("GET", path)).metadata.ownerReferences[0].uid;
+    const collect = () => cluster.api("DELETE", path);
+    const first = await register();
+    await until("its NodeImage", () => read("outlives"));
+    const signedIn = await cluster.serviceAccountKubeconfig("nodeimage-system", "nodeimage-daemon");
+    const { beat } = await startHeartbeat(t, "outlives", signedIn);
+
+    await cluster.api("DELETE", "/api/v1/nodes/outlives");
+    await untilGone("outlives");
+    await collect();
+    await beat();
+    assert.equal(await owner(), first);
+    await collect();
+    await beat();
+    await assert.rejects(owner(), { status: 404 });
+    const second = await register();
+    await beat();
+    assert.equal(await owner(), second);
+
+    // This time the garbage collector misses the change.
+    await cluster.api("DELETE", "/api/v1/nodes/outlives");
+    const third = await register();
+    for (let count = 0; count < 15; count++) await beat();
+    assert.equal(await owner(), third);
   });
 
   test("a daemon that reports but has no Lease is not fought over", async () => {

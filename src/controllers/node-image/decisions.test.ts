@@ -1,8 +1,9 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { requestHash } from "../../api/v1alpha1/index.ts";
+import { ManualClock } from "../../../test/support/clock.ts";
+import { daemonLeaseName, requestHash } from "../../api/v1alpha1/index.ts";
 import { planExpiry } from "./expiry.ts";
-import { judge } from "./liveness.ts";
+import { judge, Liveness } from "./liveness.ts";
 import { statusWithoutDaemon } from "./status.ts";
 
 const finishedAt = Date.parse("2026-01-01T00:00:00Z");
@@ -66,3 +67,18 @@ for (const [name, change, now, daemon] of [
 ]) {
   test(`a daemon ${name} is ${daemon}`, () => assert.equal(judge({ ...evidence, ...change }, now).daemon, daemon));
 }
+
+test("a daemon with no Node is forgotten with its Lease, unless it has a NodeImage", () => {
+  function verdictAfterLease(nodeImage) {
+    let leaseChanged;
+    const empty = { onChange() {}, get() {}, synced: true, watchingSince: 0 };
+    const leases = { ...empty, onChange: (handler) => (leaseChanged = handler) };
+    const context = { nodes: empty, nodeImages: { ...empty, get: () => nodeImage }, clock: new ManualClock() };
+    const liveness = new Liveness(context, leases, empty);
+    const lease = { metadata: { name: daemonLeaseName("stray") }, spec: { holderIdentity: "stray", renewTime: "now" } };
+    leaseChanged(lease, undefined);
+    leaseChanged(undefined, lease);
+    return liveness.verdict("stray").daemon;
+  }
+  assert.deepEqual([verdictAfterLease(undefined), verdictAfterLease({})], ["dead", "alive"]);
+});

@@ -75,6 +75,7 @@ export class Liveness {
         const node = nodeOfLease(lease);
         // A Lease in the first list may have been dead for days.
         if (node && cache.synced && renewalOf(lease) !== renewalOf(previous)) this.hear(node);
+        if (!lease) this.#forgetIfGone(nodeOfLease(previous));
       });
     }
     context.nodes.onChange((node, previous, name) => {
@@ -84,7 +85,7 @@ export class Liveness {
       else this.#nodeSeenAt.delete(name);
     });
     context.nodeImages.onChange((nodeImage, _previous, name) => {
-      if (!nodeImage && !context.nodes.get(name)) this.#heardAt.delete(name);
+      if (!nodeImage) this.#forgetIfGone(name);
     });
   }
 
@@ -112,6 +113,10 @@ export class Liveness {
     if (lease) this.#leases.remember(lease);
     const ofNode = await this.#context.client.find(this.#hostLeases.resource, hostLeaseKey(node), { signal });
     if (ofNode && renewalOf(ofNode)) this.#hostLeases.remember(ofNode);
+  }
+
+  #forgetIfGone(node: string | undefined): void {
+    if (node && !this.#context.nodes.get(node) && !this.#context.nodeImages.get(node)) this.#heardAt.delete(node);
   }
 
   #leaseKey(node: string): string {
