@@ -1,10 +1,9 @@
 // `nodeimage node --provider remote`: the virtual node, and a daemon that hands its pulls to the remote cluster.
 import { runDelegatingDaemon } from "../daemon/delegating.ts";
-import { namespaces } from "../kube/builtin.ts";
 import { connect, type KubeClient } from "../kube/client.ts";
+import { readClusterId } from "../kube/cluster-id.ts";
 import { runTogether } from "../reconcile/run-together.ts";
 import { messageOf } from "../telemetry/logger.ts";
-import { retry } from "../time/backoff.ts";
 import type { OpenProvider } from "../virtual-node/provider.ts";
 import { RemoteCluster } from "../virtual-node/remote/cluster.ts";
 import { readRemoteConfig } from "../virtual-node/remote/config.ts";
@@ -12,7 +11,7 @@ import { ownerId } from "../virtual-node/remote/names.ts";
 import { RemotePrePull } from "../virtual-node/remote/pre-pull.ts";
 import { remoteProvider } from "../virtual-node/remote/provider.ts";
 import { runVirtualNode } from "../virtual-node/virtual-node.ts";
-import { runService, type Service } from "./service.ts";
+import { runService } from "./service.ts";
 import { version } from "./version.ts";
 import { virtualNodeOptions, type NodeFlags } from "./virtual-node.ts";
 
@@ -29,7 +28,7 @@ export async function run(flags: NodeFlags): Promise<void> {
   try {
     await runService({ component, host: nodeName }, { ...flags, kubeconfig }, async ({ signal, ...service }) => {
       const nodeOptions = await virtualNodeOptions(flags, service, signal);
-      const id = ownerId(await localClusterUid(service, signal), nodeName);
+      const id = ownerId(await readClusterId(service.client, service.log, signal), nodeName);
       const remote = new RemoteCluster(remoteClient, { nodeName, id });
       const openProvider: OpenProvider = (context) => Promise.resolve(remoteProvider(context, remote, config));
       const prePull = new RemotePrePull(remote, config.pre_pull, service);
@@ -56,18 +55,4 @@ async function connectRemote(kubeconfig: string | undefined): Promise<KubeClient
     const problem = kubeconfig ? messageOf(error) : "it is empty, and no service account token is mounted";
     throw new Error(`remote.kubeconfig_path: ${problem}`);
   }
-}
-
-/** A cluster has no ID, but this namespace lives as long as it does. */
-async function localClusterUid({ client, log, clock }: Omit<Service, "signal">, signal: AbortSignal): Promise<string> {
-  const { metadata } = await retry(() => client.get(namespaces, "kube-system", { signal }), {
-    backoff: { initialMs: 250, maxMs: 5000 },
-    onRetry: (err) => log.warn({ err }, "cannot identify the local cluster"),
-    clock,
-    signal,
-  }).catch((error: unknown) => {
-    signal.throwIfAborted();
-    throw error;
-  });
-  return metadata.uid ?? "";
 }

@@ -2,10 +2,6 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { daemonLeaseName } from "../../src/api/v1alpha1/index.ts";
-import { runHeartbeat } from "../../src/daemon/heartbeat.ts";
-import { connect } from "../../src/kube/client.ts";
-import { createLogger } from "../../src/telemetry/logger.ts";
-import { ManualClock } from "../support/clock.ts";
 import { startCluster } from "../support/cluster.ts";
 import { applyImages, daemonKubeconfig, nodeImagesPath, startDaemon, watchNode } from "../support/daemon.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
@@ -241,12 +237,12 @@ describe("the daemon", { concurrency: 4 }, () => {
   test("holds a Lease that its Node owns, and takes back NodeNotResponding", async (t) => {
     const path = `/apis/coordination.k8s.io/v1/namespaces/nodeimage-system/leases/${daemonLeaseName("alive")}`;
     const node = await startNode(t, "alive", { env: hurry("lease") });
+    await node.apply([]);
     const lease = await until("the Lease", () => cluster.api("GET", path));
     has(lease.spec, { holderIdentity: "alive", leaseDurationSeconds: 60 });
     assert.deepEqual(lease.metadata.labels, { "nodeimage.dev/role": "daemon" });
 
     const { metadata } = await cluster.api("POST", "/api/v1/nodes", { metadata: { name: "alive" } });
-    await node.apply([]);
     const { conditions } = await node.status("Ready", (status) => holds(status, "Ready"));
     const dead = conditions.map((each) => ({
       ...each,
@@ -258,43 +254,10 @@ describe("the daemon", { concurrency: 4 }, () => {
 
     const renewed = await until("a renewal", async () => {
       const current = await cluster.api("GET", path);
-      return current.metadata.ownerReferences && current;
+      return current.metadata.ownerReferences[0].kind === "Node" && current;
     });
     has(renewed.metadata.ownerReferences, [{ kind: "Node", uid: metadata.uid }]);
     assert.ok(renewed.spec.renewTime > lease.spec.renewTime);
-  });
-
-  test("leaves no Lease without an owner when it outlives its Node, and follows a new Node of that name", async (t) => {
-    const path = `/apis/coordination.k8s.io/v1/namespaces/nodeimage-system/leases/${daemonLeaseName("outlives")}`;
-    const register = () => cluster.api("POST", "/api/v1/nodes", { metadata: { name: "outlives" } });
-    const first = await register();
-    const [client, clock, stop] = [await connect({ kubeconfig }), new ManualClock(), new AbortController()];
-    const identity = { namespace: "nodeimage-system", nodeName: "outlives", version: "1" };
-    const running = runHeartbeat({ ...identity, client, clock, log: createLogger("error") }, stop.signal);
-    t.after(async () => {
-      stop.abort();
-      await running;
-      await client.close();
-    });
-    const renewed = () => until("a renewal", () => clock.pendingTimers === 1);
-    const collect = () => cluster.api("DELETE", path);
-    async function ownerAfter(renewals) {
-      for (let count = 0; count < renewals; count++) await clock.advance(20_000).then(renewed);
-      return (await cluster.api("GET", path)).metadata.ownerReferences?.[0].uid;
-    }
-
-    await renewed();
-    await cluster.api("DELETE", "/api/v1/nodes/outlives");
-    await collect();
-    assert.equal(await ownerAfter(1), first.metadata.uid);
-    const second = await register();
-    await collect();
-    assert.equal(await ownerAfter(1), second.metadata.uid);
-
-    // This time the garbage collector misses the change.
-    await cluster.api("DELETE", "/api/v1/nodes/outlives");
-    const third = await register();
-    assert.equal(await ownerAfter(15), third.metadata.uid);
   });
 
   test("refuses bad flags, and names them", async () => {

@@ -1,8 +1,8 @@
 import { edgeClusterKind, offlineAfterSeconds, reporterName, type EdgeCluster } from "../../api/v1alpha1/index.ts";
 import { hasStatus, isConflict } from "../../kube/api-error.ts";
-import { leases, namespaces } from "../../kube/builtin.ts";
+import { leases } from "../../kube/builtin.ts";
 import type { KubeClient } from "../../kube/client.ts";
-import { messageOf, type Logger } from "../../telemetry/logger.ts";
+import { messageOf } from "../../telemetry/logger.ts";
 import { retry } from "../../time/backoff.ts";
 import { microTimestamp, type Clock } from "../../time/clock.ts";
 import { statusOf, type Report } from "./status.ts";
@@ -21,16 +21,6 @@ export class NotAdmitted extends Error {
 }
 
 const beatTimeoutMs = 15_000;
-
-/** Kubernetes has no ID for a cluster, and this UID is what is commonly used for one. */
-export async function readClusterId(client: KubeClient, log: Logger, signal: AbortSignal): Promise<string> {
-  const { metadata } = await retry(() => client.get(namespaces, "kube-system", { signal }), {
-    backoff: { initialMs: 250, maxMs: 15_000 },
-    onRetry: (err) => log.warn({ err }, "cannot read the namespace kube-system, which identifies this cluster"),
-    signal,
-  });
-  return metadata.uid ?? "";
-}
 
 /** Renews the Lease and writes the status. Returns the milliseconds until the next beat is due. */
 export async function beat(caller: Caller, report: Report, signal: AbortSignal): Promise<number> {

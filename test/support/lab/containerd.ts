@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { stringify } from "smol-toml";
-import { attempt, run, start } from "../process.ts";
+import { run, start } from "../process.ts";
 import { toolFile, toolPath } from "../tools.ts";
 import { until } from "../wait.ts";
 import { assertIsolated } from "./isolate.ts";
@@ -49,8 +49,6 @@ export async function startContainerd(scope, options = {}) {
     program: undefined,
     /** Runs `ctr` in the kubelet's namespace, and returns its output. */
     ctr: (...args) => run(join(bin, "ctr"), ctrArguments(args)),
-    /** The same, for a command that may fail. */
-    attemptCtr: (...args) => attempt(join(bin, "ctr"), ctrArguments(args)),
     /** Writes the hosts.toml of a registry such as `docker.io`, from text or an object. It needs no restart. */
     setHosts(registry, hosts) {
       mkdirSync(join(hostsDir, registry), { recursive: true });
