@@ -23,7 +23,7 @@ spec:
         - name: State
           type: string
           jsonPath: .status.state
-          description: Pending, Syncing, Online, Degraded or Offline.
+          description: Only while it is Online does the hub's data follow the cluster. The Ready condition gives the cause.
         - name: Nodes
           type: integer
           jsonPath: .status.nodes
@@ -35,15 +35,15 @@ spec:
         - name: CPU
           type: string
           jsonPath: .status.capacity.cpu
-          description: The CPUs of the Ready, schedulable nodes.
+          description: The capacity of the Ready, schedulable nodes, summed.
         - name: Memory
           type: string
           jsonPath: .status.capacity.memory
-          description: The memory of the Ready, schedulable nodes.
+          description: The capacity of the Ready, schedulable nodes, summed.
         - name: Last-Report
           type: date
           jsonPath: .status.lastReportTime
-          description: Time since the reporter last called.
+          description: When the reporter last called, by its own clock.
         - name: Age
           type: date
           jsonPath: .metadata.creationTimestamp

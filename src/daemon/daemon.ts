@@ -46,7 +46,6 @@ export interface DaemonOptions {
 
 const secretRecheckMs = 30_000;
 const imageRecheckMs = 10_000;
-const lastWriteMs = 3000;
 
 /** Runs until `signal` aborts. It outlasts every failure of the API server, a registry or the backend. */
 export async function runDaemon(options: DaemonOptions, signal: AbortSignal): Promise<void> {
@@ -109,7 +108,7 @@ export async function runDaemon(options: DaemonOptions, signal: AbortSignal): Pr
     );
   } finally {
     unsubscribe();
-    await Promise.all([pullSet.stop(), keeper.stop(), writer.stop(AbortSignal.timeout(lastWriteMs))]);
+    await Promise.all([pullSet.stop(), keeper.stop(), writer.stop()]);
   }
 }
 

@@ -2,7 +2,7 @@
 import {
   lineId,
   nodeImageKind,
-  requestHash,
+  observedRequests,
   statusLines,
   type NodeImage,
   type NodeImageStatus,
@@ -22,8 +22,6 @@ import { runTasks } from "./tasks/runner.ts";
 import { wantedPulls, type WantedPull } from "./wanted.ts";
 
 type Options = Pick<DaemonOptions, "nodeName" | "namespace" | "version" | "client" | "log" | "metrics" | "clock">;
-
-const lastWriteMs = 3000;
 
 /** Runs until `signal` aborts. */
 export async function runDelegatingDaemon(options: Options, delegate: PullDelegate, signal: AbortSignal) {
@@ -63,7 +61,7 @@ export async function runDelegatingDaemon(options: Options, delegate: PullDelega
       signal,
     );
   } finally {
-    await writer.stop(AbortSignal.timeout(lastWriteMs));
+    await writer.stop();
   }
 }
 
@@ -100,11 +98,7 @@ function delegatedStatus(
         : (delegated.get(key) ?? { phase: "Waiting" });
     return { wanted, state: stateOf(pull, entries.map((entry) => lines.get(lineId(entry))).find(Boolean), now) };
   });
-  const requests = spec?.requests?.map((each) => ({
-    owner: each.owner,
-    hash: requestHash(each),
-    version: each.version,
-  }));
+  const requests = observedRequests(spec);
   return statusOf({ pulls, generation: metadata.generation, requests, backend: undefined }, status, now);
 }
 

@@ -1,6 +1,6 @@
 // All of a node's pulls, kept in step with its NodeImage.
 import PQueue from "p-queue";
-import { requestHash, type NodeImage, type ObservedRequest } from "../api/v1alpha1/index.ts";
+import { observedRequests, type NodeImage, type ObservedRequest } from "../api/v1alpha1/index.ts";
 import { keyOf } from "../kube/resource.ts";
 import type { PullSecret, ReadSecret } from "./pull-secrets.ts";
 import { Pull, type PullContext } from "./pull.ts";
@@ -54,12 +54,7 @@ export class PullSet {
     const { uid, generation } = nodeImage?.metadata ?? {};
     const sameObject = this.#source !== undefined && this.#source.uid === uid;
     if (sameObject && this.#source?.generation === generation) return;
-    const requests = (nodeImage?.spec?.requests ?? []).map((request) => ({
-      owner: request.owner,
-      hash: requestHash(request),
-      version: request.version,
-    }));
-    this.#source = nodeImage && { uid, generation, requests };
+    this.#source = nodeImage && { uid, generation, requests: observedRequests(nodeImage.spec) };
 
     const wanted = wantedPulls(nodeImage?.spec);
     this.#onSpec?.(uid, wanted);

@@ -141,6 +141,6 @@ test("an outage is waited out with backoff, and the status catches up", async ()
 test("stopping writes what the budget held back", async () => {
   const { report, server, writer, clock } = setUp();
   for (const step of [1, 2]) await report(statusIn("Reconciling", { step }));
-  await writer.stop(new AbortController().signal);
+  await writer.stop();
   assert.deepEqual([server.object.status.step, clock.pendingTimers], [2, 0]);
 });

@@ -22,6 +22,7 @@ export interface StatusWriterOptions {
 }
 
 const backoff = { initialMs: 250, maxMs: 30_000 };
+const lastWriteMs = 3000;
 
 export class StatusWriter {
   readonly #options: StatusWriterOptions;
@@ -58,7 +59,7 @@ export class StatusWriter {
   }
 
   /** Writes what is still unwritten, whatever the budget, so that a restart begins from the truth. */
-  async stop(signal: AbortSignal): Promise<void> {
+  async stop(signal = AbortSignal.timeout(lastWriteMs)): Promise<void> {
     this.#cancelLook?.();
     this.#stopped = true;
     signal.addEventListener("abort", () => this.#abandon.abort());

@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { commonStatus, readyColumn } from "./conditions.ts";
 import { atomicMap, count, int32, mayBeEmptied, timestamp } from "./fields.ts";
-import { ageColumn, apiVersion, group, objectHeader, type Column, type KindDescriptor } from "./kind.ts";
+import { ageColumn, apiVersion, group, objectHeader, statusColumns, type Column, type KindDescriptor } from "./kind.ts";
 
 /** On what `nodeimage fleet join` makes in a hub, with the cluster's name as its value. */
 export const edgeClusterLabel = `${group}/edge-cluster`;
@@ -60,8 +60,10 @@ export function offlineAfterSeconds({ spec }: EdgeCluster): number {
   return spec?.offlineAfterSeconds ?? offlineAfterSecondsLimits.default;
 }
 
-function column(name: string, type: Column["type"], field: string, description: string): Column {
-  return { name, type, jsonPath: `.status.${field}`, description };
+const column = statusColumns(statusSchema);
+
+function capacityColumn(name: string, resource: string): Column {
+  return { ...column(name, "capacity", "string"), jsonPath: `.status.capacity.${resource}` };
 }
 
 export const edgeClusterKind = {
@@ -70,12 +72,12 @@ export const edgeClusterKind = {
   plural: "edgeclusters",
   namespaced: true,
   columns: [
-    column("State", "string", "state", "Pending, Syncing, Online, Degraded or Offline."),
-    column("Nodes", "integer", "nodes", "The cluster's nodes."),
-    column("Ready-Nodes", "integer", "readyNodes", "The nodes that are Ready."),
-    column("CPU", "string", "capacity.cpu", "The CPUs of the Ready, schedulable nodes."),
-    column("Memory", "string", "capacity.memory", "The memory of the Ready, schedulable nodes."),
-    column("Last-Report", "date", "lastReportTime", "Time since the reporter last called."),
+    column("State", "state", "string"),
+    column("Nodes", "nodes"),
+    column("Ready-Nodes", "readyNodes"),
+    capacityColumn("CPU", "cpu"),
+    capacityColumn("Memory", "memory"),
+    column("Last-Report", "lastReportTime", "date"),
     ageColumn,
     { ...readyColumn, wide: true },
   ],

@@ -16,3 +16,7 @@ test("long node names get valid Lease names that differ", () => {
     }
   }
 });
+
+test("a shortened name is the one that earlier releases stored", () => {
+  assert.equal(daemonLeaseName("a".repeat(253)).slice(-20), "aaa-afecfc3fef05c6c7");
+});

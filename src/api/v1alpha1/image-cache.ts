@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { commonStatus, readyColumn, unobservedStatus } from "./conditions.ts";
 import { atomicMap, count, int32, rules, timestamp } from "./fields.ts";
-import { ageColumn, apiVersion, group, objectHeader, type Column, type KindDescriptor } from "./kind.ts";
+import { ageColumn, apiVersion, group, objectHeader, statusColumns, type KindDescriptor } from "./kind.ts";
 import {
   concurrencySchema,
   labelSelectorSchema,
@@ -136,9 +136,7 @@ export const imageCacheSchema = z
   .describe("An ImageCache keeps images on a set of nodes, and on each node that joins the set.");
 export type ImageCache = z.infer<typeof imageCacheSchema>;
 
-function column(name: string, field: keyof ImageCacheStatus, type: Column["type"] = "integer"): Column {
-  return { name, type, jsonPath: `.status.${field}`, description: statusSchema.shape[field].description ?? name };
-}
+const column = statusColumns(statusSchema);
 
 export const imageCacheKind = {
   apiVersion,

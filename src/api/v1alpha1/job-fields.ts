@@ -2,7 +2,7 @@
 import * as z from "zod";
 import { commonStatus } from "./conditions.ts";
 import { count, int32, int64, timestamp } from "./fields.ts";
-import { ageColumn, type Column } from "./kind.ts";
+import { ageColumn, statusColumns, type Column } from "./kind.ts";
 import { taskActions, taskEvents, taskStates } from "./task-states.ts";
 
 export const jobDefaults = { concurrency: 1, timeoutSeconds: 300, failureTolerate: "0.1", retryTimes: 0 } as const;
@@ -82,33 +82,18 @@ export const jobStatusSchema = z.object({
 });
 export type JobStatus = z.infer<typeof jobStatusSchema>;
 
-function countColumn(name: string, field: keyof JobStatus, wide = false): Column {
-  const { description = name } = jobStatusSchema.shape[field];
-  return { name, type: "integer", jsonPath: `.status.${field}`, description, wide };
-}
+const column = statusColumns(jobStatusSchema);
 
-export const stateColumn: Column = {
-  name: "State",
-  type: "string",
-  jsonPath: ".status.state",
-  description: "Where the work stands.",
-};
-
-export const reasonColumn: Column = {
-  name: "Reason",
-  type: "string",
-  jsonPath: ".status.reason",
-  description: "Why the work waits or has failed.",
-  wide: true,
-};
+export const stateColumn = column("State", "state", "string");
+export const reasonColumn: Column = { ...column("Reason", "reason", "string"), wide: true };
 
 export const jobColumns: Column[] = [
   stateColumn,
-  countColumn("Nodes", "desired"),
-  countColumn("Active", "active"),
-  countColumn("Succeeded", "succeeded"),
-  countColumn("Failed", "failed"),
+  column("Nodes", "desired"),
+  column("Active", "active"),
+  column("Succeeded", "succeeded"),
+  column("Failed", "failed"),
   ageColumn,
-  countColumn("Unavailable", "unavailable", true),
+  { ...column("Unavailable", "unavailable"), wide: true },
   reasonColumn,
 ];

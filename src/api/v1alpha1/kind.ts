@@ -63,3 +63,13 @@ export const ageColumn: Column = {
   jsonPath: ".metadata.creationTimestamp",
   description: "Time since the object was created.",
 };
+
+/** Makes the columns that show a field of this status, each with that field's description. */
+export function statusColumns<Shape extends Record<string, z.ZodType>>({ shape }: z.ZodObject<Shape>) {
+  return (name: string, field: keyof Shape & string, type: Column["type"] = "integer"): Column => ({
+    name,
+    type,
+    jsonPath: `.status.${field}`,
+    description: shape[field]?.description ?? name,
+  });
+}

@@ -5,9 +5,17 @@ export function fitName(name: string, maxLength: number): string {
   return name.slice(0, maxLength - suffix.length).replace(/[.-]+$/, "") + suffix;
 }
 
-/** 64-bit FNV-1a, since the API package runs wherever zod does, with or without node:crypto. */
+/**
+ * 16 hex digits that tell texts apart, and are no defence against a chosen collision. They are stored, so they must
+ * never change. The API package runs wherever zod does, with or without node:crypto.
+ */
 export function fingerprint(text: string): string {
-  let hash = 0xcbf29ce484222325n;
-  for (const byte of new TextEncoder().encode(text)) hash = BigInt.asUintN(64, (hash ^ BigInt(byte)) * 0x100000001b3n);
-  return hash.toString(16).padStart(16, "0");
+  return checksum(text, 0x01000193) + checksum(text, 0x5bd1e995);
+}
+
+/** FNV-1a, with a choice of multiplier. */
+function checksum(text: string, multiplier: number): string {
+  let sum = 0x811c9dc5;
+  for (let at = 0; at < text.length; at++) sum = Math.imul(sum ^ text.charCodeAt(at), multiplier);
+  return (sum >>> 0).toString(16).padStart(8, "0");
 }

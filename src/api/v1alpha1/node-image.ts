@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { commonStatus, readyColumn, unobservedStatus } from "./conditions.ts";
 import { atomicMap, count, int32, int64, listMap, mayBeEmptied, rules, timestamp } from "./fields.ts";
-import { ageColumn, apiVersion, objectHeader, type Column, type KindDescriptor } from "./kind.ts";
+import { ageColumn, apiVersion, objectHeader, statusColumns, type KindDescriptor } from "./kind.ts";
 import { pullSecretsSchema, pullSettingsSchema } from "./pull-settings.ts";
 
 /** Together these keep a NodeImage within etcd's limit for one object. */
@@ -170,14 +170,7 @@ export const nodeImageSchema = z
   .describe("A NodeImage says what images a node should have, and reports each pull. It has its node's name.");
 export type NodeImage = z.infer<typeof nodeImageSchema>;
 
-function countColumn(name: string, field: "desired" | "pulling" | "succeeded" | "failed" | "waiting"): Column {
-  return {
-    name,
-    type: "integer",
-    jsonPath: `.status.${field}`,
-    description: statusSchema.shape[field].description ?? name,
-  };
-}
+const column = statusColumns(statusSchema);
 
 export const nodeImageKind = {
   apiVersion,
@@ -185,14 +178,14 @@ export const nodeImageKind = {
   plural: "nodeimages",
   namespaced: false,
   columns: [
-    countColumn("Desired", "desired"),
-    countColumn("Pulling", "pulling"),
-    countColumn("Succeed", "succeeded"),
-    countColumn("Failed", "failed"),
+    column("Desired", "desired"),
+    column("Pulling", "pulling"),
+    column("Succeed", "succeeded"),
+    column("Failed", "failed"),
     ageColumn,
-    { ...countColumn("Waiting", "waiting"), wide: true },
+    { ...column("Waiting", "waiting"), wide: true },
     { ...readyColumn, wide: true },
-    { name: "Backend", type: "string", jsonPath: ".status.backend", description: "The image backend.", wide: true },
+    { ...column("Backend", "backend", "string"), wide: true },
   ],
   schema: nodeImageSchema,
 } as const satisfies KindDescriptor<NodeImage>;

@@ -1,10 +1,12 @@
 // Reading a NodeImage's `spec.requests` and their results. Everything here is pure.
+import { fingerprint } from "./names.ts";
 import {
   nodeImageLimits,
   type ImageRequest,
   type NodeImage,
   type NodeImageSpec,
   type NodeImageStatus,
+  type ObservedRequest,
   type TagStatus,
 } from "./node-image.ts";
 
@@ -57,14 +59,12 @@ export function requestHash(request: ImageRequest): string {
     if (typeof value !== "object" || value === null || Array.isArray(value)) return value ?? undefined;
     return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
   });
-  return checksum(text, 0x01000193) + checksum(text, 0x5bd1e995);
+  return fingerprint(text);
 }
 
-/** FNV-1a, with a choice of multiplier. It tells edits apart, and is no defence against a chosen collision. */
-function checksum(text: string, multiplier: number): string {
-  let sum = 0x811c9dc5;
-  for (let at = 0; at < text.length; at++) sum = Math.imul(sum ^ text.charCodeAt(at), multiplier);
-  return (sum >>> 0).toString(16).padStart(8, "0");
+/** What a status says of the requests that it is about. */
+export function observedRequests(spec: NodeImageSpec | undefined): ObservedRequest[] {
+  return (spec?.requests ?? []).map((each) => ({ owner: each.owner, hash: requestHash(each), version: each.version }));
 }
 
 export function findRequest(nodeImage: NodeImage | undefined, owner: string): ImageRequest | undefined {

@@ -26,7 +26,7 @@ spec:
         - name: State
           type: string
           jsonPath: .status.state
-          description: Where the work stands.
+          description: Where the work stands. Successful and Failed are final.
         - name: Nodes
           type: integer
           jsonPath: .status.desired
@@ -55,7 +55,7 @@ spec:
         - name: Reason
           type: string
           jsonPath: .status.reason
-          description: Why the work waits or has failed.
+          description: Why the work waits, has failed or was skipped.
           priority: 1
       schema:
         openAPIV3Schema:

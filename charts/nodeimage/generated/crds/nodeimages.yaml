@@ -56,7 +56,7 @@ spec:
         - name: Backend
           type: string
           jsonPath: .status.backend
-          description: The image backend.
+          description: Where the daemon keeps images.
           priority: 1
       schema:
         openAPIV3Schema:

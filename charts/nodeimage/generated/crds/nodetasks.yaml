@@ -38,7 +38,7 @@ spec:
         - name: State
           type: string
           jsonPath: .status.state
-          description: Where the work stands.
+          description: Where the work stands. Successful and Failed are final.
         - name: Age
           type: date
           jsonPath: .metadata.creationTimestamp
@@ -46,7 +46,7 @@ spec:
         - name: Reason
           type: string
           jsonPath: .status.reason
-          description: Why the work waits or has failed.
+          description: Why the work waits, has failed or was skipped.
           priority: 1
       schema:
         openAPIV3Schema:

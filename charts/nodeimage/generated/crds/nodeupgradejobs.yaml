@@ -30,7 +30,7 @@ spec:
         - name: State
           type: string
           jsonPath: .status.state
-          description: Where the work stands.
+          description: Where the work stands. Successful and Failed are final.
         - name: Nodes
           type: integer
           jsonPath: .status.desired
@@ -59,7 +59,7 @@ spec:
         - name: Reason
           type: string
           jsonPath: .status.reason
-          description: Why the work waits or has failed.
+          description: Why the work waits, has failed or was skipped.
           priority: 1
       schema:
         openAPIV3Schema:
