@@ -3,6 +3,7 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { chmodSync, cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { rootCertificates } from "node:tls";
+import { releaseText } from "../../src/daemon/upgrade/release.ts";
 import { bundle } from "../bundle.ts";
 import { noticesText } from "../notices.ts";
 import { projectRoot } from "../project.ts";
@@ -79,7 +80,7 @@ export async function writeAgent(root: string, version: string): Promise<void> {
     cpSync(join(projectRoot, path), join(root, agentFolder, path), { recursive: true });
   }
   write(root, `${agentFolder}/package.json`, `${JSON.stringify({ type: "module" })}\n`);
-  write(root, `${agentFolder}/release.json`, `${JSON.stringify({ format: 1, version })}\n`);
+  write(root, `${agentFolder}/release.json`, releaseText(version));
   write(root, command, `#!${agentFolder}/bin/node\nimport("${agentFolder}/dist/nodeimage.js");\n`, 0o755);
 }
 

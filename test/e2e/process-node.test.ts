@@ -355,7 +355,7 @@ inBothModes("after the agent was killed", ({ isolation, node, pods }) => {
 
     await node.kill();
     open("go");
-    writeFileSync(join(node.podDir(corrupt), "state.json"), '{"format":1,"contai');
+    writeFileSync(join(node.podDir(corrupt), "state.json"), '{"formatVersion":1,"contai');
     await pods.remove("orphan", { gracePeriodSeconds: 0 });
     await until(
       "the pods to move on",

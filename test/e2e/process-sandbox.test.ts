@@ -236,11 +236,11 @@ describe("the agent refuses to start, and says why, with", { concurrency: 2 }, (
     "no runtime": ['runtime = "/no/runc"', /cannot find \/no\/runc/],
     "no conmon": ['conmon = "/no/conmon"', /cannot find \/no\/conmon/],
     "another node's folder": [`work_dir = "${node.dataDir}"`, /another node is using/],
-    "a newer version's state": ["", /state\.json has format 2/, saved({ format: 2 })],
+    "a newer version's state": ["", /state\.json has format 2/, saved({ formatVersion: 2 })],
     "pods of the other isolation": [
       "",
       /has pods with isolation = "host"/,
-      saved({ format: 1, isolation: "host", startTime: 0, containers: [] }),
+      saved({ formatVersion: 1, isolation: "host", startTime: 0, containers: [] }),
     ],
   };
   for (const [name, [settings, reason, prepare]] of Object.entries(cases)) {

@@ -160,7 +160,7 @@ describe("host upgrades", { concurrency: 5 }, () => {
       while [ "$1" != --data-dir ]; do shift; done
       echo '{"formatVersion":2}' >"$2/store.json"
       rm "$2/index.json"
-      for pod in "$2"/pods/*/; do echo '{"format":2}' >"$pod/state.json"; done
+      for pod in "$2"/pods/*/; do echo '{"formatVersion":2}' >"$pod/state.json"; done
       until [ -e '${gate}' ]; do sleep 0.1; done
       exit 3`;
     const host = await addHost(scope, { pods: true, trusts: [await publish("spoils", lightRelease({ script }))] });
@@ -276,10 +276,10 @@ describe("host upgrades", { concurrency: 5 }, () => {
       [sampleImage(1), /has no agent in \/opt\/nodeimage/],
       [lightRelease({ platform: { ...thisPlatform, architecture: "s390x" } }), /linux\/s390x/],
       [withFile("/bin/node", { content: "exit 126", mode: 0o755 }), /2.0.0 does not run on this host/],
-      [withFile("/release.json", { content: '{"format":1,"version":"1.5.0"}' }), /holds 1.5.0, not v2.0.0/],
+      [withFile("/release.json", { content: '{"formatVersion":1,"version":"1.5.0"}' }), /holds 1.5.0, not v2.0.0/],
       [withFile("/dist/nodeimage.js", { content: 'console.log("1.5.0")' }), /says that it is "1.5.0"/],
-      [withFile("/release.json", { content: '{"format":1,"version":"../2.0.0"}' }), /release.json is damaged/],
-      [withFile("/release.json", { content: '{"format":2}' }), /has format 2, and this version reads up to 1/],
+      [withFile("/release.json", { content: '{"formatVersion":1,"version":"../2.0.0"}' }), /release.json is damaged/],
+      [withFile("/release.json", { content: '{"formatVersion":2}' }), /has format 2, and this release reads up to 1/],
       [withFile("/lib", link), /\/opt\/nodeimage\/lib is not a plain file or folder/],
       [withFile("", link), /has no agent/],
     ];
@@ -300,7 +300,7 @@ describe("host upgrades", { concurrency: 5 }, () => {
     }
     assert.deepEqual([starts(host), readdirSync(outside)], [["1.0.0"], []]);
 
-    writeFileSync(join(host.dir, "install.json.new"), '{"format":2}');
+    writeFileSync(join(host.dir, "install.json.new"), '{"formatVersion":2}');
     await run("mv", [join(host.dir, "install.json.new"), join(host.dir, "install.json")]);
     assert.match((await outcome(await upgrade(host, { image: good }), host)).reason, /install.json has format 2/);
     assert.deepEqual(readdirSync(host.dir), before);

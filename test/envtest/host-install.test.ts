@@ -39,7 +39,7 @@ describe("nodeimage host install", { concurrency: true }, () => {
 
   test("takes over from other versions, but not in the middle of a running upgrade", async (t) => {
     const host = new HostDir(testScope(t).tempDir());
-    writeFileSync(host.path("format"), '\uFEFF{"format": 1}\r\n');
+    writeFileSync(host.path("format"), '\uFEFF{"formatVersion": 1}\r\n');
     for (const each of ["a", "b", "c"]) mkdirSync(host.path("versions", each), { recursive: true });
     symlinkSync("versions/b", host.path("current"));
     await beginTrial(host, { id: "1", from: "b", to: "c", attempt: 1, startSeconds: 1, proveSeconds: 1 });
@@ -55,9 +55,13 @@ describe("nodeimage host install", { concurrency: true }, () => {
   });
 
   for (const [file, content, message] of [
-    ["install.json", '{"format":2}', /install.json has format 2, and this version reads up to 1\n$/],
+    [
+      "install.json",
+      '{"formatVersion":2}',
+      /install.json has format 2, and this release reads up to 1. Upgrade nodeimage\n$/,
+    ],
     ["install.json", "{", /install.json is damaged/],
-    ["install.json", " ".repeat(1 << 20), /install.json is larger than 65536 bytes/],
+    ["install.json", " ".repeat(1 << 20), /install.json is damaged \(it is larger than 65536 bytes/],
     ["run", "another program's", /has "run" but no install.json/],
   ]) {
     test(`leaves a folder untouched: ${message.source}`, async (t) => {

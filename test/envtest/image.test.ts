@@ -35,7 +35,7 @@ test("the image is small, runs as non-root, and is labelled with its version", a
 test("a copy of the agent's folder runs by itself, with its version, ISA-L and the system's certificates", async () => {
   const node = (...args) => run(join(folder, "bin/node"), args, { cwd: folder });
 
-  assert.deepEqual(JSON.parse(readFileSync(join(folder, "release.json"))), { format: 1, version: "7.1.0-rc.1" });
+  assert.deepEqual(JSON.parse(readFileSync(join(folder, "release.json"))), { formatVersion: 1, version: "7.1.0-rc.1" });
   assert.equal(await node("dist/nodeimage.js", "--version"), "7.1.0-rc.1\n");
   await node("dist/nodeimage.js", ...pull, scope.tempDir());
   const maps = await node(

@@ -112,19 +112,19 @@ for (const { release, folder } of storedReleases) {
       assert.match(await run(join(dir, "run"), ["daemon", "--help"]), /^Usage: nodeimage daemon/);
     });
 
-    for (const [part, pattern, field, open] of [
-      ["data", "store.json", "formatVersion", openData],
-      ["data", "daemon/*/claims-native.json", "formatVersion", (dir) => claimsOf(dir).read()],
-      ["data", "pods/*/state.json", "format", podsOf],
-      ["host", "install.json", "format", install],
-      ["host", "trial/trial.json", "format", (dir) => readTrial(new HostDir(dir))],
-      ["host", "saved/backup.json", "format", restore],
+    for (const [part, pattern, open] of [
+      ["data", "store.json", openData],
+      ["data", "daemon/*/claims-native.json", (dir) => claimsOf(dir).read()],
+      ["data", "pods/*/state.json", podsOf],
+      ["host", "install.json", install],
+      ["host", "trial/trial.json", (dir) => readTrial(new HostDir(dir))],
+      ["host", "saved/backup.json", restore],
     ]) {
       test(`a newer ${pattern} is refused untouched`, async () => {
         const dir = copyOf(part);
         const [file] = globSync(join(dir, pattern));
-        assert.ok(readJson(file)[field] >= 1);
-        writeFileSync(file, JSON.stringify({ ...readJson(file), [field]: 1000 }));
+        assert.ok(readJson(file).formatVersion >= 1);
+        writeFileSync(file, JSON.stringify({ ...readJson(file), formatVersion: 1000 }));
         const before = describeTree(dir, { directoryTimes: true });
         await assert.rejects(open(dir), /has format 1000/);
         assert.deepEqual(describeTree(dir, { directoryTimes: true }), before);

@@ -1,14 +1,14 @@
 // The claims on disk. docs/store.md describes the file.
-import { mkdir, readFile } from "node:fs/promises";
+import { mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { z } from "zod";
+import { readStored, storedText } from "../../files/stored.ts";
 import type { BackendName } from "../../images/backend.ts";
 import { writeDurably } from "../../linux/durable.ts";
-import { unlessMissing } from "../../linux/missing.ts";
-import { messageOf } from "../../telemetry/logger.ts";
 import { claimSchema, type Claim } from "./claims.ts";
 
 const formatVersion = 1;
+const advice = "Restore it, or remove it: the images that are on the node now will then never be reclaimed";
 
 export class ClaimsFile {
   readonly path: string;
@@ -21,17 +21,10 @@ export class ClaimsFile {
 
   /** Rejects a file that is damaged or newer, and leaves it as it is. */
   async read(): Promise<Claim[]> {
-    const bytes = await unlessMissing(readFile(this.path));
-    if (!bytes) return [];
-    const text = new TextDecoder().decode(bytes);
-    const found = this.#parse(text, z.object({ formatVersion: z.int() })).formatVersion;
-    if (found > formatVersion) {
-      throw new Error(
-        `${this.path} has format ${found}, and this release reads up to ${formatVersion}. Upgrade nodeimage`,
-      );
-    }
-    this.#saved = text;
-    return this.#parse(text, z.object({ claims: z.array(claimSchema) })).claims;
+    const stored = await readStored(this.path, z.object({ claims: z.array(claimSchema) }), { formatVersion, advice });
+    const claims = stored?.claims ?? [];
+    this.#saved = format(claims);
+    return claims;
   }
 
   /** Writes only a change. Calls must not overlap. */
@@ -42,18 +35,8 @@ export class ClaimsFile {
     await writeDurably(this.path, text);
     this.#saved = text;
   }
-
-  #parse<Value>(text: string, schema: z.ZodType<Value>): Value {
-    try {
-      return schema.parse(JSON.parse(text));
-    } catch (error) {
-      const why = error instanceof z.ZodError ? z.prettifyError(error).replaceAll("\n", " ") : messageOf(error);
-      const advice = "Restore it, or remove it: the images that are on the node now will then never be reclaimed";
-      throw new Error(`${this.path} is damaged (${why}). ${advice}`, { cause: error });
-    }
-  }
 }
 
 function format(claims: readonly Claim[]): string {
-  return `${JSON.stringify({ formatVersion, claims })}\n`;
+  return storedText(formatVersion, { claims });
 }

@@ -7,7 +7,8 @@ import { podRecords } from "../../virtual-node/process/record-files.ts";
 import { backUpState, restoreState } from "./backup.ts";
 import { HostDir } from "./host-dir.ts";
 
-const record = (startTime, format = 1) => JSON.stringify({ format, isolation: "host", startTime, containers: [] });
+const record = (startTime, formatVersion = 1) =>
+  JSON.stringify({ formatVersion, isolation: "host", startTime, containers: [] });
 
 test("a restore replaces only what this version cannot read, and keeps a copy of that", async (t) => {
   const dir = testScope(t).tempDir();

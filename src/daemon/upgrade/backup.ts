@@ -5,7 +5,7 @@ import { dirname } from "node:path";
 import * as z from "zod";
 import { writeDurably } from "../../linux/durable.ts";
 import { exists, unlessMissing } from "../../linux/missing.ts";
-import { installFormat, readVersioned, type HostDir } from "./host-dir.ts";
+import { readInstallFile, writeInstallFile, type HostDir } from "./host-dir.ts";
 
 export interface StateRecord {
   /** Absolute. The file need not exist. */
@@ -29,7 +29,7 @@ export async function backUpState(host: HostDir, list: ListRecords): Promise<voi
  * can read stays, since it knows of containers that have started or ended since the backup. Safe to repeat.
  */
 export async function restoreState(host: HostDir, list: ListRecords): Promise<string[]> {
-  const backup = await readVersioned(host.path("backup"), installFormat, savedFiles, { maxBytes: 256 << 20 });
+  const backup = await readInstallFile(host.path("backup"), savedFiles, 256 << 20);
   if (!backup) return [];
   const unusable: string[] = [];
   for (const { path, read } of await list()) await read().catch(() => unusable.push(path));
@@ -57,5 +57,5 @@ async function save(file: string, paths: readonly string[]): Promise<void> {
     if (content !== undefined) files[path] = content;
   }
   await mkdir(dirname(file), { recursive: true, mode: 0o700 });
-  await writeDurably(file, JSON.stringify({ format: installFormat, files }));
+  await writeInstallFile(file, { files });
 }

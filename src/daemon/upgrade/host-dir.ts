@@ -1,13 +1,14 @@
 // Where things are in a host install, and which format that is. docs/host-install.md describes it.
-import { mkdir, readdir, readlink, rename, stat, readFile } from "node:fs/promises";
+import { mkdir, readdir, readlink, rename } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
 import * as z from "zod";
+import { readStored, storedText } from "../../files/stored.ts";
 import { removeTree } from "../../oci/layer/paths.ts";
-import { fileSystemFlusher, syncDirectory } from "../../linux/durable.ts";
+import { fileSystemFlusher, syncDirectory, writeDurably } from "../../linux/durable.ts";
 import { exists, unlessMissing } from "../../linux/missing.ts";
 import { toByteString } from "../../linux/syscalls.ts";
 
-export const installFormat = 1;
+const installFormat = 1;
 
 const names = {
   format: "install.json",
@@ -39,7 +40,7 @@ export class HostDir {
 
   /** False for a folder with no install, and none of its names in use. Rejects a format that we cannot read. */
   async isInstalled(): Promise<boolean> {
-    if (await readVersioned(this.path("format"), installFormat, z.object({}))) return true;
+    if (await readInstallFile(this.path("format"), z.object({}))) return true;
     const taken = (await unlessMissing(readdir(this.root)))?.find((name) => Object.values(names).includes(name));
     if (taken) throw new Error(`${this.root} has "${taken}" but no ${names.format}: choose another --dir`);
     return false;
@@ -98,22 +99,11 @@ export class HostDir {
   }
 }
 
-/** Reads a JSON file that has a `format`. Undefined if it is not there. `shown` names it in errors. */
-export async function readVersioned<Content>(
-  path: string,
-  format: number,
-  schema: z.ZodType<Content>,
-  { shown = path, maxBytes = 64 << 10 } = {},
-): Promise<Content | undefined> {
-  const stats = await unlessMissing(stat(path));
-  if (!stats) return undefined;
-  if (stats.size > maxBytes) throw new Error(`${shown} is larger than ${maxBytes} bytes`);
-  const text = new TextDecoder().decode(await readFile(path));
-  const content = await Promise.try((): unknown => JSON.parse(text)).catch(() => undefined);
-  const found = z.object({ format: z.int().min(1) }).safeParse(content).data?.format;
-  if (found === undefined) throw new Error(`${shown} is damaged: expected JSON with a "format"`);
-  if (found > format) throw new Error(`${shown} has format ${found}, and this version reads up to ${format}`);
-  const { data, error } = schema.safeParse(content);
-  if (error) throw new Error(`${shown} is damaged: ${z.prettifyError(error).replaceAll("\n", " ")}`);
-  return data;
+/** Reads one of an install's own files. */
+export function readInstallFile<Content>(path: string, schema: z.ZodType<Content>, maxBytes = 64 << 10) {
+  return readStored(path, schema, { formatVersion: installFormat, maxBytes });
+}
+
+export function writeInstallFile(path: string, content: object = {}): Promise<void> {
+  return writeDurably(path, storedText(installFormat, content));
 }

@@ -17,7 +17,7 @@ const upgrade = { id: "1", fromVersion: "1.0.0", toVersion: "v2.0.0", image: und
 function installed(t) {
   const scope = testScope(t);
   const host = new HostDir(scope.tempDir());
-  writeFileSync(host.path("format"), '{"format":1}');
+  writeFileSync(host.path("format"), '{"formatVersion":1}');
   for (const version of ["1.0.0", "2.0.0"]) mkdirSync(host.path("versions", version), { recursive: true });
   symlinkSync(host.linkTo("1.0.0"), host.path("current"));
   const stop = new AbortController();
@@ -76,7 +76,7 @@ test("a later job hears nothing from a version that fails its trial", async (t) 
 test("a version that cannot read its trial reports no success, and says why it leaves", async (t) => {
   const { host, signal, switchOver, start } = installed(t);
   await switchOver();
-  writeFileSync(host.path("trial", "trial.json"), '{"format":2}');
+  writeFileSync(host.path("trial", "trial.json"), '{"formatVersion":2}');
   await assert.rejects((await start("2.0.0")).upgrade(upgrade, signal), /stopped/);
   assert.match((await readVerdict(host)).reason, /could not end its trial: .* has format 2/);
   assert.ok(await isTrialOpen(host));

@@ -5,7 +5,7 @@ import { syncDirectory, writeDurably } from "../../linux/durable.ts";
 import { fileLock } from "../../linux/file-lock.ts";
 import { exists } from "../../linux/missing.ts";
 import { tryLock } from "../../linux/syscalls.ts";
-import { installFormat, type HostDir } from "./host-dir.ts";
+import { writeInstallFile, type HostDir } from "./host-dir.ts";
 import { launcherScript } from "./launcher.ts";
 import { copyRunningAgent, requireStart } from "./release.ts";
 import { abandonTrial, isTrialOpen } from "./trial.ts";
@@ -29,7 +29,7 @@ export async function install(
   checkUnitPath(launcher);
   if (!(await host.isInstalled())) {
     await mkdir(host.root, { recursive: true });
-    await writeDurably(host.path("format"), `${JSON.stringify({ format: installFormat })}\n`);
+    await writeInstallFile(host.path("format"));
   }
   using _lock = await fileLock(host.path("lock"), signal);
   // This is the launcher's lock, so none starts while we hold it.

@@ -4,13 +4,18 @@ import { findPackageJSON } from "node:module";
 import { basename, dirname, extname, join, relative } from "node:path";
 import * as z from "zod";
 import { sameVersion } from "../../api/v1alpha1/index.ts";
+import { readStored, storedText } from "../../files/stored.ts";
 import { runProgram } from "../../oci/credentials/program.ts";
 import { exists, unlessMissing } from "../../linux/missing.ts";
-import { readVersioned } from "./host-dir.ts";
 
 const releaseFormat = 1;
 /** The version becomes a folder's name. */
 const releaseFile = z.object({ version: z.string().regex(/^[a-z\d][\w.+-]{0,62}$/i) });
+
+/** The content of a release's `release.json`. */
+export function releaseText(version: string): string {
+  return storedText(releaseFormat, { version });
+}
 
 /** Finds the agent in an image's tree, makes it safe to keep, and sees that it starts here and is `wanted`. */
 export async function examineRelease(root: string, wanted: string, signal: AbortSignal) {
@@ -20,8 +25,8 @@ export async function examineRelease(root: string, wanted: string, signal: Abort
     if (!(await unlessMissing(lstat(path)))?.isDirectory()) throw noAgent;
   }
   await takeOver(folder, root);
-  const shown = "the image's release.json";
-  const release = await readVersioned(join(folder, "release.json"), releaseFormat, releaseFile, { shown });
+  const options = { formatVersion: releaseFormat, name: "the image's release.json", maxBytes: 64 << 10 };
+  const release = await readStored(join(folder, "release.json"), releaseFile, options);
   if (!release) throw noAgent;
   if (!sameVersion(release.version, wanted)) throw new Error(`the image holds ${release.version}, not ${wanted}`);
   await requireStart(folder, release.version, signal);
@@ -65,7 +70,7 @@ export async function copyRunningAgent(folder: string, version: string): Promise
     await cp(source, join(folder, name), { recursive: true, dereference: true });
   }
   await writeFile(join(folder, "package.json"), `${JSON.stringify({ type: "module" })}\n`);
-  await writeFile(join(folder, "release.json"), `${JSON.stringify({ format: releaseFormat, version })}\n`);
+  await writeFile(join(folder, "release.json"), releaseText(version));
   await takeOver(folder, folder);
 }
 

@@ -10,7 +10,7 @@ import { dirname, join } from "node:path";
 import * as z from "zod";
 import { syncDirectory, writeDurably } from "../../linux/durable.ts";
 import { unlessMissing } from "../../linux/missing.ts";
-import { installFormat, readVersioned, type HostDir } from "./host-dir.ts";
+import { readInstallFile, writeInstallFile, type HostDir } from "./host-dir.ts";
 
 const trialFile = z.object({
   /** The upgrade's. */
@@ -31,7 +31,7 @@ const fallback = "fallback/current";
 const graceSeconds = 5;
 
 export function readTrial(host: HostDir): Promise<Trial | undefined> {
-  return readVersioned(host.path("trial", "trial.json"), installFormat, trialFile);
+  return readInstallFile(host.path("trial", "trial.json"), trialFile);
 }
 
 /** From here on, the launcher switches as soon as no agent runs. If this rejects, it does not. */
@@ -40,7 +40,7 @@ export async function beginTrial(host: HostDir, trial: Trial): Promise<void> {
   await addLink(join(folder, next), host.linkTo(trial.to));
   await addLink(join(folder, fallback), host.linkTo(trial.from));
   await writeDurably(join(folder, "seconds"), `${trial.startSeconds + trial.proveSeconds + graceSeconds}\n`);
-  await writeDurably(join(folder, "trial.json"), JSON.stringify({ format: installFormat, ...trial }));
+  await writeInstallFile(join(folder, "trial.json"), trial);
   await host.discard(host.path("trial"));
   await rename(folder, host.path("trial"));
   await syncDirectory(host.root).catch(async (error: unknown) => {

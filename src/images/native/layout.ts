@@ -1,15 +1,15 @@
 // Where things are in the native store, and which format that is. docs/store.md describes it.
-import { mkdir, readFile, stat } from "node:fs/promises";
+import { mkdir, stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { z } from "zod";
+import { DamagedFile, NewerFormat, readStored, storedText } from "../../files/stored.ts";
 import { splitDigest, type Digest } from "../../oci/digest.ts";
 import { writeDurably } from "../../linux/durable.ts";
 import { fileLock, type FileLock } from "../../linux/file-lock.ts";
 import { exists, unlessMissing } from "../../linux/missing.ts";
 import { PullError } from "../../oci/pull-error.ts";
-import { messageOf } from "../../telemetry/logger.ts";
 
-export const storeFormatVersion = 1;
+const storeFormatVersion = 1;
 
 export class Layout {
   readonly root: string;
@@ -42,32 +42,31 @@ export class Layout {
     return writeDurably(path, content, this.path("work", "scratch"));
   }
 
-  /** Undefined if the file is not there. One that is damaged is an error, and is left as it is. */
-  async readJson<Value>(path: string, schema: z.ZodType<Value>): Promise<Value | undefined> {
-    const text = await unlessMissing(readFile(path, "utf8"));
-    if (text === undefined) return undefined;
+  /** Undefined if the file is not there. One that is damaged or newer is an error, and is left as it is. */
+  async readJson<Value>(path: string, schema: z.ZodType<Value>, formatVersion?: number): Promise<Value | undefined> {
     try {
-      return schema.parse(JSON.parse(text));
+      return await readStored(path, schema, { formatVersion, advice: "Restore it, or remove it to start afresh" });
     } catch (error) {
-      const why = error instanceof z.ZodError ? z.prettifyError(error).replaceAll("\n", " ") : messageOf(error);
-      throw unusable(`${path} is damaged (${why}). Restore it, or remove it to start afresh`);
+      if (error instanceof NewerFormat) throw unusable(`${error.message}, or choose another --data-dir`);
+      throw error instanceof DamagedFile ? unusable(error.message) : error;
     }
+  }
+
+  /** Whether there is a store here. Rejects one that this release cannot read. */
+  async hasFormat(): Promise<boolean> {
+    return (await this.readJson(this.path("store.json"), z.object({}), storeFormatVersion)) !== undefined;
   }
 
   /** Makes whatever is missing. A store that is newer, another user's or not ours is refused untouched. */
   async create(): Promise<void> {
-    const format = await this.readJson(this.path("store.json"), z.object({ formatVersion: z.int() }));
-    if (format && format.formatVersion > storeFormatVersion) {
-      const versions = `format ${format.formatVersion}, and this release reads up to ${storeFormatVersion}`;
-      throw unusable(`the store in ${this.root} has ${versions}. Upgrade nodeimage, or choose another --data-dir`);
-    }
+    const isStore = await this.hasFormat();
     const work = await unlessMissing(stat(this.path("work")));
     if (work && work.uid !== process.geteuid?.()) {
       throw unusable(
         `the store in ${this.root} belongs to user ${work.uid}. Run as that user, or choose another --data-dir`,
       );
     }
-    if (!format) await this.#takeOver();
+    if (!isStore) await this.#takeOver();
 
     // Images can be private, and layers hold setuid programs: no other user may enter.
     for (const folder of ["work/scratch", "work/trash", "holds", "blobs/sha256", "layers/sha256"]) {
@@ -89,7 +88,7 @@ export class Layout {
       }
     }
     await mkdir(this.root, { recursive: true });
-    await writeDurably(this.path("store.json"), `{"formatVersion":${storeFormatVersion}}\n`);
+    await writeDurably(this.path("store.json"), storedText(storeFormatVersion));
   }
 }
 

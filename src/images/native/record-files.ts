@@ -1,8 +1,8 @@
 import { readdir } from "node:fs/promises";
-import { z } from "zod";
+import type { z } from "zod";
 import { unlessMissing } from "../../linux/missing.ts";
 import { layerFile } from "./layer-store.ts";
-import { Layout, storeFormatVersion } from "./layout.ts";
+import { Layout } from "./layout.ts";
 import { hold, readIndex } from "./records.ts";
 
 /** The files that describe a store, for a backup. `read` rejects if this version cannot use the file. */
@@ -14,7 +14,7 @@ export async function storeRecords(dataDir: string): Promise<{ path: string; rea
     read: () => layout.readJson(layout.path(...parts), schema),
   });
   return [
-    record(z.object({ formatVersion: z.int().max(storeFormatVersion) }), "store.json"),
+    { path: layout.path("store.json"), read: () => layout.hasFormat() },
     { path: layout.path("index.json"), read: () => readIndex(layout) },
     ...(await list("holds")).map((name) => record(hold, "holds", name)),
     ...(await list("layers/sha256")).map((name) => record(layerFile, "layers/sha256", name, "layer.json")),

@@ -110,10 +110,10 @@ test("a pod's state is read back, and a damaged or newer one is told apart", asy
   const record = { isolation: "host", startTime: 1, containers: new Map([["constructor", { step: "Pulled" }]]) };
   await writeRecord(path, record);
   assert.deepEqual(await readRecord(path), record);
-  for (const text of ["", "null", "{", '{"format":1}', "[".repeat(1e6)]) {
+  for (const text of ["", "null", "{", '{"formatVersion":1}', "[".repeat(1e6)]) {
     writeFileSync(path, text);
     assert.equal(await readRecord(path), "corrupt");
   }
-  writeFileSync(path, '{"format":2}');
+  writeFileSync(path, '{"formatVersion":2}');
   await assert.rejects(readRecord(path), /has format 2/);
 });

@@ -1,10 +1,9 @@
 // What a pod has done so far, on disk. It holds nothing from a Secret.
-import { readFile } from "node:fs/promises";
 import * as z from "zod";
+import { NewerFormat, readStored, storedText } from "../../files/stored.ts";
 import { writeDurably } from "../../linux/durable.ts";
-import { unlessMissing } from "../../linux/missing.ts";
 
-const format = 1;
+const formatVersion = 1;
 const largestFile = 4 << 20;
 
 const exit = z.object({ code: z.int(), reason: z.string(), message: z.string().optional(), at: z.number() });
@@ -53,21 +52,14 @@ export type PodRecord = z.infer<typeof podRecord>;
 
 /** Rejects for a file that a later version wrote. */
 export async function readRecord(path: string): Promise<PodRecord | "missing" | "corrupt"> {
-  const bytes = await unlessMissing(readFile(path)).catch(() => Buffer.alloc(0));
-  if (!bytes) return "missing";
-  let content: unknown;
   try {
-    if (bytes.length <= largestFile) content = JSON.parse(new TextDecoder().decode(bytes));
-  } catch {
+    return (await readStored(path, podRecord, { formatVersion, maxBytes: largestFile })) ?? "missing";
+  } catch (error) {
+    if (error instanceof NewerFormat) throw error;
     return "corrupt";
   }
-  const found = z.object({ format: z.int() }).safeParse(content).data?.format;
-  if (found !== undefined && found > format) {
-    throw new Error(`${path} has format ${found}, and this version reads only format ${format}: upgrade nodeimage`);
-  }
-  return (found === format && podRecord.safeParse(content).data) || "corrupt";
 }
 
 export function writeRecord(path: string, record: PodRecord): Promise<void> {
-  return writeDurably(path, JSON.stringify({ format, ...record, containers: [...record.containers] }));
+  return writeDurably(path, storedText(formatVersion, { ...record, containers: [...record.containers] }));
 }
