@@ -29,7 +29,7 @@ export function tarEntry({ name, type = String(name).endsWith("/") ? "dir" : "fi
 }
 
 export function tarHeader({ name, flag = "0", size = 0, target = "", mode = 0o644, mtime = 1_700_000_000, ...rest }) {
-  const { uid = 0, gid = 0, major = 0, minor = 0 } = rest;
+  const { uid = 0, gid = 0, major = 0, minor = 0, magic = "ustar\u000000", prefix = "" } = rest;
   const block = Buffer.alloc(512);
   const octal = (value, at, width) => block.write(value.toString(8).padStart(width - 1, "0"), at);
   Buffer.from(name).copy(block, 0, 0, 100);
@@ -40,9 +40,10 @@ export function tarHeader({ name, flag = "0", size = 0, target = "", mode = 0o64
   octal(mtime, 136, 12);
   block.write(`        ${flag}`, 148);
   Buffer.from(target).copy(block, 157, 0, 100);
-  block.write("ustar\u000000", 257);
+  block.write(magic, 257);
   octal(major, 329, 8);
   octal(minor, 337, 8);
+  block.write(prefix, 345);
   const sum = block.reduce((total, byte) => total + byte, 0);
   block.write(`${sum.toString(8).padStart(6, "0")}\0`, 148);
   return block;

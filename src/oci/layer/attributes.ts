@@ -1,6 +1,7 @@
 import { chmodSync, lchownSync, readFileSync, type BigIntStats } from "node:fs";
 import { errorCode } from "../../linux/errno.ts";
 import { displayName, fsPath, mknod, readXattrs, setTimes, setXattr, type ByteString } from "../../linux/syscalls.ts";
+import { PullError } from "../pull-error.ts";
 
 export interface Attributes {
   readonly uid: number;
@@ -61,7 +62,12 @@ export class AttributeWriter {
     if (!this.privileged && kind !== "symlink" && attributes.xattrs.size > 0) chmodSync(fsPath(path), 0o700);
     for (const [key, value] of attributes.xattrs) {
       // Overlayfs obeys trusted.* attributes, so an image must not be able to set them.
-      if (!key.startsWith("trusted.")) this.attempt("xattrs", name, () => setXattrIfSupported(path, key, value, kind));
+      if (key.startsWith("trusted.")) continue;
+      try {
+        this.attempt("xattrs", name, () => setXattrIfSupported(path, key, value, kind));
+      } catch (error) {
+        throw blameAttribute(error, `the attribute ${displayName(key)} of ${displayName(`/${name}`)}`, attributes);
+      }
     }
 
     if (kind !== "symlink") {
@@ -117,4 +123,16 @@ function setXattrIfSupported(path: ByteString, key: ByteString, value: Buffer, k
     const code = errorCode(error);
     if (code !== "ENOTSUP" && !(code === "EPERM" && key.startsWith("user.") && kind !== "dir")) throw error;
   }
+}
+
+/** Some failures to set an extended attribute are the image's, and would come back with each try. */
+function blameAttribute(error: unknown, what: string, { xattrs }: Attributes): unknown {
+  const code = errorCode(error) ?? "";
+  if (["EINVAL", "ERANGE", "E2BIG"].includes(code)) {
+    return new PullError("InvalidImage", `Linux does not accept ${what} (${code})`);
+  }
+  // ext4 keeps all of a file's attributes in one block, of 1 KiB or more, and says that the disk is full past that.
+  const size = xattrs.entries().reduce((total, [key, value]) => total + key.length + value.length, 0);
+  if (code !== "ENOSPC" || size < 1024) return error;
+  return new PullError("UnsupportedImage", `${what} is too large for this file system`);
 }

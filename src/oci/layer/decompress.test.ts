@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
-import { constants, gzipSync, zstdCompressSync } from "node:zlib";
+import { constants, crc32, gzipSync, zstdCompressSync } from "node:zlib";
 import * as fc from "fast-check";
 import { noise } from "../../../test/support/image.ts";
 import { inChunks } from "../../../test/support/layers.ts";
@@ -23,9 +23,21 @@ const chunkSize = fc.constantFrom(509, 4096, 262_144);
 
 const skippableFrame = Buffer.from([0x5a, 0x2a, 0x4d, 0x18, 3, 0, 0, 0, 1, 2, 3]);
 const withChecksum = { params: { [constants.ZSTD_c_checksumFlag]: 1 } };
+
+/** With every optional part of a header: an extra field, a name, a comment and a checksum. */
+function gzipWithFullHeader(bytes) {
+  const plain = gzipSync(bytes);
+  const header = Buffer.concat([plain.subarray(0, 10), Buffer.from("\x04\0ab\0\0layer.tar\0a comment\0")]);
+  header[3] = 0b11110;
+  const checksum = Buffer.alloc(2);
+  checksum.writeUInt16LE(crc32(header) & 0xffff);
+  return Buffer.concat([header, checksum, plain.subarray(10)]);
+}
+
 const formats = [
   { name: "gzip through zlib", compress: gzipSync },
   { name: "gzip through ISA-L", compress: gzipSync, library: isal },
+  { name: "gzip with full headers through ISA-L", compress: gzipWithFullHeader, library: isal },
   { name: "zstd", compress: zstdCompressSync },
   { name: "zstd with checksums", compress: (bytes) => zstdCompressSync(bytes, withChecksum) },
   {
@@ -73,6 +85,11 @@ for (const [name, library] of [
     await assert.rejects(decompressed(stream, 512, library), /incorrect data check|invalid gzip/);
   });
 }
+
+test("a gzip header that never ends is not gathered for ever", async () => {
+  const endlessName = Buffer.concat([Buffer.from("1f8b0808000000000003", "hex"), Buffer.alloc(1 << 20, "n")]);
+  await assert.rejects(decompressed(endlessName, 65_536, isal), /header is too long/);
+});
 
 test("what is neither gzip nor zstd passes through", async () => {
   assert.equal(String(await decompressed(Buffer.from("plain tar"), 4)), "plain tar");

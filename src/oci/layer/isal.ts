@@ -2,6 +2,7 @@
 import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import koffi from "koffi";
+import { hasWholeHeader } from "./gzip-header.ts";
 
 /** Offsets in `struct inflate_state` of libisal.so.2 on 64-bit machines. `loadIsal` proves them before any use. */
 const field = { nextOut: 0, availOut: 8, nextIn: 16, availIn: 32, blockState: 21_160, crcFlag: 21_172 };
@@ -47,24 +48,33 @@ export class IsalGunzip {
   readonly #output = Buffer.allocUnsafeSlow(outputSize);
   #inMember = false;
   #inPadding = false;
+  /** The start of a header that a chunk ended in. ISA-L forgets a header's flags between calls, so it gets each whole. */
+  #carried: Buffer | undefined;
 
   constructor(isal: Isal) {
     this.#isal = isal;
   }
 
   get atEnd(): boolean {
-    return !this.#inMember;
+    return !this.#inMember && !this.#carried;
   }
 
   /** Each chunk that this yields is overwritten by the next. */
-  *write(input: Buffer): Generator<Buffer> {
+  *write(chunk: Buffer): Generator<Buffer> {
+    const input = this.#carried ? Buffer.concat([this.#carried, chunk]) : chunk;
+    this.#carried = undefined;
     const state = this.#state;
     let left = input.length;
     let outputWasFull = false;
     while (left > 0 || (outputWasFull && this.#inMember)) {
       if (!this.#inMember) {
-        this.#inPadding ||= input[input.length - left] === 0;
+        const rest = input.subarray(input.length - left);
+        this.#inPadding ||= rest[0] === 0;
         if (this.#inPadding) return;
+        if (!hasWholeHeader(rest)) {
+          this.#carried = Buffer.from(rest);
+          return;
+        }
         this.#isal.init(state);
         state.writeUInt32LE(ISAL_GZIP, field.crcFlag);
       }

@@ -113,9 +113,19 @@ export function text(bytes: Buffer, start: number, length: number): ByteString {
 
 function headerName(block: Buffer): ByteString {
   const name = text(block, 0, 100);
-  // Only POSIX headers have a prefix. GNU ones keep other things there, and star's is shorter.
-  if (block[345] === 0 || block.toString("latin1", 257, 263) !== "ustar\0") return name;
-  return `${text(block, 345, text(block, 508, 4) === "tar" ? 131 : 155)}/${name}`;
+  const prefix = block[345] === 0 ? "" : namePrefix(block);
+  return prefix ? `${prefix}/${name}` : name;
+}
+
+function namePrefix(block: Buffer): ByteString {
+  const magic = block.toString("latin1", 257, 265);
+  // star's prefix is shorter than POSIX's.
+  if (magic.startsWith("ustar\0")) return text(block, 345, text(block, 508, 4) === "tar" ? 131 : 155);
+  if (magic !== "ustar  \0") return "";
+  // GNU keeps two times there. But Go before 1.8, and so early Docker, wrote a prefix beside a large user ID.
+  const holdsTimes = [345, 357].every((start) => /^ *[0-7]* *$/.test(text(block, start, 12)));
+  const prefix = text(block, 345, 155);
+  return holdsTimes || /[\x80-\xff]/.test(prefix) ? "" : prefix;
 }
 
 /** Octal digits or, when the top bit is set, a big-endian two's-complement number. */

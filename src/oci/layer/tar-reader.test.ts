@@ -81,6 +81,29 @@ test("a time before the epoch becomes the epoch", () => {
   assert.equal(read(tar([{ name: "a", pax: { mtime: "-5.5" } }]))[0].mtime, 0n);
 });
 
+test("a GNU header has times where POSIX has a prefix, unless early Docker wrote it", () => {
+  const nameWith = (prefix) => read(tar([{ name: "file", magic: "ustar  ", prefix }]))[0].name;
+  assert.equal(nameWith("14524770400\u000014524770400"), "file");
+  assert.equal(nameWith("home/app/node_modules"), "home/app/node_modules/file");
+});
+
+const longName = (content) => ({ name: "././@LongLink", type: "L", content });
+const paxPath = { name: "pax", type: "x", content: "12 path=pax\n" };
+for (const [what, extensions, expected] of [
+  ["a long name, then PAX records", [longName("long"), { name: "pax", type: "x", content: "8 uid=1\n" }], "long"],
+  ["a long name, then a PAX path", [longName("long"), paxPath], "long"],
+  ["a PAX path, then an empty long name", [paxPath, longName("\0")], "pax"],
+  ["a PAX path, then no records", [paxPath, { name: "pax", type: "x" }], "plain"],
+  ["names, then a global header", [longName("long"), paxPath, { name: "global", type: "g" }], "plain"],
+]) {
+  test(`${what} gives the name that Go would, and only to one entry`, () => {
+    assert.deepEqual(
+      read(tar([extensions, { name: "plain" }, { name: "next" }].flat())).map(({ name }) => name),
+      [expected, "next"],
+    );
+  });
+}
+
 const valid = tar([{ name: "a", content: "x".repeat(600) }]);
 for (const [what, archive, reason, message] of [
   ["text", Buffer.alloc(1024, "<html>"), "InvalidImage", /not a tar archive/],

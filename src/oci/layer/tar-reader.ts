@@ -30,7 +30,9 @@ type State =
 export class TarReader {
   readonly #visitor: TarVisitor;
   #state: State = { at: "header" };
-  #extensions: Extensions = new Map();
+  #records: Extensions = new Map();
+  /** GNU's, which outrank PAX records whichever comes first. */
+  readonly #longNames: Extensions = new Map();
   #afterZeroBlock = false;
   /** The start of a header or extension that a chunk ended in. */
   #carried: Buffer[] = [];
@@ -104,21 +106,29 @@ export class TarReader {
     if ("xgLK".includes(flag)) {
       if (size > maxExtensionSize) throw brokenArchive("an extended header is over 1 MiB");
       if (size > 0) this.#state = { at: "extension", flag, size };
+      else this.#extension(flag, Buffer.alloc(0));
       return;
     }
-    const entry = parseEntry(block, flag, size, this.#extensions);
-    this.#extensions.clear();
+    for (const [key, name] of this.#longNames) if (name) this.#records.set(key, name);
+    const entry = parseEntry(block, flag, size, this.#records);
+    this.#dropExtensions();
     this.#visitor.begin(entry);
     if (entry.size === 0) this.#endEntry(0);
     else this.#state = { at: "content", left: entry.size, padding: paddingAfter(entry.size) };
   }
 
-  /** Global headers (`g`) are read and dropped, as containerd drops them. */
+  /** Global headers (`g`) are dropped, as containerd drops them. To Go they are entries, which use up extensions. */
   #extension(flag: string, body: Buffer): void {
-    if (flag === "x") this.#extensions = parsePax(body);
-    if (flag === "L") this.#extensions.set("path", text(body, 0, body.length));
-    if (flag === "K") this.#extensions.set("linkpath", text(body, 0, body.length));
+    if (flag === "x") this.#records = parsePax(body);
+    if (flag === "L") this.#longNames.set("path", text(body, 0, body.length));
+    if (flag === "K") this.#longNames.set("linkpath", text(body, 0, body.length));
+    if (flag === "g") this.#dropExtensions();
     this.#skip(paddingAfter(body.length));
+  }
+
+  #dropExtensions(): void {
+    if (this.#records.size > 0) this.#records.clear();
+    if (this.#longNames.size > 0) this.#longNames.clear();
   }
 
   #endEntry(padding: number): void {

@@ -2,13 +2,14 @@ import assert from "node:assert/strict";
 import { lstatSync, mkdirSync, readlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
+import { zstdCompressSync } from "node:zlib";
 import { applyLayers, unpackLayer } from "../../../test/support/layers.ts";
 import { testScope } from "../../../test/support/scope.ts";
 import { tar } from "../../../test/support/tar.ts";
 import { needsRoot } from "../../../test/support/tools.ts";
 import { describeTree } from "../../../test/support/tree.ts";
 import { digestOf } from "../digest.ts";
-import { readXattrs } from "../../linux/syscalls.ts";
+import { readXattrs, toByteString } from "../../linux/syscalls.ts";
 
 const newLayer = (t) => join(testScope(t).tempDir(), "layer é");
 
@@ -158,7 +159,40 @@ for (const [what, entries, message] of [
   ["a hard link to a directory", [{ name: "a/" }, { name: "b", type: "link", target: "a" }], /points at a directory/],
   ["a hard link to itself", [{ name: "a" }, { name: "a", type: "link", target: "a" }], /what it replaces/],
   ["a name too long for Linux", [{ name: "n".repeat(300) }], /too long a name/],
+  [
+    "an attribute too large for Linux",
+    [{ name: "a", xattrs: { "user.b": Buffer.alloc(70_000) } }],
+    /"user.b" of "\/a"/,
+  ],
+  ["an attribute with too long a name", [{ name: "a/", xattrs: { [`user.${"n".repeat(300)}`]: "x" } }], /of "\/a"/],
 ]) {
   test(`${what} is an invalid image`, (t) =>
     assert.rejects(unpackLayer(newLayer(t), entries), { reason: "InvalidImage", message }));
 }
+
+test("a malformed file capability is an invalid image", needsRoot, (t) =>
+  assert.rejects(unpackLayer(newLayer(t), [{ name: "a", xattrs: { "security.capability": "junk" } }]), {
+    reason: "InvalidImage",
+  }),
+);
+
+test("an attribute that is too large for the file system is not taken for a full disk", async (t) => {
+  const layer = newLayer(t);
+  const value = Buffer.alloc(60_000, "x");
+  // ext4 has room for one block of attributes, and XFS for all of this.
+  await unpackLayer(layer, [{ name: "a", xattrs: { "user.big": value } }]).then(
+    () => assert.deepEqual(readXattrs(toByteString(join(layer, "a"))).get("user.big"), value),
+    (error) => assert.deepEqual([error.reason, /"user.big" of "\/a"/.test(error.message)], ["UnsupportedImage", true]),
+  );
+});
+
+test("a zstd window over 128 MiB is unsupported, and not a broken image", async (t) => {
+  const archive = tar([{ name: "a" }]);
+  const frame = zstdCompressSync(archive);
+  // The frame's magic, then a header that states a window of 256 MiB in place of the content's size.
+  const wide = Buffer.concat([frame.subarray(0, 4), Buffer.from([0, 18 << 3]), frame.subarray(7)]);
+  await assert.rejects(unpackLayer(newLayer(t), wide, { diffId: digestOf(archive) }), {
+    reason: "UnsupportedImage",
+    message: /window/,
+  });
+});

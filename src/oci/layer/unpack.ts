@@ -1,3 +1,4 @@
+import { errorCode } from "../../linux/errno.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { Digester, type Digest } from "../digest.ts";
 import { diskMeter, type DiskLimit } from "../disk-limit.ts";
@@ -43,6 +44,9 @@ async function* blameImage(chunks: AsyncGenerator<Buffer>): AsyncGenerator<Buffe
     yield* chunks;
   } catch (error) {
     if (error instanceof Error && "syscall" in error) throw error;
+    if (errorCode(error) === "ZSTD_error_frameParameter_windowTooLarge") {
+      throw new PullError("UnsupportedImage", "its zstd window is over 128 MiB: compress it with --long=27 or less");
+    }
     throw new PullError("InvalidImage", `it cannot be decompressed: ${messageOf(error)}`);
   }
 }
