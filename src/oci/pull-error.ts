@@ -47,7 +47,8 @@ export class PullError extends Error {
   readonly retryAt: number | undefined;
 
   constructor(reason: PullReason, message: string, options: PullErrorOptions = {}) {
-    super(message, { cause: options.cause });
+    // A message may quote an image, which must not send escape codes to a terminal.
+    super(message.replace(/[^\P{Cc}\n]/gu, " "), { cause: options.cause });
     this.reason = reason;
     this.recovery = options.recovery ?? usualRecovery[reason];
     this.retryAt = options.retryAt;

@@ -270,10 +270,10 @@ describe("errors", { concurrency: true }, () => {
     }
   });
 
-  for (const [form, retryAfter] of [
-    ["seconds", () => "120"],
-    ["a date", () => new Date(Date.now() + 121_000).toUTCString()],
-    ["nothing", () => undefined],
+  for (const [form, retryAfter, least, most] of [
+    ["seconds", () => "120", 120_000, 150_000],
+    ["a date", () => new Date(Date.now() + 121_000).toUTCString(), 120_000, 152_000],
+    ["nothing", () => undefined, 90_000, 120_000],
   ]) {
     test(`a 429 with ${form} in Retry-After makes the whole host wait`, async (t) => {
       const { proxy, client, repository } = await setUp(t, { rateLimitMs: form === "nothing" ? 120_000 : 1000 });
@@ -281,7 +281,7 @@ describe("errors", { concurrency: true }, () => {
       proxy.inject(blobs, { status: 429, headers: { "retry-after": retryAfter() } });
       const error = await downloadWhole(repository, layer).catch((error) => error);
       assert.deepEqual([error.reason, error.recovery], ["RateLimited", "waiting"]);
-      assert.ok(error.retryAt >= start + 120_000 && error.retryAt <= Date.now() + 152_000);
+      assert.ok(error.retryAt >= start + least && error.retryAt <= Date.now() + most);
       await assert.rejects(client.pull(`${proxy.host}/other/image`), { reason: "RateLimited", retryAt: error.retryAt });
       assert.equal(proxy.requests.length, 1);
     });
@@ -314,6 +314,24 @@ describe("other servers", { concurrency: true }, () => {
     await downloadWhole(repository, layer);
     assert.equal(proxy.requests.length, 2);
     assert.equal(storage.bytesServed(), layer.size);
+  });
+
+  test("a signed URL on the registry's own host is renewed too, and its expiry is no refused login", async (t) => {
+    const { proxy, repository } = await setUp(t);
+    proxy.inject(blobs, () => ({ status: 307, headers: { location: `/signed/${proxy.matching(blobs).length}` } }));
+    proxy.inject({ kind: "other" }, { path: `/v2/team/app/blobs/${layer.digest}` });
+    proxy.inject(({ path, range }) => path === "/signed/1" && range.start > 1 << 20, { status: 403 });
+    await downloadWhole(repository, layer);
+    assert.equal(proxy.matching(blobs).length, 2);
+    assert.equal(proxy.bytesServed(), layer.size);
+  });
+
+  test("only the first few of a layer's own URLs are tried", async (t) => {
+    const { proxy, repository } = await setUp(t);
+    proxy.inject({}, { status: 404 });
+    const urls = Array.from({ length: 100 }, (_, index) => `${proxy.origin}/copy/${index}`);
+    await assert.rejects(downloadWhole(repository, { ...small, urls }), { reason: "NotFound" });
+    assert.equal(proxy.matching({ kind: "other" }).length, 4);
   });
 
   test("storage that refuses every signed URL is retryable, and the URL is never shown", async (t) => {

@@ -130,6 +130,16 @@ describe("tokens", { concurrency: true }, () => {
     });
   }
 
+  test("a token server's reason for a refusal is passed on, without the password", async (t) => {
+    const { scope, proxy, client, name } = await setUp(t, token);
+    const tokens = await proxyTokenServer(scope, proxy);
+    tokens.inject({}, { status: 403, body: JSON.stringify({ errors: [{ message: `locked: ${account.password}` }] }) });
+    await assert.rejects(client.pull(name, [rightLogin]), {
+      reason: "Unauthorized",
+      message: new RegExp(`the token server ${tokens.host} answered 403 Forbidden \\(locked: \\.{3}\\)`),
+    });
+  });
+
   test("a token server that fails is retried, and is not taken for a wrong password", async (t) => {
     const { scope, proxy, client, name } = await setUp(t, token);
     const tokens = await proxyTokenServer(scope, proxy);

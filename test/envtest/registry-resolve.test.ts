@@ -129,6 +129,17 @@ describe("resolving", { concurrency: true }, () => {
     assert.equal((await resolve(appName, hostPlatform, async () => undefined)).target.digest, app.digest);
   });
 
+  test("where a cache answers a tag's GET with an older image than its HEAD, the HEAD decides", async (t) => {
+    const { proxy, client, resolve } = await setUp(t);
+    const [older, newer] = ["older", "newer"].map((seed) => sampleImage(seed));
+    await registry.push("team/moving:older", older);
+    const name = await registry.push("team/moving:latest", newer);
+    proxy.inject({ method: "GET", name: "latest" }, { path: "/v2/team/moving/manifests/older" });
+    const uncached = async () => undefined;
+    assert.equal(await client.open(proxy.through(name)).head(never), newer.digest);
+    assert.equal((await resolve(name, hostPlatform, uncached)).target.digest, newer.digest);
+  });
+
   test("a corrupt config is fetched again, and then is a DigestMismatch", async (t) => {
     const { proxy, resolve } = await setUp(t);
     proxy.inject({ kind: "blob" }, { flipAt: 10 }, { times: 1 });
@@ -169,6 +180,7 @@ describe("resolving", { concurrency: true }, () => {
       /encrypted layers/,
     ],
     ["signature", typed("application/vnd.dev.cosign.simplesigning.v1+json"), "UnsupportedImage", /cosign/],
+    ["escape-codes", typed("text/\u001b[2Jplain"), "UnsupportedImage", /type text\/ \[2Jplain$/],
     ["miscounted", edited({ layers: [] }), "InvalidImage", /0 layers in its manifest and 1/],
     ["path-as-digest", edited({ config: { ...chart, digest: "sha256:../../x" } }), "InvalidImage", /config.digest/],
   ]) {

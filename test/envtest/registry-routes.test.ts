@@ -97,6 +97,57 @@ describe("mirrors", { concurrency: true }, () => {
     assert.equal(repository.distrust(layer), false);
   });
 
+  test("a mirror that is down does not make a corrupt layer worth fetching for ever", async (t) => {
+    const { origin, mirror, client, name } = await withMirror(t);
+    mirror.inject({}, { reset: true });
+    origin.inject({ name: layer.digest }, { flipAt: 10 });
+    const repository = client.open(name);
+    await repository.resolve(hostPlatform, never);
+    const hopes = [];
+    for (let tries = 0; tries < 2; tries++) {
+      await repository.download(layer, memorySink(layer), never);
+      hopes.push(repository.distrust(layer));
+    }
+    assert.deepEqual(hopes, [true, false]);
+  });
+
+  test("an origin that once did not answer is still preferred to a corrupt mirror", async (t) => {
+    const { origin, mirror, client, name } = await withMirror(t);
+    mirror.inject({ kind: "manifest" }, { status: 404 });
+    mirror.inject({ name: layer.digest }, { flipAt: 10 });
+    origin.inject({}, { reset: true }, { times: 1 });
+    const repository = client.open(name);
+    await repository.resolve(hostPlatform, never);
+    await repository.download(layer, memorySink(layer), never);
+    assert.equal(repository.distrust(layer), true);
+    await downloadWhole(repository, layer);
+  });
+
+  test("a layer that is listed as empty, and so is never downloaded, has no other host to hope for", async (t) => {
+    const { client, name } = await withMirror(t);
+    assert.equal(client.open(name).distrust({ ...layer, size: 0 }), false);
+  });
+
+  test("a mirror whose authority cannot be read fails the pull, and is not bypassed", async (t) => {
+    const toml = ({ host }) => `[host."https://${host}"]\nca = "not-mounted.pem"`;
+    const { origin, client, name } = await withMirror(t, { toml });
+    await assert.rejects(client.pull(name), { reason: "PullFailed", message: /not-mounted\.pem/ });
+    assert.deepEqual(origin.requests, []);
+  });
+
+  test("a mirror's headers reach a token server at its own address, and no other", async (t) => {
+    const toml = ({ origin }) => `[host."${origin}"]\nheader = { X-Gateway = "key" }`;
+    const { origin, mirror, client, name } = await withMirror(t, { toml });
+    for (const server of [mirror, origin]) {
+      server.inject({ path: "/token" }, { status: 200, body: '{"token": "t"}' });
+      const challenge = { "www-authenticate": `Bearer realm="${server.origin}/token"` };
+      mirror.inject({ kind: "manifest" }, { status: 401, headers: challenge }, { times: 1 });
+      await client.open(name).head(never);
+    }
+    const sent = [mirror, origin].map((server) => server.matching({ path: "/token" })[0].headers["x-gateway"]);
+    assert.deepEqual(sent, ["key", undefined]);
+  });
+
   test("a mirror that is down does not hide the origin's answer", async (t) => {
     const { mirror, client, name } = await withMirror(t);
     mirror.inject({}, { reset: true });

@@ -1,8 +1,8 @@
 import { constants } from "node:fs";
 import { open, readFile, rm, stat, type FileHandle } from "node:fs/promises";
 import { unlessMissing } from "../../linux/missing.ts";
-import type { BlobSink, ByteRange } from "../registry/repository.ts";
-import { gaps, totalLength, withRange } from "./ranges.ts";
+import type { BlobSink } from "../registry/repository.ts";
+import { gaps, totalLength, withRange, type ByteRange } from "./ranges.ts";
 
 const journalSuffix = ".ranges";
 const recordSize = 16;

@@ -1,5 +1,10 @@
 // Sets of byte ranges, kept in order with none touching another.
-import type { ByteRange } from "../registry/repository.ts";
+
+/** From `start` up to, and not including, `end`. */
+export interface ByteRange {
+  readonly start: number;
+  readonly end: number;
+}
 
 export function withRange(ranges: readonly ByteRange[], added: ByteRange): ByteRange[] {
   const touching = ranges.filter(({ start, end }) => end >= added.start && start <= added.end);

@@ -96,6 +96,13 @@ test("plugins that fail are named without their output, and the others still cou
   ]);
 });
 
+test("a plugin whose folder is a file is named like any other that cannot start", async (t) => {
+  const { provide } = await plugins(t, { cloud: answering() }, { binDir: import.meta.filename });
+  assert.deepEqual((await provide("a.cloud.test/app")).problems, [
+    "credential provider cloud could not be started (ENOTDIR)",
+  ]);
+});
+
 test("a plugin that hangs is killed when its time is up", async (t) => {
   const { provide } = await plugins(t, { hangs: "sleep 200" }, { timeoutMs: 100 });
   assert.match((await provide("a.cloud.test/app")).problems[0], /hangs did not answer within 0.1 s, and was killed/);

@@ -34,6 +34,8 @@ export class Authorizer {
   #problems: readonly string[] | undefined;
   #challenge: Challenge | undefined;
   #grant: Grant | undefined;
+  /** Often the only word of the real cause: a locked account, or a wrong address in the challenge. */
+  #tokenRefusal: string | undefined;
 
   constructor(options: AuthorizerOptions) {
     this.#options = options;
@@ -78,7 +80,8 @@ export class Authorizer {
     const problems = this.#problems ?? [];
     // A credential plugin that failed may work next time.
     const recovery = problems.length > 0 ? "retryable" : "permanent";
-    return new PullError("Unauthorized", [`${refusal}: ${advice}`, ...problems].join("; "), { recovery });
+    const refusals = this.#tokenRefusal ? `${refusal}, and ${this.#tokenRefusal}` : refusal;
+    return new PullError("Unauthorized", [`${refusals}: ${advice}`, ...problems].join("; "), { recovery });
   }
 
   #replace(used: Grant | undefined, moveOn: boolean, signal: AbortSignal): Promise<Grant | undefined> {
@@ -114,6 +117,8 @@ export class Authorizer {
     }
     const answer = await this.#options.send(tokenRequest(this.#challenge, this.#options.scope, credential), signal);
     const issued = await readToken(answer, this.secrets);
-    return issued && grant(`Bearer ${issued.token}`, Date.now() + 0.9 * issued.lifetimeMs);
+    if ("token" in issued) return grant(`Bearer ${issued.token}`, Date.now() + 0.9 * issued.lifetimeMs);
+    this.#tokenRefusal = issued.refusal;
+    return undefined;
   }
 }

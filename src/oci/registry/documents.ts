@@ -1,8 +1,9 @@
 // Single requests for manifests and configs.
 import { digestOf, isDigest, type Digest } from "../digest.ts";
+import { jsonOf } from "../json.ts";
 import { PullError } from "../pull-error.ts";
 import { notARegistry } from "./failures.ts";
-import { jsonOf, manifestTypes } from "./manifest.ts";
+import { manifestTypes } from "./manifest.ts";
 import type { Session } from "./session.ts";
 
 const maxMebibytes = { manifests: 4, blobs: 16 };

@@ -1,12 +1,12 @@
 // One attempt to fill a blob from one host: in parallel ranges if it serves them, or else in one stream.
 import { setMaxListeners } from "node:events";
 import PQueue from "p-queue";
+import type { ByteRange } from "../blob/ranges.ts";
 import type { Answer } from "./answer.ts";
 import type { BandwidthCap } from "./bandwidth-cap.ts";
-import { LocalFailure } from "./failover.ts";
-import { ConnectionError, notARegistry, unavailable } from "./failures.ts";
-import { RangePlan } from "./ranges.ts";
-import type { BlobSink, ByteRange, Descriptor } from "./repository.ts";
+import { ConnectionError, LocalFailure, notARegistry, unavailable } from "./failures.ts";
+import { RangePlan } from "./range-plan.ts";
+import type { BlobSink, Descriptor } from "./repository.ts";
 import type { Session } from "./session.ts";
 
 export interface DownloadOptions {
@@ -155,11 +155,12 @@ export class Download {
 
   async #open(range: ByteRange | undefined): Promise<Answer> {
     const headers = { accept: "*/*", ...(range && { range: `bytes=${range.start}-${range.end - 1}` }) };
-    const get = (url: URL) => this.#session.request({ method: "GET", url, headers }, this.#signal);
+    const get = (url: URL, mayExpire = false) =>
+      this.#session.request({ method: "GET", url, headers, mayExpire }, this.#signal);
     for (;;) {
       const known = this.#location;
       if (known) {
-        const answer = await get(known.url);
+        const answer = await get(known.url, known.redirected);
         const expired = known.redirected && [400, 401, 403, 404, 410].includes(answer.status);
         if (!expired) return answer;
         answer.discard();

@@ -1,8 +1,9 @@
 // Decides which host is asked next, and when to give up.
 import type { Logger } from "../../telemetry/logger.ts";
+import { backoffDelay, retry } from "../../time/backoff.ts";
 import { pauseOrThrow, systemClock } from "../../time/clock.ts";
 import { PullError, type Recovery } from "../pull-error.ts";
-import { ConnectionError } from "./failures.ts";
+import { ConnectionError, LocalFailure } from "./failures.ts";
 import type { Session } from "./session.ts";
 
 export interface FailoverOptions {
@@ -15,6 +16,14 @@ export interface FailoverOptions {
   readonly mirrorWaitMs: number;
 }
 
+/** What a blob's download knows besides. */
+interface BlobWork {
+  /** The bytes that are missing. An attempt that lowers this keeps its host, and renews the retries. */
+  readonly remaining: () => number;
+  /** The host has sent wrong bytes for this blob. */
+  readonly isDistrusted: (session: Session) => boolean;
+}
+
 /** Serves one repository, and remembers which of its hosts did not answer. */
 export class Failover {
   readonly #options: FailoverOptions;
@@ -24,44 +33,29 @@ export class Failover {
     this.#options = options;
   }
 
-  /**
-   * Asks each session in turn, and then those that may recover in further rounds. `remaining` counts the work that is
-   * left: an attempt that lowers it keeps its host, and renews the retries.
-   */
+  /** Asks each session in turn, and then those that may recover in further rounds. */
   async run<T>(
     sessions: readonly Session[],
     attempt: (session: Session) => Promise<T>,
     signal: AbortSignal,
-    remaining: () => number = () => 0,
+    { remaining = () => 0, isDistrusted = () => false }: Partial<BlobWork> = {},
   ): Promise<T> {
-    const { logger, retries, backoffMs } = this.#options;
+    const { retries, backoffMs } = this.#options;
     const failures = new Map<Session, PullError>();
-    // A host that drops packets would otherwise cost a connect timeout for each blob.
-    let hopeful = sessions.toSorted((a, b) => Number(this.#silent.has(a)) - Number(this.#silent.has(b)));
+    let hopeful = this.#inOrder(sessions, isDistrusted);
     for (let round = 0; ; round++) {
       for (const session of hopeful) {
-        for (;;) {
-          const before = remaining();
-          try {
-            const result = await attempt(session);
-            session.host.gate.served();
-            return result;
-          } catch (error) {
-            signal.throwIfAborted();
-            if (error instanceof LocalFailure) throw PullError.from(error.cause);
-            if (!(error instanceof PullError)) throw PullError.from(error);
-            logger.debug({ host: session.endpoint.host, err: error }, "a registry request failed");
-            failures.set(session, error);
-            const progressed = remaining() < before;
-            if (progressed) session.host.gate.served();
-            if (error.reason !== "RegistryUnavailable") break;
-            if (progressed) round = 0;
-            else if (!this.#isStarting(session)) {
-              if (error instanceof ConnectionError) this.#silent.add(session);
-              break;
-            }
-            await pauseOrThrow(systemClock, jittered(backoffMs), signal);
-          }
+        const before = remaining();
+        try {
+          return await this.#ask(session, attempt, remaining, signal);
+        } catch (error) {
+          signal.throwIfAborted();
+          if (error instanceof LocalFailure) throw PullError.from(error.cause);
+          // PullFailed is about this node's set-up, such as a mirror's missing certificate. Going on would bypass it.
+          if (!(error instanceof PullError) || error.reason === "PullFailed") throw PullError.from(error);
+          if (error instanceof ConnectionError) this.#silent.add(session);
+          if (remaining() < before) round = 0;
+          failures.set(session, error);
         }
       }
       hopeful = hopeful.filter((session) => mayRecover(failures.get(session), round));
@@ -69,8 +63,48 @@ export class Failover {
       if (limited || hopeful.length === 0 || round >= retries) {
         throw summarize(sessions.flatMap((session) => failures.get(session) ?? []));
       }
-      await pauseOrThrow(systemClock, jittered(backoffMs * 2 ** round), signal);
+      await pauseOrThrow(systemClock, backoffDelay({ initialMs: backoffMs, maxMs: Infinity }, round + 1), signal);
     }
+  }
+
+  /**
+   * A host that drops packets would cost a connect timeout for each blob, so it goes after the others. Those that sent
+   * wrong bytes go after even that, the registry itself being a better bet than its mirrors.
+   */
+  #inOrder(sessions: readonly Session[], isDistrusted: BlobWork["isDistrusted"]): Session[] {
+    const trusted = sessions.filter((session) => !isDistrusted(session));
+    return [
+      ...trusted.sort((a, b) => Number(this.#silent.has(a)) - Number(this.#silent.has(b))),
+      ...sessions.filter(isDistrusted).reverse(),
+    ];
+  }
+
+  /** Stays with one host for as long as it makes progress, or is a mirror that is starting. */
+  #ask<T>(
+    session: Session,
+    attempt: (session: Session) => Promise<T>,
+    remaining: BlobWork["remaining"],
+    signal: AbortSignal,
+  ): Promise<T> {
+    const { logger, backoffMs } = this.#options;
+    let progressed = false;
+    const once = async () => {
+      const before = remaining();
+      try {
+        const result = await attempt(session);
+        session.host.gate.served();
+        this.#silent.delete(session);
+        return result;
+      } catch (error) {
+        logger.debug({ host: session.endpoint.host, err: error }, "a registry request failed");
+        progressed = remaining() < before;
+        if (progressed) session.host.gate.served();
+        throw error;
+      }
+    };
+    const retryIf = (error: unknown) =>
+      error instanceof PullError && error.reason === "RegistryUnavailable" && (progressed || this.#isStarting(session));
+    return retry(once, { backoff: { initialMs: backoffMs, maxMs: backoffMs }, retryIf, signal });
   }
 
   #isStarting({ isMirror, host, endpoint }: Session): boolean {
@@ -84,16 +118,9 @@ export class Failover {
   }
 }
 
-/** Wraps an error of this machine, such as a full disk, which no other host would mend. */
-export class LocalFailure extends Error {}
-
 function mayRecover(error: PullError | undefined, round: number): boolean {
   if (error instanceof ConnectionError) return !error.aboutCertificate;
   return error?.reason === "RegistryUnavailable" || (error?.reason === "DigestMismatch" && round === 0);
-}
-
-function jittered(milliseconds: number): number {
-  return milliseconds * (0.5 + Math.random());
 }
 
 /**

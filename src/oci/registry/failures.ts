@@ -1,9 +1,9 @@
 // Words what went wrong with a request. A message names hosts and never URLs, whose queries may be signatures.
 import { STATUS_CODES } from "node:http";
 import { z } from "zod";
+import { jsonOf } from "../json.ts";
 import { PullError } from "../pull-error.ts";
 import type { Answer } from "./answer.ts";
-import { jsonOf } from "./manifest.ts";
 
 /** No answer came, or it broke off. */
 export class ConnectionError extends PullError {
@@ -28,6 +28,9 @@ export class ConnectionError extends PullError {
     this.aboutCertificate = untrusted || refusedUs;
   }
 }
+
+/** Wraps an error of this machine, such as a full disk, which no other host would mend. */
+export class LocalFailure extends Error {}
 
 export function unavailable(message: string): PullError {
   return new PullError("RegistryUnavailable", message);

@@ -60,7 +60,9 @@ export async function parseHostsToml(text: string, folder: string, registry: str
   return hosts.map(([server, settings]) => {
     const address = server ? addressOf(server, settings.override_path) : originEndpoint(registry);
     if (!address) throw broken("a host or the server is not an HTTP URL");
-    const { capabilities, ca, client, skip_verify, header, dial_timeout } = settings;
+    const { ca, client, skip_verify, header, dial_timeout } = settings;
+    // Where no server is named, containerd lets the registry itself do everything.
+    const capabilities = server ? settings.capabilities : [];
     const [certFile, keyFile] = [typeof client === "string" ? client : (client?.[0] ?? [])].flat();
     const hasTls = ca !== undefined || client !== undefined || skip_verify !== undefined;
     // Given TLS settings for an http:// host, containerd tries HTTPS first.
@@ -89,11 +91,14 @@ export function joinHeaders(headers: Readonly<Record<string, readonly string[]>>
 
 /** HTTPS unless `server` says otherwise. With `exactPath`, `/v2` is not added. */
 export function addressOf(server: string, exactPath: boolean): Pick<Endpoint, "host" | "schemes" | "path"> | undefined {
-  const url = httpUrl(server.includes("://") ? server : `https://${server}`);
+  const text = server.includes("://") ? server : `https://${server}`;
+  const url = httpUrl(text);
   if (!url) return undefined;
+  // URL drops a default port, but flags and containerd's tables know a host by its spelling.
+  const [, port = ""] = /^\w+:\/\/[^/]*(:\d+)(?:\/|$)/.exec(text) ?? [];
   const path = posix.normalize(url.pathname).replace(/\/$/, "");
   return {
-    host: url.host,
+    host: url.port ? url.host : url.host + port,
     schemes: [url.protocol === "http:" ? "http" : "https"],
     path: exactPath || path.endsWith("/v2") ? path : `${path}/v2`,
   };

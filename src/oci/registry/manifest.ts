@@ -1,6 +1,7 @@
 // Reads indexes, manifests and configs, in Docker's format and OCI's: image-spec, manifest.md and config.md.
 import { z } from "zod";
 import { isDigest, type Digest } from "../digest.ts";
+import { jsonOf } from "../json.ts";
 import { NotAnImage, PullError } from "../pull-error.ts";
 import { platformDistance } from "./platform.ts";
 import type { Descriptor, Layer, Platform } from "./repository.ts";
@@ -107,15 +108,6 @@ export function candidatesFor(platform: Platform, entries: readonly IndexEntry[]
     })
     .sort((a, b) => a.distance - b.distance)
     .map(({ entry }) => entry);
-}
-
-/** Undefined for anything that is not JSON. */
-export function jsonOf(bytes: Buffer): unknown {
-  try {
-    return JSON.parse(new TextDecoder().decode(bytes));
-  } catch {
-    return undefined;
-  }
 }
 
 function parse<T>(schema: z.ZodType<T>, bytes: Buffer, what: string): T {

@@ -10,6 +10,9 @@ import type { BlobSink, Descriptor, Platform, Repository, ResolvedImage } from "
 import { resolveImage, type Fetched } from "./resolve.ts";
 import type { Session } from "./session.ts";
 
+/** A manifest may list any number for a layer, and each can cost a round of timeouts. */
+const maxForeignUrls = 4;
+
 export interface Route {
   /** Mirrors first. */
   sessions(): Promise<Session[]>;
@@ -48,7 +51,8 @@ export class RemoteRepository implements Repository {
     return this.#failover.run(
       await this.#resolvers(),
       async (session) =>
-        (await headDocument(session, this.#target, signal)) ?? (await this.#getTarget(session, signal)).digest,
+        (await headDocument(session, this.#target, signal)) ??
+        (await this.#getTarget(session, undefined, signal)).digest,
       signal,
     );
   }
@@ -63,9 +67,10 @@ export class RemoteRepository implements Repository {
       return digest && bytes && digestOf(bytes, digest) === digest ? { digest, bytes } : undefined;
     };
     // Docker Hub counts GETs and not HEADs, so a manifest that may be at hand is first asked for by HEAD.
-    const fetchTarget = async (session: Session) =>
-      (await fromCache(cached && (await headDocument(session, this.#target, signal)))) ??
-      this.#getTarget(session, signal);
+    const fetchTarget = async (session: Session) => {
+      const stated = cached && (await headDocument(session, this.#target, signal));
+      return (await fromCache(stated)) ?? this.#getTarget(session, stated, signal);
+    };
     const root = await this.#failover.run(await this.#resolvers(), fetchTarget, signal);
 
     const name = this.#target.what;
@@ -80,7 +85,7 @@ export class RemoteRepository implements Repository {
 
   async download(blob: Descriptor, sink: BlobSink, signal: AbortSignal): Promise<void> {
     const urls = new Map((await this.#pullers()).map((session) => [session, session.url("blobs", blob.digest)]));
-    for (const url of (blob.urls ?? []).flatMap((text) => httpUrl(text) ?? [])) {
+    for (const url of (blob.urls ?? []).flatMap((text) => httpUrl(text) ?? []).slice(0, maxForeignUrls)) {
       urls.set(this.#route.foreignSession(url), url);
     }
     const sessions = [...urls.keys()];
@@ -90,8 +95,7 @@ export class RemoteRepository implements Repository {
     const remaining = () => totalLength(sink.missing());
 
     await this.#failover.run(
-      // If all have been wrong, the registry itself is a better bet than its mirrors.
-      [...sessions.filter((session) => !isDistrusted(session)), ...sessions.filter(isDistrusted).reverse()],
+      sessions,
       async (session) => {
         const before = remaining();
         history.asked.add(session.endpoint.host);
@@ -103,7 +107,7 @@ export class RemoteRepository implements Repository {
         }
       },
       signal,
-      remaining,
+      { remaining, isDistrusted },
     );
   }
 
@@ -111,7 +115,7 @@ export class RemoteRepository implements Repository {
     const { asked, suppliers, distrusted, hosts } = this.#historyOf(blob);
     for (const host of suppliers) distrusted.add(host);
     suppliers.clear();
-    return hosts.length === 0 || hosts.some((host) => !asked.has(host));
+    return hosts.some((host) => !asked.has(host));
   }
 
   #historyOf({ digest }: Descriptor): BlobHistory {
@@ -125,9 +129,20 @@ export class RemoteRepository implements Repository {
     return history;
   }
 
-  async #getTarget(session: Session, signal: AbortSignal): Promise<Fetched> {
+  /**
+   * A cache may answer a tag's GET with another image than the one `stated` in its HEAD. Refreshes and containerd go by
+   * the HEAD, so it decides, unless the host has no such manifest.
+   */
+  async #getTarget(session: Session, stated: Digest | undefined, signal: AbortSignal): Promise<Fetched> {
     const bytes = await getDocument(session, this.#target, signal);
-    return { digest: digestOf(bytes, this.#reference.digest), bytes };
+    const got = { digest: digestOf(bytes, stated ?? this.#reference.digest), bytes };
+    if (!stated || stated === got.digest) return got;
+    try {
+      return { digest: stated, bytes: await getDocument(session, { ...this.#target, name: stated }, signal) };
+    } catch (error) {
+      if (error instanceof PullError && ["NotFound", "DigestMismatch"].includes(error.reason)) return got;
+      throw error;
+    }
   }
 
   async #resolvers(): Promise<Session[]> {

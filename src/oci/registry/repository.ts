@@ -1,4 +1,5 @@
 // What the pull engine needs from a registry. Every method rejects with a PullError, or with its signal's reason.
+import type { ByteRange } from "../blob/ranges.ts";
 import type { Digest } from "../digest.ts";
 import type { Reference } from "../reference.ts";
 
@@ -45,12 +46,6 @@ export interface ResolvedImage {
   readonly layers: readonly Layer[];
 }
 
-/** From `start` up to, and not including, `end`. */
-export interface ByteRange {
-  readonly start: number;
-  readonly end: number;
-}
-
 /** Takes a blob's bytes in any order. Checking the digest is its owner's job. */
 export interface BlobSink {
   /** What it still lacks, in order. */
@@ -72,8 +67,8 @@ export interface Repository {
   /** Fills what `sink` lacks, earliest bytes first. No write is in flight once this settles. */
   download(blob: Descriptor, sink: BlobSink, signal: AbortSignal): Promise<void>;
   /**
-   * The last download of `blob` had the wrong digest: the next one prefers another host. False if every host has
-   * been tried, though the blob may still be downloaded again.
+   * The last download of `blob` had the wrong digest: the next one prefers another host. False if no host is left
+   * untried, though the blob may still be downloaded again.
    */
   distrust(blob: Descriptor): boolean;
 }

@@ -35,10 +35,9 @@ export function parseRuntimeRegistryConfig(json: unknown): RuntimeRegistryConfig
 /** The route by the older `mirrors` and `configs` tables, which containerd ignores once `config_path` is set. */
 export function legacyEndpoints({ mirrors, configs }: RuntimeRegistryConfig, registry: string): Endpoint[] {
   const listed = ((mirrors?.[registry] ?? mirrors?.["*"])?.endpoint ?? []).map((server): Endpoint => {
-    const url = httpUrl(
-      server.includes("://") ? server : `${isLoopback(server.replace(/\/.*/, "")) ? "http" : "https"}://${server}`,
-    );
-    const address = url && addressOf(url.href, url.pathname !== "/");
+    const scheme = isLoopback(server.replace(/\/.*/, "")) ? "http" : "https";
+    const url = server.includes("://") ? server : `${scheme}://${server}`;
+    const address = addressOf(url, httpUrl(url)?.pathname !== "/");
     if (!address)
       throw new PullError("PullFailed", `containerd's config has a mirror of ${registry} that is not a URL`);
     return { ...originEndpoint(registry), ...address };

@@ -27,6 +27,8 @@ export interface HostState {
 export interface RegistryRequest extends HttpRequest {
   /** No digest will check the answer, so it must not travel with less protection than was configured. */
   readonly unverified?: boolean;
+  /** The URL is from an earlier redirect. A refusal says nothing about our login, and is given back as it is. */
+  readonly mayExpire?: boolean;
 }
 
 export type SessionLogins = Pick<AuthorizerOptions, "credentials" | "more">;
@@ -100,14 +102,11 @@ export class Session {
     let hidden: PullError | undefined;
     for (let renewals = 0; ;) {
       const grant = await login.grant(signal);
-      const headers = {
-        ...request.headers,
-        ...(own && this.endpoint.headers),
-        ...(grant && { authorization: grant.authorization }),
-      };
+      const headers = { ...request.headers, ...(grant && { authorization: grant.authorization }) };
       const answer = await (own
         ? this.#sendOwn({ ...request, headers }, signal)
         : this.#send({ ...request, headers }, signal));
+      if (grant && answer.status < 400) grant.accepted = true;
       const challenge = parseChallenge(answer.header("www-authenticate"));
       const name = repositoryName(this.#reference);
 
@@ -115,10 +114,7 @@ export class Session {
       const mayBeHidden =
         answer.status === 404 && grant?.accepted === false && login.hasUntriedCredentials && !this.isMirror;
       const isRefusal = own ? [401, 403].includes(answer.status) : answer.status === 401 && challenge;
-      if (!isRefusal && !mayBeHidden) {
-        if (grant && answer.status < 400) grant.accepted = true;
-        return answer;
-      }
+      if (request.mayExpire || (!isRefusal && !mayBeHidden)) return answer;
       if (mayBeHidden) hidden = await this.failure(answer, name);
       const description = await describeAnswer(answer, login.secrets);
       if (grant?.accepted) renewals++;
@@ -160,7 +156,9 @@ export class Session {
   async #send(request: HttpRequest, signal: AbortSignal): Promise<Answer> {
     const { gate } = this.host;
     gate.throwIfClosed();
-    const answer = await this.#transport.send(request, this.endpoint, signal);
+    // A token server at the same address gets the configured headers too: a gateway before both may need them.
+    const headers = { ...(this.#isOwn(request.url) && this.endpoint.headers), ...request.headers };
+    const answer = await this.#transport.send({ ...request, headers }, this.endpoint, signal);
     if (answer.status < 500) this.host.startingUntil = 0;
     if (answer.status !== 429) return answer;
     answer.discard();

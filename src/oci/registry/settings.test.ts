@@ -6,7 +6,7 @@ import { parseHostsToml } from "./hosts-toml.ts";
 import { parsePlatform } from "./platform.ts";
 import { proxyFor } from "./proxy.ts";
 import { RateGate } from "./rate-gate.ts";
-import { legacyEndpoints } from "./runtime-config.ts";
+import { legacyEndpoints, runtimeCredential } from "./runtime-config.ts";
 
 const addresses = (endpoints) => endpoints.map(({ schemes, host, path }) => `${schemes.join("|")}://${host}${path}`);
 
@@ -55,18 +55,27 @@ test("waits after 429s double up to two minutes, vary, and start over after a su
   const gate = new RateGate("a.test", 20_000);
   let now = 0;
   const wait = (random = 0) => {
-    const { retryAt } = gate.refused(undefined, now, random);
-    assert.equal(gate.refused(undefined, now, 0).retryAt, retryAt, "a second request in flight adds nothing");
+    const { retryAt } = gate.refused(undefined, now, () => random);
+    assert.equal(
+      gate.refused(undefined, now, () => random).retryAt,
+      retryAt,
+      "a second request in flight adds nothing",
+    );
     const seconds = (retryAt - now) / 1000;
     now = retryAt;
     return seconds;
   };
-  assert.deepEqual([wait(), wait(), wait(), wait(), wait(1)], [20, 40, 80, 120, 150]);
+  assert.deepEqual([wait(), wait(), wait(), wait(), wait(1)], [20, 40, 80, 120, 90]);
   gate.served(now);
   assert.equal(wait(), 20);
 });
 
-test("hosts.toml gives its mirrors in order and then the server, with a BOM and CRLF", async () => {
+test("Retry-After is never cut short by the jitter, and counts for an hour at most", () => {
+  const seconds = (retryAfter, random) => new RateGate("a.test", 1).refused(retryAfter, 0, () => random).retryAt / 1000;
+  assert.deepEqual([seconds("100", 0), seconds("100", 1), seconds("86400", 0)], [100, 125, 3600]);
+});
+
+test("hosts.toml gives its mirrors in order and then the server, with CRLF", async () => {
   const toml = `
     [host."z.test/cache/"]
       ca = ["ca.pem", "/etc/other.pem"]
@@ -106,4 +115,21 @@ test("the older mirror list ends with the registry, unless it names it", () => {
     "https://registry-1.docker.io/v2",
   ]);
   assert.deepEqual(addresses(legacyEndpoints({ mirrors }, "a.test")), ["http://a.test/v2"]);
+});
+
+test("a host keeps a default port that is spelt out, since settings are filed under that spelling", () => {
+  const config = {
+    mirrors: { "a.test:443": { endpoint: ["https://m.test:443", "https://a.test:443"] } },
+    configs: { "m.test:443": { tls: { caFile: "/ca.pem" }, auth: { username: "robot" } } },
+  };
+  const endpoints = legacyEndpoints(config, "a.test:443");
+  assert.deepEqual(addresses(endpoints), ["https://m.test:443/v2", "https://a.test:443/v2"]);
+  assert.deepEqual(endpoints[0].tls.caFiles, ["/ca.pem"]);
+  assert.equal(runtimeCredential(config, endpoints[0].host).username, "robot");
+});
+
+test("capabilities with no server do not limit the registry itself, as in containerd", async () => {
+  const can = async (toml) => (await parseHostsToml(toml, "/certs", "a.test")).map(({ canResolve }) => canResolve);
+  assert.deepEqual(await can('capabilities = ["pull"]'), [true]);
+  assert.deepEqual(await can('server = "b.test"\ncapabilities = ["pull"]'), [false]);
 });

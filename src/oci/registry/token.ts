@@ -1,10 +1,10 @@
 // Asks a registry's token server for a bearer token: distribution's docs/spec/auth, token.md and oauth.md.
 import { z } from "zod";
+import { jsonOf } from "../json.ts";
 import type { Answer } from "./answer.ts";
 import type { Challenge } from "./challenge.ts";
 import { httpUrl } from "./endpoint.ts";
 import { describeAnswer, notARegistry, unavailable } from "./failures.ts";
-import { jsonOf } from "./manifest.ts";
 import type { Credential } from "./repository.ts";
 import type { HttpRequest } from "./transport.ts";
 
@@ -39,15 +39,15 @@ export function tokenRequest(
   return { method: "GET", url, headers };
 }
 
-/** Undefined if the token server refused the credential. */
+/** A `refusal` of the credential says who answered what. */
 export async function readToken(
   answer: Answer,
   secrets: readonly string[],
-): Promise<{ token: string; lifetimeMs: number } | undefined> {
+): Promise<{ token: string; lifetimeMs: number } | { refusal: string }> {
   if (!answer.ok) {
-    const description = await describeAnswer(answer, secrets);
-    if (answer.status < 500 && answer.status !== 408) return undefined;
-    throw unavailable(`the token server ${answer.url.host} answered ${description}`);
+    const refusal = `the token server ${answer.url.host} answered ${await describeAnswer(answer, secrets)}`;
+    if (answer.status < 500 && answer.status !== 408) return { refusal };
+    throw unavailable(refusal);
   }
   const body = await answer.read(1 << 20);
   const reply = replySchema.safeParse(body && jsonOf(body)).data;

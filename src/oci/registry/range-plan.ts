@@ -1,6 +1,5 @@
 // Cuts what a blob lacks into requests.
-import { totalLength } from "../blob/ranges.ts";
-import type { ByteRange } from "./repository.ts";
+import { totalLength, type ByteRange } from "../blob/ranges.ts";
 
 /** The largest range, in units of the smallest. */
 const maxGrowth = 8;
