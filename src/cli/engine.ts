@@ -27,8 +27,8 @@ export interface EngineOptions extends RegistryOptions {
   readonly platform?: Platform;
 }
 
-export interface OpenEngine extends AsyncDisposable {
-  readonly backend: ImageBackend;
+export interface OpenEngine<Backend extends ImageBackend = ImageBackend> extends AsyncDisposable {
+  readonly backend: Backend;
 }
 
 export function addEngineOptions(
@@ -66,7 +66,24 @@ export function runtimeEndpointOption(): Option {
   return new Option("--runtime-endpoint <socket>", "the runtime's socket (default: the first known one that answers)");
 }
 
-export async function openEngine(options: EngineOptions, log: Logger, signal: AbortSignal): Promise<OpenEngine> {
+export function openEngine(options: EngineOptions, log: Logger, signal: AbortSignal): Promise<OpenEngine> {
+  return withEngine(options, log, async (engine) => {
+    const choice = await choose(options, signal);
+    log.info({ backend: choice.name, why: choice.why }, "chose a backend");
+    return openBackend(choice, options, engine);
+  });
+}
+
+/** The native store, whatever `--backend` says. */
+export function openStore(options: EngineOptions, log: Logger): Promise<OpenEngine<NativeBackend>> {
+  return withEngine(options, log, (engine) => openNative(options.dataDir, engine));
+}
+
+async function withEngine<Backend extends ImageBackend>(
+  options: EngineOptions,
+  log: Logger,
+  open: (engine: Engine) => Promise<Backend>,
+): Promise<OpenEngine<Backend>> {
   await using parts = new AsyncDisposableStack();
   const closing = <Part extends { close(): Promise<void> }>(part: Part) => parts.adopt(part, () => part.close());
   const engine: Engine = {
@@ -76,9 +93,7 @@ export async function openEngine(options: EngineOptions, log: Logger, signal: Ab
     maxDiskPercent: options.maxDiskPercent,
     log,
   };
-  const choice = await choose(options, signal);
-  log.info({ backend: choice.name, why: choice.why }, "chose a backend");
-  const backend = closing(await openBackend(choice, options, engine));
+  const backend = closing(await open(engine));
   const opened = parts.move();
   return { backend, [Symbol.asyncDispose]: () => opened.disposeAsync() };
 }
@@ -90,17 +105,18 @@ async function choose({ backend, runtimeEndpoint }: EngineOptions, signal: Abort
 }
 
 async function openBackend(choice: BackendChoice, options: EngineOptions, engine: Engine): Promise<ImageBackend> {
-  if (choice.name === "native") {
-    return NativeBackend.open(options.dataDir, engine).catch((error: NodeJS.ErrnoException) => {
-      if (!error.errno) throw error;
-      throw new Error(
-        `cannot use the data folder ${options.dataDir}: ${getSystemErrorMessage(error.errno)}. Choose another with --data-dir`,
-      );
-    });
-  }
+  if (choice.name === "native") return openNative(options.dataDir, engine);
   const connection = new Connection(choice.socket);
   if (choice.name === "cri") return new CriBackend(connection, engine, options.containerdConfig);
   return new ContainerdBackend(connection, engine, options.containerdConfig);
+}
+
+function openNative(dataDir: string, engine: Engine): Promise<NativeBackend> {
+  return NativeBackend.open(dataDir, engine).catch((error: NodeJS.ErrnoException) => {
+    if (!error.errno) throw error;
+    const why = getSystemErrorMessage(error.errno);
+    throw new Error(`cannot use the data folder ${dataDir}: ${why}. Choose another with --data-dir`);
+  });
 }
 
 function defaultDataDir(): string {

@@ -1,6 +1,5 @@
 // `nodeimage node --provider process`: the virtual node and the NodeImage daemon, on one native store.
 import { runDaemon } from "../daemon/daemon.ts";
-import { NativeBackend } from "../images/native/native-backend.ts";
 import { runTogether } from "../reconcile/run-together.ts";
 import { readConfigFile } from "../virtual-node/config-file.ts";
 import { processConfig } from "../virtual-node/process/config.ts";
@@ -8,7 +7,7 @@ import { openProcessProvider } from "../virtual-node/process/process-provider.ts
 import { podRecords } from "../virtual-node/process/record-files.ts";
 import type { OpenProvider } from "../virtual-node/provider.ts";
 import { runVirtualNode } from "../virtual-node/virtual-node.ts";
-import { openEngine } from "./engine.ts";
+import { openStore } from "./engine.ts";
 import { runService } from "./service.ts";
 import { openUpgrader } from "./upgrades.ts";
 import { version } from "./version.ts";
@@ -24,9 +23,8 @@ export async function run(flags: NodeFlags): Promise<void> {
     const workDir = config.work_dir ?? dataDir;
     await using upgradeHandler = await openUpgrader(flags, service, () => podRecords(workDir));
     const nodeOptions = await virtualNodeOptions(flags, service, signal);
-    await using engine = await openEngine({ ...flags, backend: "native" }, service.log, signal);
+    await using engine = await openStore(flags, service.log);
     const { backend } = engine;
-    if (!(backend instanceof NativeBackend)) throw new Error("the native store did not open");
     const openProvider: OpenProvider = (context) =>
       openProcessProvider(context, { config, workDir, backend, maxParallelPulls, maxDiskPercent });
     await runTogether(

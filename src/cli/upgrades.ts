@@ -9,7 +9,7 @@ import { HostUpgrader } from "../daemon/upgrade/host-upgrader.ts";
 import { trustedRepository } from "../daemon/upgrade/trust.ts";
 import { storeRecords } from "../images/native/record-files.ts";
 import { bind } from "../linux/syscalls.ts";
-import { openEngine, type EngineOptions } from "./engine.ts";
+import { openStore, type EngineOptions } from "./engine.ts";
 import { checked, integer, repeated } from "./flags.ts";
 import type { Service } from "./service.ts";
 import { version } from "./version.ts";
@@ -50,7 +50,7 @@ export async function openUpgrader(
     startSeconds: flags.upgradeStartSeconds,
     proveSeconds: flags.upgradeProveSeconds,
     listRecords: async () => [...(await storeRecords(flags.dataDir)), ...claims, ...(await moreRecords())],
-    openStore: (dataDir, signal) => openEngine({ ...flags, backend: "native", dataDir }, log, signal),
+    openStore: (dataDir) => openStore({ ...flags, dataDir }, log),
     readSecrets: (signal) => Promise.all((flags.upgradePullSecret ?? []).map((name) => readSecret({ name }, signal))),
     stop: () => process.kill(process.pid, "SIGTERM"),
     readiness,

@@ -41,9 +41,14 @@ export function parseReference(text: string): Reference {
   return tag === undefined ? { host, path, digest } : { host, path, tag, digest };
 }
 
+/** As the user wrote it: `parseReference` gives a name with neither the tag `latest`. */
+export function hasTagOrDigest(text: string): boolean {
+  return /[:@][^/]*$/.test(text);
+}
+
 /** Joins a repository and a `tag` as a NodeImage spells them: `v3`, `sha256:...` or `v3@sha256:...`. */
 export function referenceOf(repository: string, tag: string): Reference {
-  if (/[:@][^/]*$/.test(repository)) {
+  if (hasTagOrDigest(repository)) {
     throw new PullError("InvalidReference", `${quote(repository)} must name only a repository: move its tag to "tags"`);
   }
   if (tag.includes("/")) throw new PullError("InvalidReference", `${quote(tag)} is not a tag: it has a slash`);

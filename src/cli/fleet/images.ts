@@ -2,7 +2,7 @@
 import * as z from "zod";
 import type { NodeImage } from "../../api/v1alpha1/index.ts";
 import type { Node } from "../../kube/builtin.ts";
-import { canonicalName, parseReference, repositoryName } from "../../oci/reference.ts";
+import { canonicalName, hasTagOrDigest, parseReference, repositoryName, repositoryOf } from "../../oci/reference.ts";
 import { reportNode, type Phase } from "../status/node-report.ts";
 import type { Reported } from "./hub-reader.ts";
 
@@ -107,8 +107,8 @@ export function describeLacking(lacking: ImageRow["lacking"], most: number): str
 function imageChooser(wanted: string | undefined): (images: string[]) => string[] {
   if (wanted === undefined) return (images) => images;
   const reference = parseReference(wanted);
-  if (/[:@][^/]*$/.test(wanted)) return () => [canonicalName(reference)];
-  return (images) => images.filter((image) => image.replace(/[:@][^/]*$/, "") === repositoryName(reference));
+  if (hasTagOrDigest(wanted)) return () => [canonicalName(reference)];
+  return (images) => images.filter((image) => repositoryOf(image) === repositoryName(reference));
 }
 
 /** A kubelet also lists images that have lost their names, as `<none>@<none>`. */

@@ -10,7 +10,7 @@ import {
 } from "../../api/v1alpha1/index.ts";
 import { controllerReason } from "../../controllers/node-image/status.ts";
 import { wantedPulls, type Entry, type WantedPull } from "../../daemon/wanted.ts";
-import { canonicalName, parseReference, repositoryName, type Reference } from "../../oci/reference.ts";
+import { canonicalName, hasTagOrDigest, parseReference, repositoryName, type Reference } from "../../oci/reference.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
 
 /** Worst first, which is the order of every list. */
@@ -51,7 +51,7 @@ export type ImageMatcher = (reference: Reference) => boolean;
 
 /** A name with no tag or digest matches the whole repository. */
 export function imageMatcher(name: string): ImageMatcher {
-  const spell = /[:@][^/]*$/.test(name) ? canonicalName : repositoryName;
+  const spell = hasTagOrDigest(name) ? canonicalName : repositoryName;
   const wanted = spell(parseReference(name));
   return (reference) => spell(reference) === wanted;
 }

@@ -1,5 +1,4 @@
-import { NativeBackend } from "../../images/native/native-backend.ts";
-import type { ImageBackend } from "../../images/backend.ts";
+import type { NativeBackend } from "../../images/native/native-backend.ts";
 import { userCredentials } from "../../oci/credentials/user-credentials.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { Reference } from "../../oci/reference.ts";
@@ -10,7 +9,7 @@ import { accessTo, type PullSecret } from "../pull-secrets.ts";
 
 export interface FetchOptions {
   /** Opens a native store with the agent's registry settings. The agent's own store may be a runtime's. */
-  readonly openStore: (dataDir: string, signal: AbortSignal) => Promise<AsyncDisposable & { backend: ImageBackend }>;
+  readonly openStore: (dataDir: string) => Promise<AsyncDisposable & { backend: NativeBackend }>;
   readonly readSecrets: (signal: AbortSignal) => Promise<PullSecret[]>;
   readonly log: Logger;
   readonly clock: Clock;
@@ -23,9 +22,8 @@ export async function fetchRelease(
   { openStore, readSecrets, log, clock }: FetchOptions,
   signal: AbortSignal,
 ): Promise<void> {
-  await using store = await openStore(dataDir, signal);
+  await using store = await openStore(dataDir);
   const { backend } = store;
-  if (!(backend instanceof NativeBackend)) throw new Error("the native store did not open");
 
   async function pull(): Promise<void> {
     const access = accessTo(reference, await readSecrets(signal), true);

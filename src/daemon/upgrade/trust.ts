@@ -1,11 +1,11 @@
 // Which image an upgrade means, and whether this host may run it.
 import { isDigest } from "../../oci/digest.ts";
-import { parseReference, referenceOf, repositoryName, type Reference } from "../../oci/reference.ts";
+import { hasTagOrDigest, parseReference, referenceOf, repositoryName, type Reference } from "../../oci/reference.ts";
 import type { Upgrade } from "../tasks/upgrade-handler.ts";
 
 /** The full name of a repository, for `releaseReference`. */
 export function trustedRepository(text: string): string {
-  if (/[:@][^/]*$/.test(text) || !/^(localhost|[^/]+[.:][^/]+)\//.test(text)) {
+  if (hasTagOrDigest(text) || !/^(localhost|[^/]+[.:][^/]+)\//.test(text)) {
     throw new Error("name a repository with its host, and with no tag, such as registry.example.com/team/nodeimage");
   }
   return repositoryName(parseReference(text));

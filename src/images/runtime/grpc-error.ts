@@ -45,8 +45,6 @@ export class GrpcError extends PullError {
   }
 }
 
-const nameTheSocket = "if that is the wrong one, set the chart value daemon.runtimeEndpoint, or --runtime-endpoint";
-
 function reasonOf(status: GrpcStatus, details: string): PullReason {
   if (/no space left on device|disk quota exceeded/i.test(details)) return "DiskPressure";
   const gone = status === "Unavailable" || status === "Canceled" || /not initialized yet/.test(details);
@@ -54,12 +52,11 @@ function reasonOf(status: GrpcStatus, details: string): PullReason {
 }
 
 function troubleOf(status: GrpcStatus, details: string): string | undefined {
-  if (status === "Unimplemented" && /unknown service/.test(details))
-    return `does not serve this API: ${details}; ${nameTheSocket}`;
+  if (status === "Unimplemented" && /unknown service/.test(details)) return `does not serve this API: ${details}`;
   if (status === "DeadlineExceeded" && details.startsWith("Deadline exceeded after")) return "did not answer in time";
   if (status === "Internal" && details.startsWith("Received RST_STREAM")) return "dropped the connection";
   if (status !== "Unavailable") return undefined;
-  if (/connect (ENOENT|ENOTDIR)/.test(details)) return `does not exist; ${nameTheSocket}`;
+  if (/connect (ENOENT|ENOTDIR)/.test(details)) return "does not exist";
   if (/connect (EACCES|EPERM)/.test(details)) return "denies access to this user";
   if (/connect ECONNREFUSED/.test(details)) return "has nothing listening on it";
   return undefined;
