@@ -3,7 +3,7 @@ import { aborted, systemClock, type Clock } from "../time/clock.ts";
 import { hasStatus, isNotFound } from "./api-error.ts";
 import type { KubeClient } from "./client.ts";
 import { listWatch, type ListWatchOptions } from "./list-watch.ts";
-import { keyOf, type KubeObject, type Resource } from "./resource.ts";
+import { keyOf, versionOf, type KubeObject, type Resource } from "./resource.ts";
 
 export interface CacheOptions<T, Kept> extends ListWatchOptions {
   log: Logger;
@@ -204,9 +204,4 @@ export class Cache<T extends KubeObject, Kept extends KubeObject = T> {
     const slim = { ...object, metadata };
     return this.#options.transform ? this.#options.transform(slim) : (slim as KubeObject as Kept);
   }
-}
-
-/** Versions of one kind are growing integers. An extension server's may not be: then nothing is remembered. */
-function versionOf(resourceVersion: string | undefined): bigint | undefined {
-  return resourceVersion && /^\d+$/.test(resourceVersion) ? BigInt(resourceVersion) : undefined;
 }

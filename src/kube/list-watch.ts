@@ -1,8 +1,8 @@
 import { backoffDelay, type Backoff } from "../time/backoff.ts";
 import { pause, type Clock } from "../time/clock.ts";
 import { ApiError, hasStatus, retryAfterMs } from "./api-error.ts";
-import type { KubeClient, Page, Selection } from "./client.ts";
-import type { KubeObject, Resource } from "./resource.ts";
+import type { KubeClient, ListOptions, Page, Selection } from "./client.ts";
+import { versionOf, type KubeObject, type Resource } from "./resource.ts";
 
 /** `listing`, any number of `page`s and `listed` give a whole snapshot, which replaces all that came before. */
 export type Observation<T> =
@@ -37,9 +37,15 @@ export async function* listWatch<T extends KubeObject>(
   const { backoff = { initialMs: 250, maxMs: 15_000 }, silenceMs = 150_000 } = options;
   let resourceVersion: string | undefined;
   let failures = 0;
+  // A server whose etcd was restored accepts a version from its future, and then says nothing until it gets there.
+  let sinceLastWord: "fine" | "an outage" | "an outage, then silence" = "fine";
   while (!signal.aborted) {
     let openedAt = Infinity;
     try {
+      if (sinceLastWord === "an outage, then silence" && resourceVersion !== undefined) {
+        if (await hasGoneBack(client, resource, { ...options, signal }, resourceVersion)) resourceVersion = undefined;
+        sinceLastWord = "fine";
+      }
       if (resourceVersion === undefined) {
         yield { type: "listing" };
         let listedVersion = "";
@@ -48,6 +54,7 @@ export async function* listWatch<T extends KubeObject>(
           yield { type: "page", ...page };
         }
         resourceVersion = listedVersion;
+        sinceLastWord = "fine";
         yield { type: "listed", resourceVersion };
       }
       // Watches end at different times, so that they spread over the API servers again.
@@ -58,6 +65,7 @@ export async function* listWatch<T extends KubeObject>(
       yield { type: "watching" };
       for await (const { type, object } of events) {
         eventful = true;
+        sinceLastWord = "fine";
         failures = 0;
         resourceVersion = object.metadata.resourceVersion;
         if (type !== "BOOKMARK") yield { type: type === "DELETED" ? "deleted" : "changed", object };
@@ -67,7 +75,10 @@ export async function* listWatch<T extends KubeObject>(
     } catch (error) {
       if (signal.aborted) return;
       // Bookmarks are not promised, and a quiet resource may get none. A watch that lasted is no reason to back off.
-      if (clock.monotonic() - openedAt > silenceMs / 2) failures = 0;
+      const lasted = clock.monotonic() - openedAt > silenceMs / 2;
+      if (lasted) failures = 0;
+      if (!lasted) sinceLastWord = "an outage";
+      else if (sinceLastWord !== "fine") sinceLastWord = "an outage, then silence";
       if (cannotResume(error)) resourceVersion = undefined;
       const retryInMs = Math.max(backoffDelay(backoff, ++failures), Math.min(retryAfterMs(error) ?? 0, 60_000));
       yield { type: "failed", error, retryInMs };
@@ -76,7 +87,20 @@ export async function* listWatch<T extends KubeObject>(
   }
 }
 
-/** Our version is older than the server's history, or newer than its present, as after etcd was restored. */
+async function hasGoneBack(
+  client: KubeClient,
+  resource: Resource,
+  options: ListOptions,
+  ours: string,
+): Promise<boolean> {
+  for await (const page of client.pages(resource, { ...options, pageSize: 1, metadataOnly: true })) {
+    const [present, past] = [versionOf(page.resourceVersion), versionOf(ours)];
+    return present !== undefined && past !== undefined && present < past;
+  }
+  return false;
+}
+
+/** Our version is older than the server's history, or newer than its present. */
 function cannotResume(error: unknown): boolean {
   if (error instanceof ApiError && error.causes.some(({ reason }) => reason === "ResourceVersionTooLarge")) return true;
   return hasStatus(error, 410);

@@ -70,6 +70,11 @@ function segment(name: string): string {
   return encodeURIComponent(name);
 }
 
+/** Versions of one kind are growing integers. An extension server's may not be, and cannot be compared. */
+export function versionOf(resourceVersion: string | undefined): bigint | undefined {
+  return resourceVersion && /^\d+$/.test(resourceVersion) ? BigInt(resourceVersion) : undefined;
+}
+
 export function ownerReference({ apiVersion, kind }: Resource, { metadata }: KubeObject): OwnerReference {
   if (!metadata.uid) throw new Error(`${kind} "${metadata.name}" has no UID yet`);
   return { apiVersion, kind, name: metadata.name, uid: metadata.uid };

@@ -243,6 +243,16 @@ describe("a cache", { concurrency: true }, () => {
     assert.ok(Math.max(...pauses) <= 10, pauses.join());
   });
 
+  test("lists again when the server comes back with older versions, as from a backup", async (t) => {
+    await put("restored", "a");
+    const { proxy, client } = await proxied();
+    const beforeRestore = JSON.stringify({ items: [], metadata: { resourceVersion: "1000000000" } });
+    proxy.inject(isList, { status: 200, body: beforeRestore }, { times: 1 });
+    proxy.inject(({ watch }) => watch, { status: 503 }, { times: 1 });
+    const cache = await startCache(t, client, "restored", { silenceMs: 500 });
+    await until("what the backup holds", () => cache.size === 1);
+  });
+
   test("shows a remembered write at once, and a late watch never takes it back", async (t) => {
     await put("own", "a", "1");
     const { proxy, client } = await proxied();
