@@ -31,13 +31,16 @@ export class Controller {
   readonly #options: ControllerOptions;
   readonly #clock: Clock;
   readonly #queue: WorkQueue;
+  readonly #metrics: ReturnType<typeof controllerMetrics>;
   readonly #sources: { whenSynced: Source<unknown>["whenSynced"]; unsubscribe: () => void }[] = [];
 
   constructor(options: ControllerOptions) {
     const { concurrency = 4, backoff = { initialMs: 100, maxMs: 30_000 }, clock = systemClock } = options;
     this.#options = options;
     this.#clock = clock;
-    this.#queue = new WorkQueue({ concurrency, backoff, clock });
+    this.#metrics = controllerMetrics(options.metrics);
+    const onDepth = (depth: number) => this.#metrics.depth.set({ controller: options.name }, depth);
+    this.#queue = new WorkQueue({ concurrency, backoff, clock, onDepth });
   }
 
   /** Reconciles the keys that `keysOf` gives for each change: by default, the changed object's own. */
@@ -59,16 +62,14 @@ export class Controller {
 
   /** Waits until every watched cache has synced, then works until `signal` aborts. The caller runs the caches. */
   async run(signal: AbortSignal): Promise<void> {
-    const { name: controller, reconcile, metrics, log } = this.#options;
-    const { results, durations, depth } = controllerMetrics(metrics);
+    const { name: controller, reconcile, log } = this.#options;
+    const { results, durations, depth } = this.#metrics;
     for (const result of ["success", "conflict", "error"]) results.inc({ controller, result }, 0);
-    const reportDepth = () => depth.set({ controller }, this.#queue.depth);
-    reportDepth();
+    depth.set({ controller }, this.#queue.depth);
 
     await Promise.all(this.#sources.map((source) => source.whenSynced(signal)));
     await this.#queue.run(async (key) => {
       const startedAt = this.#clock.monotonic();
-      reportDepth();
       try {
         const requeue = await reconcile(key, signal);
         results.inc({ controller, result: "success" });
@@ -82,7 +83,6 @@ export class Controller {
         throw err;
       } finally {
         durations.observe({ controller }, (this.#clock.monotonic() - startedAt) / 1000);
-        reportDepth();
       }
     }, signal);
     for (const source of this.#sources) source.unsubscribe();

@@ -8,6 +8,8 @@ export interface QueueOptions {
   concurrency: number;
   backoff: Backoff;
   clock: Clock;
+  /** Called when `depth` may have changed. */
+  onDepth?: (depth: number) => void;
 }
 
 /**
@@ -35,10 +37,13 @@ export class WorkQueue {
 
   add(key: string): void {
     if (this.#signal?.aborted) return;
-    if (this.#running.has(key)) return void this.#addedWhileRunning.add(key);
-    // Not at once: the caller may be a cache with more changes to announce.
-    if (this.#waiting.size === 0) queueMicrotask(() => this.#startWaiting());
-    this.#waiting.add(key);
+    if (this.#running.has(key)) this.#addedWhileRunning.add(key);
+    else {
+      // Not at once: the caller may be a cache with more changes to announce.
+      if (this.#waiting.size === 0) queueMicrotask(() => this.#startWaiting());
+      this.#waiting.add(key);
+    }
+    this.#options.onDepth?.(this.depth);
   }
 
   /** Of two times for a key, the earlier stands. A run that starts before then replaces it with its own Requeue. */
@@ -71,6 +76,7 @@ export class WorkQueue {
     for (const key of this.#waiting) {
       if (this.#running.size >= this.#options.concurrency) return;
       this.#waiting.delete(key);
+      this.#options.onDepth?.(this.depth);
       this.#cancelTimer(key);
       // The work starts a tick later, when the key already counts as running.
       this.#running.set(
