@@ -11,7 +11,6 @@ export interface CallOptions {
 
 export interface WriteOptions extends CallOptions {
   fieldManager?: string;
-  dryRun?: boolean;
 }
 
 export interface DeleteOptions {
@@ -176,10 +175,10 @@ export class KubeClient extends Connection {
     method: string,
     path: string,
     body: object,
-    { fieldManager, force, dryRun, signal }: WriteOptions & { force?: boolean },
+    { fieldManager, force, signal }: WriteOptions & { force?: boolean },
     contentType = "application/json",
   ): Promise<Result> {
-    const query = { fieldManager, force, dryRun: dryRun ? "All" : undefined };
+    const query = { fieldManager, force };
     return this.request(method, path, { query, body, headers: { "content-type": contentType }, signal });
   }
 }

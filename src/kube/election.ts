@@ -4,14 +4,6 @@ import { isConflict } from "./api-error.ts";
 import { leases, type Lease } from "./builtin.ts";
 import type { KubeClient } from "./client.ts";
 
-export interface ElectionTiming {
-  /** Others take over when the Lease has not changed for this long. */
-  leaseSeconds: number;
-  /** The leader stops when it could not renew for this long, which must be less. */
-  renewDeadlineMs: number;
-  intervalMs: number;
-}
-
 export interface ElectionOptions {
   client: KubeClient;
   lease: { namespace: string; name: string };
@@ -19,10 +11,13 @@ export interface ElectionOptions {
   identity: string;
   log: Logger;
   clock?: Clock;
-  timing?: ElectionTiming;
 }
 
-const defaultTiming: ElectionTiming = { leaseSeconds: 15, renewDeadlineMs: 10_000, intervalMs: 2000 };
+/** Others take over when the Lease has not changed for this long. */
+const leaseSeconds = 15;
+/** The leader stops when it could not renew for this long, which must be less. */
+const renewDeadlineMs = 10_000;
+const intervalMs = 2000;
 
 /** Leader election on a Lease. Expiry is judged by our own clock, from when we saw the Lease change. */
 export class Election {
@@ -30,7 +25,7 @@ export class Election {
   #seen: { lease: Lease; at: number } | undefined;
 
   constructor(options: ElectionOptions) {
-    this.#options = { ...options, clock: options.clock ?? systemClock, timing: options.timing ?? defaultTiming };
+    this.#options = { ...options, clock: options.clock ?? systemClock };
   }
 
   /** Who held the Lease when we last looked. */
@@ -43,7 +38,7 @@ export class Election {
    * when the Lease is in doubt, and we then stand again. The Lease is released only after `lead` has ended.
    */
   async run(lead: (term: AbortSignal) => Promise<void>, signal: AbortSignal): Promise<void> {
-    const { clock, timing } = this.#options;
+    const { clock } = this.#options;
     try {
       while (!signal.aborted) {
         const askedAt = clock.monotonic();
@@ -51,7 +46,7 @@ export class Election {
           if ((await this.#serveTerm(lead, askedAt, signal)) === "ended") return;
         } else {
           const leftMs = this.#leftMs();
-          await pause(clock, leftMs > 0 ? Math.min(leftMs, timing.intervalMs) : timing.intervalMs, signal);
+          await pause(clock, leftMs > 0 ? Math.min(leftMs, intervalMs) : intervalMs, signal);
         }
       }
     } finally {
@@ -60,15 +55,14 @@ export class Election {
   }
 
   async #serveTerm(lead: (term: AbortSignal) => Promise<void>, wonAt: number, signal: AbortSignal) {
-    const { clock, timing, log, identity } = this.#options;
+    const { clock, log, identity } = this.#options;
     const over = new AbortController();
-    const deadlineFrom = (at: number) =>
-      clock.after(at + timing.renewDeadlineMs - clock.monotonic(), () => over.abort());
+    const deadlineFrom = (at: number) => clock.after(at + renewDeadlineMs - clock.monotonic(), () => over.abort());
     // Renewal goes on while `lead` winds down after a stop.
     const renew = async () => {
       let cancelDeadline = deadlineFrom(wonAt);
       for (;;) {
-        await pause(clock, timing.intervalMs, over.signal);
+        await pause(clock, intervalMs, over.signal);
         if (over.signal.aborted) return cancelDeadline();
         const askedAt = clock.monotonic();
         if (await this.#claim(over.signal)) {
@@ -93,8 +87,8 @@ export class Election {
 
   /** Takes or renews the Lease if we may, and returns whether we did. */
   async #claim(outer: AbortSignal): Promise<boolean> {
-    const { client, lease: name, identity, clock, timing, log } = this.#options;
-    const signal = AbortSignal.any([outer, AbortSignal.timeout(timing.renewDeadlineMs / 2)]);
+    const { client, lease: name, identity, clock, log } = this.#options;
+    const signal = AbortSignal.any([outer, AbortSignal.timeout(renewDeadlineMs / 2)]);
     try {
       const stored = await client.find(leases, name, { signal });
       if (stored) this.#see(stored);
@@ -106,7 +100,7 @@ export class Election {
         ...stored?.spec,
         ...(stored?.spec?.holderIdentity === identity ? {} : takeover),
         holderIdentity: identity,
-        leaseDurationSeconds: timing.leaseSeconds,
+        leaseDurationSeconds: leaseSeconds,
         renewTime: now,
       };
       this.#see(
@@ -132,14 +126,12 @@ export class Election {
 
   #leftMs(): number {
     if (!this.#seen) return 0;
-    const { clock, timing } = this.#options;
-    return (
-      this.#seen.at + (this.#seen.lease.spec?.leaseDurationSeconds ?? timing.leaseSeconds) * 1000 - clock.monotonic()
-    );
+    const { clock } = this.#options;
+    return this.#seen.at + (this.#seen.lease.spec?.leaseDurationSeconds ?? leaseSeconds) * 1000 - clock.monotonic();
   }
 
   async #release(): Promise<void> {
-    const { client, lease: name, identity, timing, log } = this.#options;
+    const { client, lease: name, identity, log } = this.#options;
     if (this.leader !== identity) return;
     // The test makes this safe whether or not a renewal that we cut short has landed.
     const patch = [
@@ -150,7 +142,7 @@ export class Election {
       this.#see(
         await client.patch(leases, name, patch, {
           type: "json",
-          signal: AbortSignal.timeout(timing.renewDeadlineMs / 4),
+          signal: AbortSignal.timeout(renewDeadlineMs / 4),
         }),
       );
     } catch (err) {

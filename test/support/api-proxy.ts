@@ -76,7 +76,6 @@ export async function startApiProxy(scope, cluster, { http1 = false } = {}) {
       rules.add(rule);
       return () => void rules.delete(rule);
     },
-    connections: () => links.size,
     /** Closes every open connection. */
     cut: () => links.forEach(cut),
     /** Every open connection stays open and carries nothing more, as when a NAT forgets it. New ones work. */

@@ -5,7 +5,7 @@ import { Agent, request } from "undici";
 import { createAuthority } from "./pki.ts";
 import { attempt, freePort, run, start } from "./process.ts";
 import { projectRoot } from "./tools.ts";
-import { until } from "./wait.ts";
+import { until, untilUp } from "./wait.ts";
 
 /** The address of the `kubernetes` Service, which the API server's certificate covers. */
 export const apiServiceAddress = "10.96.0.1";
@@ -133,7 +133,7 @@ export async function startCluster(
     async startApiServer() {
       const program = start(scope, "kube-apiserver", flags, { env: { GOGC: "200" } });
       cluster.apiServer = program;
-      await untilServing("the API server", program, () => cluster.api("GET", "/readyz"));
+      await untilUp("the API server", program, () => cluster.api("GET", "/readyz"));
     },
     stopApiServer: () => cluster.apiServer.stop("SIGKILL"),
     async restartApiServer() {
@@ -189,7 +189,7 @@ async function startEtcd(scope) {
     "--election-timeout=100",
     "--unsafe-no-fsync",
   ]);
-  await untilServing("etcd", program, async () => (await fetch(`${url}/health`)).ok);
+  await untilUp("etcd", program, async () => (await fetch(`${url}/health`)).ok);
   return { url, program };
 }
 
@@ -200,12 +200,6 @@ function memoryDir(scope) {
   const dir = mkdtempSync("/dev/shm/nodeimage-");
   scope.defer(() => rmSync(dir, { recursive: true, force: true }));
   return dir;
-}
-
-async function untilServing(name, program, probe) {
-  const ended = () => program.child.exitCode !== null || program.child.signalCode !== null;
-  await until(`${name} to answer`, () => ended() || probe(), { timeoutMs: 120_000 });
-  if (ended()) throw new Error(`${name} ended with ${await program.exited}: ${program.stderr.slice(-2000)}`);
 }
 
 async function installCrds(cluster) {

@@ -1,6 +1,6 @@
 import { start } from "./process.ts";
 import { nodeimage } from "./tools.ts";
-import { until } from "./wait.ts";
+import { untilUp } from "./wait.ts";
 
 /**
  * Starts a long-running command of the built CLI, such as `daemon`, and waits until it is ready. `launch` has options
@@ -11,9 +11,7 @@ export async function startService(scope, command, kubeconfig, flags = [], launc
   const { commandLine: [file, ...first] = [process.execPath, nodeimage], env, ...options } = launch;
   const program = start(scope, file, [...first, ...args], { env: { POD_NAMESPACE: "", ...env }, ...options });
   const get = (path) => fetch(`http://127.0.0.1:${/"metricsPort":(\d+)/.exec(program.stderr)?.[1]}${path}`);
-  const ended = () => program.child.exitCode !== null || program.child.signalCode !== null;
-  await until(`the ${command} to be ready`, async () => ended() || (await get("/readyz")).ok);
-  if (ended()) throw new Error(`the ${command} ended with ${await program.exited}: ${program.stderr}`);
+  await untilUp(`the ${command}`, program, async () => (await get("/readyz")).ok);
   return Object.assign(program, {
     get,
     /** The value of one series, named as /metrics prints it. */

@@ -20,3 +20,10 @@ export async function until(what, probe, { timeoutMs = 120_000, intervalMs = 50 
     await sleep(intervalMs);
   }
 }
+
+/** Waits for a program from `start` to pass `probe`. If it ends instead, this fails at once, with what it said. */
+export async function untilUp(name, program, probe, options = {}) {
+  const ended = () => program.child.exitCode !== null || program.child.signalCode !== null;
+  await until(`${name} to be up`, () => ended() || probe(), options);
+  if (ended()) throw new Error(`${name} ended with ${await program.exited}: ${program.stderr.slice(-4000)}`);
+}
