@@ -287,22 +287,19 @@ test("a leader that is cut off stops before another leads, within 20 s, and stan
   await until("a to lead", () => history.length === 1);
   const lift = proxy.inject(() => true, { status: 503 });
   const stopB = stand("b", admin);
-  // Time moves only while both wait on the clock. A leader also has a timer for its deadline.
-  const leaders = () => history.length % 2;
-  async function advanceUntil(entry) {
-    for (;;) {
-      await until("both to wait", () => history.includes(entry) || clock.pendingTimers >= 2 + leaders());
-      if (history.includes(entry)) return;
-      await clock.advance(1000);
-    }
-  }
-  await advanceUntil("b leads");
+  // Time moves only while every candidate waits on the clock. A leader also has a timer for its deadline.
+  const advanceUntil = (entries, candidates) =>
+    until(`entry ${entries} of the history`, async () => {
+      if (history.length >= entries) return true;
+      if (clock.pendingTimers >= candidates + (history.length % 2)) await clock.advance(1000);
+    });
+  await advanceUntil(3, 2);
   assert.deepEqual(history, ["a leads", "a stops", "b leads"]);
   assert.equal(clock.monotonic(), 15_000);
 
   lift();
   await stopB();
-  await until("a to lead again", () => clock.advance(10).then(() => history.length === 5));
+  await advanceUntil(5, 1);
   assert.deepEqual(history.slice(3), ["b stops", "a leads"]);
   assert.ok(clock.monotonic() < 25_000, "a released Lease is taken without waiting for it to expire");
 });
