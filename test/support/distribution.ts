@@ -1,5 +1,4 @@
 // The Distribution registry, for what crane's lacks: logins, TLS, and large blobs served from disk.
-import assert from "node:assert/strict";
 import { createPrivateKey, randomUUID, sign, X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { readFile, writeFile } from "node:fs/promises";
@@ -9,7 +8,7 @@ import { text } from "node:stream/consumers";
 import { createAuthority } from "./pki.ts";
 import { freePort, start } from "./process.ts";
 import { push } from "./registry.ts";
-import { until } from "./wait.ts";
+import { untilUp } from "./wait.ts";
 
 /** The one account. `identityToken` is its refresh token at the token server. */
 export const account = { username: "robot", password: "correct:horse-battery", identityToken: "refresh-of-robot" };
@@ -52,7 +51,7 @@ export async function startDistribution(scope, { auth, tls } = {}) {
     await writeFile(file, JSON.stringify(config));
     async function launch() {
       const program = start(scope, "docker-registry", ["serve", file]);
-      await until("the registry to listen", () => assert.match(program.stderr, /listening on/) ?? true);
+      await untilUp("the registry", program, () => program.stderr.includes("listening on"));
       return program;
     }
     return { host, program: await launch(), launch };

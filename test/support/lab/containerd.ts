@@ -3,7 +3,7 @@ import { delimiter, dirname, join } from "node:path";
 import { stringify } from "smol-toml";
 import { run, start } from "../process.ts";
 import { toolFile, toolPath } from "../tools.ts";
-import { until } from "../wait.ts";
+import { untilUp } from "../wait.ts";
 import { assertIsolated } from "./isolate.ts";
 
 /** The name that CRI asks for when a pod starts. The kubelet's set-up provides it. */
@@ -61,8 +61,7 @@ export async function startContainerd(scope, options = {}) {
       const program = start(scope, join(bin, "containerd"), ["--config", configFile], { env });
       containerd.program = program;
       const booted = () => program.stderr.includes("containerd successfully booted");
-      await until("containerd to start", () => booted() || program.child.exitCode !== null, { intervalMs: 10 });
-      if (!booted()) throw new Error(`containerd ended: ${program.stderr.slice(-2000)}`);
+      await untilUp("containerd", program, booted, { intervalMs: 10 });
     },
     stop: (signal = "SIGTERM") => containerd.program.stop(signal),
     async restart(signal = "SIGTERM") {

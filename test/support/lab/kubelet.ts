@@ -1,7 +1,7 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { run, start } from "../process.ts";
-import { until } from "../wait.ts";
+import { until, untilUp } from "../wait.ts";
 import { removeWithMounts } from "./containerd.ts";
 import { assertIsolated } from "./isolate.ts";
 
@@ -66,9 +66,7 @@ export async function startKubelet(scope, { cluster, containerd, nodeName = "lab
       const identity = [`--kubeconfig=${kubeconfig}`, `--hostname-override=${nodeName}`, `--node-ip=${nodeAddress}`];
       const program = start(scope, "kubelet", [`--config=${configFile}`, ...identity, ...flags]);
       kubelet.program = program;
-      const ended = () => program.child.exitCode !== null;
-      await until("the node to be ready", async () => ended() || (await isReady(cluster, nodeName)));
-      if (ended()) throw new Error(`the kubelet ended: ${program.stderr.slice(-2000)}`);
+      await untilUp("the kubelet", program, () => isReady(cluster, nodeName));
     },
     stop: () => kubelet.program.stop("SIGKILL"),
     async restart(changes = {}) {
