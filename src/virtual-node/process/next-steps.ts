@@ -1,4 +1,5 @@
 // Decides what a pod's containers do next.
+import { backoffDelay } from "../../time/backoff.ts";
 import type { BoundPod } from "../provider.ts";
 import { membersOf, type Member } from "./spec.ts";
 import type { ContainerRecord, Failure, Run } from "./state.ts";
@@ -36,6 +37,8 @@ export type Steps =
 
 /** A run this long forgives the crashes before it. */
 const stableMs = 600_000;
+const crashBackoff = { initialMs: 10_000, maxMs: 300_000 };
+const noJitter = () => 0;
 
 /** `killAt` is the end of the grace period, once one has begun. */
 export function nextSteps(facts: PodFacts, now: number, killAt = Infinity): Steps {
@@ -124,7 +127,7 @@ export function crashesAfter(run: Run | undefined): number {
 /** As with the kubelet: at once the first time, then after 10 s, doubling up to 5 minutes. */
 export function restartDelayMs(run: Run): number {
   const crashes = crashesAfter(run);
-  return crashes <= 1 ? 0 : Math.min(300_000, 10_000 * 2 ** (crashes - 2));
+  return crashes <= 1 ? 0 : backoffDelay(crashBackoff, crashes - 1, noJitter);
 }
 
 const restartAt = (run: Run) => (run.exit?.at ?? 0) + restartDelayMs(run);
