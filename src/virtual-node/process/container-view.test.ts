@@ -133,6 +133,20 @@ test("a volume gets each new token, and keeps its files while a source is away",
   );
 });
 
+test("a token is private to the pod's one user, or to its group", async () => {
+  const accessWith = async (securityContext, ...users) => {
+    const containers = users.map((runAsUser) => (runAsUser ? { securityContext: { runAsUser } } : {}));
+    const from = sources({ pod: pod({ securityContext, containers }) });
+    const files = await filesOf({ sources: [{ serviceAccountToken: { path: "t" } }] }, from, async () => "token");
+    return [files.get("t").mode, files.get("t").owner];
+  };
+  assert.deepEqual(await accessWith({ runAsUser: 7 }, undefined, 7), [0o600, 7]);
+  assert.deepEqual(await accessWith({ runAsUser: 0 }, undefined), [0o600, 0]);
+  assert.deepEqual(await accessWith({ runAsUser: 7 }, undefined, 8), [0o644, undefined]);
+  assert.deepEqual(await accessWith({}, 7, undefined), [0o644, undefined]);
+  assert.deepEqual(await accessWith({ fsGroup: 9 }, 7, 8), [0o600, undefined]);
+});
+
 test("an item's path is cleaned, and must name a file in the volume", async () => {
   const pathsOf = async (path) => {
     const files = await filesOf({ sources: [{ serviceAccountToken: { path } }] }, sources(), async () => "token");

@@ -43,14 +43,14 @@ async function writeVersion(folder: string, files: Files, group: number | undefi
   await rm(folder, { recursive: true, force: true });
   await mkdir(folder);
   await chmod(folder, 0o755);
-  for (const [path, { bytes, mode }] of files) {
+  for (const [path, { bytes, mode, owner }] of files) {
     const file = join(folder, path);
     await mkdir(dirname(file), { recursive: true });
     for (let parent = dirname(file); parent.startsWith(`${folder}/`); parent = dirname(parent)) {
       await chmod(parent, 0o755);
     }
     await writeFile(file, bytes, { mode: 0o600, flag: "wx" });
-    if (group !== undefined) await chown(file, -1, group);
+    if (owner !== undefined || group !== undefined) await chown(file, owner ?? -1, group ?? -1);
     await chmod(file, group === undefined ? mode : mode | 0o440);
   }
 }

@@ -1,11 +1,12 @@
 // The files of a ConfigMap, Secret, downward API or projected volume.
 import { normalize } from "node:path";
+import type { BoundPod } from "../../provider.ts";
 import type { TokenSource } from "../../tokens.ts";
 import { podField, resourceField, type Sources } from "../environment.ts";
-import type { Volume } from "../spec.ts";
+import { membersOf, securityOf, type Volume } from "../spec.ts";
 
 /** Each key is a file below the volume, with no `.`, `..` or empty part. */
-export type Files = Map<string, { readonly bytes: Buffer; readonly mode: number }>;
+export type Files = Map<string, { readonly bytes: Buffer; readonly mode: number; readonly owner?: number }>;
 
 type Projection = NonNullable<NonNullable<Volume["projected"]>["sources"]>[number];
 
@@ -23,12 +24,17 @@ export async function filesOf(
   token: (source: TokenSource) => Promise<string>,
 ): Promise<Files> {
   const files: Files = new Map();
-  const add = (path: string, content: string | Buffer, mode = defaultMode) => {
-    files.set(pathInVolume(path), { bytes: Buffer.from(content), mode: mode & 0o777 });
+  const add = (path: string, content: string | Buffer, mode = defaultMode, owner?: number) => {
+    files.set(pathInVolume(path), { bytes: Buffer.from(content), mode: mode & 0o777, owner });
   };
   for (const projection of projections) {
     const { configMap, secret, downwardAPI, serviceAccountToken } = projection;
-    if (serviceAccountToken) add(serviceAccountToken.path, await token(serviceAccountToken));
+    if (serviceAccountToken) {
+      // As with the kubelet, a token is private if it is known who must read it.
+      const owner = soleUser(sources.pod);
+      const isPrivate = owner !== undefined || sources.pod.spec.securityContext?.fsGroup !== undefined;
+      add(serviceAccountToken.path, await token(serviceAccountToken), isPrivate ? 0o600 : defaultMode, owner);
+    }
     for (const { path, mode, fieldRef, resourceFieldRef } of downwardAPI?.items ?? []) {
       if (fieldRef) add(path, podField(fieldRef.fieldPath, sources), mode);
       if (resourceFieldRef) add(path, resourceField(resourceFieldRef, sources), mode);
@@ -46,6 +52,12 @@ export async function filesOf(
     }
   }
   return files;
+}
+
+/** The `runAsUser` of every container, if they all have the same. */
+function soleUser(pod: BoundPod): number | undefined {
+  const [first, ...others] = membersOf(pod).map(({ container }) => securityOf(pod, container).runAsUser);
+  return others.every((user) => user === first) ? first : undefined;
 }
 
 /** The API server lets through `.`, which is the volume itself, and `./..data`, which is a name of the writer's. */
