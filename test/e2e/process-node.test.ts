@@ -251,13 +251,21 @@ inBothModes("kubectl", ({ node, pods }) => {
   }
 
   test("exec passes stdin, both outputs and the exit code", async () => {
-    const result = await pods.tryKubectl("exec", "-i", "shell", "--", "sh", "-c", "cat; echo oops >&2; exit 3", {
-      input: "hello",
-    });
+    // These paths open for a pipe, but not for a socket.
+    const script = "cat /dev/stdin >/dev/stdout; echo oops >/dev/stderr; exit 3";
+    const result = await pods.tryKubectl("exec", "-i", "shell", "--", "sh", "-c", script, { input: "hello" });
     assert.deepEqual(result, { code: 3, stdout: "hello", stderr: "oops\ncommand terminated with exit code 3\n" });
   });
 
-  test("exec -it has a terminal of the right size, where Ctrl-C works", async (t) => {
+  test("exec ends with its command, though input is left", async () => {
+    const input = "line\n".repeat(1 << 20);
+    const { code, stdout } = await pods.tryKubectl("exec", "-i", "shell", "--", "sh", "-c", "head -1; exit 3", {
+      input,
+    });
+    assert.deepEqual([code, stdout], [3, "line\n"]);
+  });
+
+  test("exec -it has a terminal of the right size, where Ctrl-C works, and ends before a background job", async (t) => {
     const session = inTerminal(t, "exec", "-it", "shell", "--", "sh");
     await until("a prompt", () => /[#$] /.test(session.stdout));
     session.child.stdin.write(
@@ -266,7 +274,7 @@ inBothModes("kubectl", ({ node, pods }) => {
     await until("the size", () => /31 97[^]*wait2/.test(session.stdout));
     session.child.stdin.write("\x03");
     await until("the next prompt", () => /wait2[^]*[#$] /.test(session.stdout));
-    session.child.stdin.write("exit 5\n");
+    session.child.stdin.write("sleep 600 & exit 5\n");
     assert.equal(await session.exited, 5);
   });
 

@@ -73,7 +73,7 @@ describe("a sandbox", { concurrency: true }, () => {
       };
       await pods.run("locked", { securityContext });
       const script =
-        "id -u; echo $(grep -E '^(CapBnd|Seccomp):' /proc/self/status); touch /tmp/x 2>&1; cat /proc/1/comm";
+        "id -u; echo $(grep -E '^(CapBnd|Seccomp):' /proc/self/status); touch /tmp/x 2>&1; cat /proc/1/comm >/dev/stdout";
       const expected = "7\nCapBnd: 0000000000000000 Seccomp: 2\ntouch: /tmp/x: Read-only file system\nsh\n";
       assert.equal(await pods.kubectl("exec", "locked", "--", "sh", "-c", script), expected);
     });

@@ -1,5 +1,5 @@
 // Exec, attach and port-forward.
-import { spawn, type ChildProcess } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync } from "node:fs";
 import { connect, type Socket } from "node:net";
@@ -8,7 +8,7 @@ import type { Readable, Writable } from "node:stream";
 import { messageOf } from "../../telemetry/logger.ts";
 import { RequestError, type Streams, type TerminalSize } from "../provider.ts";
 import type { RunPaths } from "./layout.ts";
-import { openTerminal } from "./linux/descriptors.ts";
+import { openPipe, openTerminal, type Ends } from "./linux/descriptors.ts";
 import { killTree } from "./linux/processes.ts";
 import type { ExecCommand } from "./runtime/isolation.ts";
 import { connectConsole, resizeConsole } from "./runtime/supervisor.ts";
@@ -21,39 +21,40 @@ export async function runCommand(
 ): Promise<number> {
   signal.throwIfAborted();
   using open = new DisposableStack();
-  const terminal = streams.tty ? open.adopt(openTerminal(), ({ stream }) => void stream.destroy()) : undefined;
-  const stdio = [streams.stdin, streams.stdout, streams.stderr].map(
-    (wanted) => terminal?.programFd ?? (wanted ? "pipe" : "ignore"),
-  );
-  let child: ChildProcess;
-  try {
-    child = spawn(file, args, { ...options, stdio });
-  } finally {
-    if (terminal) closeSync(terminal.programFd);
+  using programSide = new DisposableStack();
+  function keep<Opened extends Ends>(ends: Opened): Opened {
+    programSide.adopt(ends.programFd, closeSync);
+    open.defer(() => void ends.stream.destroy());
+    return ends;
   }
+  const terminal = streams.tty ? keep(openTerminal()) : undefined;
+  const input = terminal ?? (streams.stdin && keep(openPipe("input")));
+  const output = terminal ?? (streams.stdout && keep(openPipe("output")));
+  const errors = terminal ? undefined : streams.stderr && keep(openPipe("output"));
+  const stdio = [input, output, terminal ?? errors].map((ends) => ends?.programFd ?? "ignore");
+  const child = spawn(file, args, { ...options, stdio });
+  programSide.dispose();
   open.defer(() => {
     // Until it has been waited for, its PID is still its own.
     const isAlive = child.pid !== undefined && child.exitCode === null && child.signalCode === null;
     if (isAlive) killTree(({ pid, session }) => pid === child.pid || session === child.pid);
-    for (const stream of child.stdio) stream?.destroy();
   });
 
-  const input = terminal?.stream ?? child.stdin?.on("error", () => undefined);
-  if (input) streams.stdin?.pipe(input, { end: !terminal });
+  if (input) streams.stdin?.pipe(input.stream, { end: !terminal }).on("error", () => undefined);
   followSizes(streams, (size) => {
     terminal?.resize(size);
     // The runtime has the terminal open, but not as its controlling one.
     if (terminal && options.detached) child.kill("SIGWINCH");
   });
   await Promise.all([
-    once(child, "exit", { signal }),
-    copy(terminal?.stream ?? child.stdout, streams.stdout, signal),
-    copy(child.stderr, streams.stderr, signal),
+    once(child, "exit", { signal }).then(() => terminal?.endOutput()),
+    copy(output?.stream, streams.stdout, signal),
+    copy(errors?.stream, streams.stderr, signal),
   ]);
   return child.exitCode ?? 128 + constants.signals[child.signalCode ?? "SIGKILL"];
 }
 
-async function copy(from: Readable | null, to: Writable | undefined, signal: AbortSignal): Promise<void> {
+async function copy(from: Readable | undefined, to: Writable | undefined, signal: AbortSignal): Promise<void> {
   if (!from) return;
   if (to) from.pipe(to, { end: false });
   else from.resume();
@@ -71,6 +72,7 @@ const STDERR_PACKET = 3;
 
 /** Resolves when the container ends. */
 export async function attachTo(run: RunPaths, streams: Streams, signal: AbortSignal): Promise<void> {
+  signal.throwIfAborted();
   const console = connectConsole(run);
   const leave = () => console.destroy();
   signal.addEventListener("abort", leave);
