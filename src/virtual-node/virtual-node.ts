@@ -1,6 +1,7 @@
 // A Node with no kubelet: all that is the same whichever provider runs its pods.
 import { runTogether } from "../reconcile/run-together.ts";
 import type { Readiness } from "../telemetry/server.ts";
+import { warnBeforeExpiry } from "./expiry.ts";
 import { NodeLoop } from "./node-loop.ts";
 import { PodLoop } from "./pod-loop.ts";
 import type { NodeContext, OpenProvider } from "./provider.ts";
@@ -47,12 +48,14 @@ export async function runVirtualNode(
     await node.whenRegistered(stop);
     await pods.run(provider, stop);
   }
+  const certificates = { client: async () => (await client.credentials()).tls.cert, serving: () => server.certificate };
   await runTogether(
     [
       provider,
       { run: (stop) => node.run(provider, identity, stop) },
       { run: runPods },
       { run: (stop) => server.run({ provider, pods }, stop) },
+      { run: (stop) => warnBeforeExpiry(certificates, options, stop) },
     ],
     signal,
   );

@@ -1,14 +1,15 @@
 // The part that all virtual nodes share, behind a real API server and kubectl. Its provider runs this machine's programs.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
-import { randomBytes, X509Certificate } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import https from "node:https";
 import net from "node:net";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { describe, test } from "node:test";
+import tls from "node:tls";
 import { WebSocket } from "ws";
 import { connect } from "../../src/kube/client.ts";
 import { EventRecorder } from "../../src/kube/events.ts";
@@ -17,12 +18,14 @@ import { Metrics } from "../../src/telemetry/metrics.ts";
 import { Readiness } from "../../src/telemetry/server.ts";
 import { aborted, systemClock } from "../../src/time/clock.ts";
 import { RequestError } from "../../src/virtual-node/provider.ts";
+import { KubeletServer } from "../../src/virtual-node/server/server.ts";
+import { SpdySession } from "../../src/virtual-node/streams/spdy.ts";
 import { PodTokens } from "../../src/virtual-node/tokens.ts";
 import { runVirtualNode } from "../../src/virtual-node/virtual-node.ts";
 import { ManualClock } from "../support/clock.ts";
 import { startCluster } from "../support/cluster.ts";
 import { createAuthority } from "../support/pki.ts";
-import { freePort, start } from "../support/process.ts";
+import { freePort, run, start } from "../support/process.ts";
 import { testScope } from "../support/scope.ts";
 import { nodeKubeconfig } from "../support/virtual-node.ts";
 import { until } from "../support/wait.ts";
@@ -51,6 +54,8 @@ function hostProvider(context, known = []) {
     mayStop: new Set(),
     seen: new Map(),
     openLogs: 0,
+    /** The sessions of the command `ignore`, by its argument. */
+    ignoring: new Map(),
     notReady: undefined,
     run: aborted,
     podUids: () => provider.pods,
@@ -84,6 +89,10 @@ function hostProvider(context, known = []) {
       if (command === "size") {
         for await (const size of resizes) return (stdout.write(JSON.stringify(size)), 0);
       }
+      if (command === "ignore") {
+        provider.ignoring.set(args[0], { stdin, signal });
+        return aborted(signal).then(() => 0);
+      }
       const child = spawn(command, args, { signal });
       child.stdin.on("error", () => {});
       if (stdin) stdin.pipe(child.stdin);
@@ -112,7 +121,7 @@ async function startNode(nodeScope, nodeName, { known, ...options } = {}) {
   const events = new EventRecorder({ client, component: "test", log });
   const services = { client, events, log, metrics: new Metrics(), clock: systemClock, readiness };
   const identity = { nodeName, address: "127.0.0.1", port, labels: { site: "a" }, version: "1.2.3" };
-  const node = { client, port, provider: undefined };
+  const node = { client, port, stop, provider: undefined };
   const open = async (context) => (node.provider = hostProvider(context, known));
   const ended = runVirtualNode({ ...services, ...identity, ...options }, open, stop.signal);
   nodeScope.defer(async () => {
@@ -159,6 +168,14 @@ async function call(path, { port = edge.port, ...options } = {}) {
   const [response, socket] = await Promise.race([once(request, "response"), once(request, "upgrade")]);
   socket?.destroy();
   return { status: response.statusCode, body: socket ? "" : await text(response) };
+}
+
+async function certificateAt(port) {
+  const socket = tls.connect({ host: "127.0.0.1", port, rejectUnauthorized: false });
+  await once(socket, "secureConnect");
+  const certificate = socket.getPeerX509Certificate();
+  socket.destroy();
+  return certificate;
 }
 
 function startKubectl(t, args, options = {}) {
@@ -353,6 +370,21 @@ describe("kubectl", { concurrency: 3 }, () => {
     });
   }
 
+  test("exec takes a long script", async () => {
+    const script = `${"# a line of comment\n".repeat(5000)}echo done`;
+    assert.equal(await cluster.kubectl("exec", "app", "--", "sh", "-c", script), "done\n");
+  });
+
+  test("exec fails, and does not seem to have succeeded, when the agent stops", async (t) => {
+    const node = await startNode(testScope(t), "stopped");
+    await runPod("stopped", { nodeName: "stopped" });
+    const kubectl = startKubectl(t, ["exec", "stopped", "--", "ignore", "stop"]);
+    await until("the command", () => node.provider.ignoring.has("stop"));
+    node.stop.abort();
+    assert.equal(await kubectl.exited, 1);
+    assert.match(kubectl.stderr, /the node's agent stopped/);
+  });
+
   test("exec says why a command could not start", async () => {
     const { code, stderr } = await cluster.tryKubectl("exec", "app", "--", "no-such-program");
     assert.equal(code, 1);
@@ -456,11 +488,11 @@ describe("the node's port", { concurrency: true }, () => {
 
   test("serves nothing without credentials that the cluster knows, whether upgraded or not", async () => {
     const stranger = await (await createAuthority(scope.tempDir())).issue("admin", { groups: ["system:masters"] });
-    for (const { headers, ...tls } of [{}, identityOf(stranger), { headers: { authorization: "Bearer wrong" } }]) {
+    for (const { headers, ...identity } of [{}, identityOf(stranger), { headers: { authorization: "Bearer wrong" } }]) {
       for (const path of ["/pods", "/healthz", "/containerLogs/default/app/main", "/unknown"]) {
-        assert.equal((await call(path, { ...tls, headers })).status, 401);
+        assert.equal((await call(path, { ...identity, headers })).status, 401);
       }
-      assert.equal((await call(exec, { ...tls, headers: { ...headers, ...spdy } })).status, 401);
+      assert.equal((await call(exec, { ...identity, headers: { ...headers, ...spdy } })).status, 401);
     }
     assert.equal((await call(exec, { ...admin, headers: spdy })).status, 101);
   });
@@ -520,17 +552,83 @@ describe("the node's port", { concurrency: true }, () => {
     assert.equal((await call("/healthz", admin)).body, "ok");
   });
 
+  describe("holds back input that is not read, and still sees its client leave", { concurrency: true }, () => {
+    const path = (name) => `/exec/default/app/main?command=ignore&command=${name}&input=1`;
+    const input = Buffer.alloc(64 << 10);
+    async function leaveWhenFull(name, leave) {
+      const { stdin, signal } = await until("the command", () => provider.ignoring.get(name));
+      await until("its input to be full", () => stdin.writableNeedDrain);
+      leave();
+      await until("the command to be ended", () => signal.aborted);
+      assert.ok(stdin.readableLength + stdin.writableLength < 1 << 20);
+    }
+
+    test("over SPDY", async () => {
+      const options = { host: "127.0.0.1", port: edge.port, path: path("spdy"), headers: spdy, ...asApiServer };
+      const [, socket] = await once(https.request(options).end(), "upgrade");
+      const session = new SpdySession(socket);
+      session.run(() => {}).catch(() => {});
+      await session.open({ streamtype: "error" });
+      const stdin = await session.open({ streamtype: "stdin" });
+      for (let sent = 0; sent < 256; sent++) stdin.write(input);
+      await leaveWhenFull("spdy", () => socket.destroy());
+    });
+
+    test("over WebSocket", async () => {
+      const socket = new WebSocket(`wss://127.0.0.1:${edge.port}${path("ws")}`, "v5.channel.k8s.io", asApiServer);
+      await once(socket, "open");
+      for (let sent = 0; sent < 256; sent++) socket.send(input);
+      await leaveWhenFull("ws", () => socket.terminate());
+    });
+  });
+
+  test("trusts a client CA that is an intermediate one, but not its root", async () => {
+    const dir = scope.tempDir();
+    const root = await createAuthority(dir);
+    const issue = async (name, issuer, ...extensions) => {
+      const files = { cert: join(dir, `${name}.crt`), key: join(dir, `${name}.key`) };
+      const request = "req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes".split(" ");
+      const names = ["-subj", `/CN=${name}`, "-CA", issuer.cert, "-CAkey", issuer.key];
+      await run("openssl", [...request, ...names, "-keyout", files.key, "-out", files.cert, ...extensions]);
+      return files;
+    };
+    const intermediate = await issue("intermediate", root, "-addext", "basicConstraints=critical,CA:TRUE");
+    const path = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+    const bundle = (await cluster.api("GET", path)).data["client-ca-file"] + readFileSync(intermediate.cert, "utf8");
+    await cluster.api("PATCH", path, { data: { "client-ca-file": bundle } });
+
+    const member = identityOf(await issue("member", intermediate));
+    await until("the user to be known", async () => (await call("/pods", member)).body.includes("user=member"));
+    assert.equal((await call("/pods", identityOf(await root.issue("outsider")))).status, 401);
+    const server = await issue("server", intermediate, "-addext", "extendedKeyUsage=serverAuth");
+    assert.equal((await call("/pods", identityOf(server))).status, 401);
+  });
+
+  test("takes a renewed certificate once both of its files are there", async (t) => {
+    const [certificateFiles, renewed] = await Promise.all(["old", "new"].map((name) => cluster.authority.issue(name)));
+    const [clock, stop, warnings] = [new ManualClock(), new AbortController(), []];
+    const warn = (_, message) => warnings.push(message);
+    const services = { client: edge.client, clock, log: Object.assign(createLogger("silent"), { warn }) };
+    const place = { nodeName: "edge", address: "127.0.0.1", port: 0 };
+    using server = await KubeletServer.listen({ ...services, ...place, certificateFiles });
+    const running = server.run({ provider }, stop.signal);
+    t.after(() => (stop.abort(), running));
+    const afterMinutes = (what, probe) => until(what, () => clock.advance(60_000).then(probe));
+
+    copyFileSync(renewed.cert, certificateFiles.cert);
+    await afterMinutes("the warning", () => warnings.includes("keeping the old serving certificate"));
+    assert.equal((await certificateAt(server.port)).subject, "CN=old");
+    copyFileSync(renewed.key, certificateFiles.key);
+    await afterMinutes("the new one", async () => (await certificateAt(server.port)).subject === "CN=new");
+  });
+
   test("shows the certificate that it is given, or else one that it signed", async (t) => {
     const certificateFiles = await cluster.authority.issue("verified", { hosts: ["127.0.0.1"] });
     const { port } = await startNode(testScope(t), "verified", { certificateFiles });
     const verifying = { ...admin, ca: readFileSync(cluster.authority.cert), rejectUnauthorized: true };
     assert.equal((await call("/healthz", { ...verifying, port })).status, 200);
-    const [response] = await once(
-      https.get({ host: "127.0.0.1", port: edge.port, agent: false, ...asApiServer }),
-      "response",
-    );
-    const own = new X509Certificate(response.socket.getPeerCertificate().raw);
-    response.destroy();
+    const own = await certificateAt(edge.port);
     assert.ok(own.subject === "CN=edge" && own.verify(own.publicKey));
+    assert.equal(own.validToDate.getUTCFullYear(), 9999);
   });
 });

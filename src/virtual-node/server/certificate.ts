@@ -1,4 +1,4 @@
-// The kubelet server's own certificate.
+// The kubelet server's own certificate, and those that it trusts.
 import { generateKeyPairSync, randomBytes, sign } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { readTextFile } from "../../files/text.ts";
@@ -38,6 +38,21 @@ const tags = { integer: 2, bits: 3, oid: 6, text: 12, utcTime: 23, generalizedTi
 const sequence = (...parts: Uint8Array[]) => element(tags.sequence, ...parts);
 const commonName = element(tags.oid, Buffer.from("550403", "hex"));
 const ecdsaWithSha256 = sequence(element(tags.oid, Buffer.from("2a8648ce3d040302", "hex")));
+const clientAuth = element(tags.oid, Buffer.from("2b06010505070302", "hex"));
+
+function pem(label: string, der: Buffer): string {
+  return `-----BEGIN ${label}-----\n${der.toString("base64").replaceAll(/.{1,64}/g, "$&\n")}-----END ${label}-----\n`;
+}
+
+/**
+ * Go trusts each certificate of a bundle, but OpenSSL only a chain that ends in a root, and a cluster's CA may be an
+ * intermediate. Node.js's servers ignore `allowPartialTrustChain`, so this marks each as `openssl x509 -addtrust` does.
+ */
+export function trustedForClients(bundle: string): string[] {
+  return Array.from(bundle.matchAll(/-----BEGIN CERTIFICATE-----([^-]+)-----END/g), ([, base64 = ""]) =>
+    pem("TRUSTED CERTIFICATE", Buffer.concat([Buffer.from(base64, "base64"), sequence(sequence(clientAuth))])),
+  );
+}
 
 /**
  * As a kubelet's by default, this is for clients that do not verify it, so it has no addresses and no end. Node.js
@@ -63,7 +78,7 @@ export function selfSignedKeyPair(nodeName: string): KeyPair {
   );
   const der = sequence(body, ecdsaWithSha256, element(tags.bits, Buffer.of(0), sign("sha256", body, privateKey)));
   return {
-    cert: `-----BEGIN CERTIFICATE-----\n${der.toString("base64").replaceAll(/.{1,64}/g, "$&\n")}-----END CERTIFICATE-----\n`,
+    cert: pem("CERTIFICATE", der),
     key: privateKey.export({ type: "pkcs8", format: "pem" }).toString(),
   };
 }

@@ -13,7 +13,7 @@ import type { WantedStreams } from "./query.ts";
 import { acceptSpdy, acceptWebSocket, isWebSocket, type Upgrade } from "./upgrade.ts";
 
 /** Resolves with the exit code. */
-type Command = (streams: Streams, signal: AbortSignal) => Promise<number>;
+export type Command = (streams: Streams, signal: AbortSignal) => Promise<number>;
 type Name = keyof typeof commandChannels;
 type Channels = Partial<Record<Name, Channel>>;
 

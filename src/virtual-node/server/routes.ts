@@ -6,7 +6,7 @@ import { RequestError, type BoundPod, type NodeContext, type Provider } from "..
 import type { Permission } from "./gatekeeper.ts";
 import { servePortForward } from "./port-forward.ts";
 import { logQuery, wantedStreams } from "./query.ts";
-import { serveCommand } from "./remote-command.ts";
+import { serveCommand, type Command } from "./remote-command.ts";
 import { StatsReader } from "./stats.ts";
 import type { Upgrade } from "./upgrade.ts";
 
@@ -28,12 +28,24 @@ export function permissionFor(method: string | undefined, { pathname }: URL, upg
   return { verb: "get", subresources: [...narrow, "proxy"] };
 }
 
+/** kubectl takes a connection that just closes for success, so a command that we cut short must end with a status. */
+function failingWhen(stopping: AbortSignal, command: Command): Command {
+  return (streams, left) =>
+    command(streams, AbortSignal.any([left, stopping])).finally(() => {
+      if (stopping.aborted) throw new Error("the node's agent stopped");
+    });
+}
+
 export class Routes {
   readonly #served: Served;
   readonly #options: Options;
   readonly #stats: StatsReader;
+  readonly #stopping: AbortSignal;
+  readonly #commands = new Set<Promise<void>>();
 
-  constructor(served: Served, options: Options) {
+  /** When `stopping` aborts, each exec and attach fails. */
+  constructor(served: Served, options: Options, stopping: AbortSignal) {
+    this.#stopping = stopping;
     this.#served = served;
     this.#options = options;
     this.#stats = new StatsReader(served.provider, options);
@@ -66,24 +78,30 @@ export class Routes {
     const { log } = this.#options;
     const [action = "", ...path] = pathname.split("/").filter(Boolean);
     if (!streamPaths.includes(action)) throw new RequestError(404, `${pathname} takes no upgrade`);
-    let session: Promise<void>;
-    if (action === "portForward") {
-      const pod = this.#pod(path);
-      session = servePortForward(upgrade, searchParams, (port, signal) => provider.portForward(pod, port, signal));
-    } else {
-      const { pod, container } = this.#container(path);
-      const command = searchParams.getAll("command");
-      if (action === "exec" && command.length === 0) throw new RequestError(400, "exec needs a command");
-      session = serveCommand(upgrade, wantedStreams(searchParams), (streams, signal) =>
-        action === "exec"
-          ? provider.exec(pod, container, command, streams, signal)
-          : provider.attach(pod, container, streams, signal).then(() => 0),
-      );
-    }
-    session.catch((err: unknown) => {
+    const broke = (err: unknown) => {
       log.debug({ err, path: pathname }, "a stream broke");
       upgrade.socket.destroy();
-    });
+    };
+    if (action === "portForward") {
+      const pod = this.#pod(path);
+      servePortForward(upgrade, searchParams, (port, signal) => provider.portForward(pod, port, signal)).catch(broke);
+      return;
+    }
+    const { pod, container } = this.#container(path);
+    const words = searchParams.getAll("command");
+    if (action === "exec" && words.length === 0) throw new RequestError(400, "exec needs a command");
+    const command: Command = (streams, signal) =>
+      action === "exec"
+        ? provider.exec(pod, container, words, streams, signal)
+        : provider.attach(pod, container, streams, signal).then(() => 0);
+    const session = serveCommand(upgrade, wantedStreams(searchParams), failingWhen(this.#stopping, command))
+      .catch(broke)
+      .finally(() => this.#commands.delete(session));
+    this.#commands.add(session);
+  }
+
+  async commandsEnded(): Promise<void> {
+    await Promise.all(this.#commands);
   }
 
   async #logs(path: string[], query: URLSearchParams, response: ServerResponse, signal: AbortSignal): Promise<void> {

@@ -10,9 +10,15 @@ import { configMaps } from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
 import { runTogether } from "../../reconcile/run-together.ts";
 import { messageOf } from "../../telemetry/logger.ts";
-import { pause } from "../../time/clock.ts";
+import { aborted, pause } from "../../time/clock.ts";
 import { RequestError, type NodeContext } from "../provider.ts";
-import { readKeyPair, selfSignedKeyPair, type CertificateFiles, type KeyPair } from "./certificate.ts";
+import {
+  readKeyPair,
+  selfSignedKeyPair,
+  trustedForClients,
+  type CertificateFiles,
+  type KeyPair,
+} from "./certificate.ts";
 import { Gatekeeper } from "./gatekeeper.ts";
 import { permissionFor, Routes, type Served } from "./routes.ts";
 
@@ -22,6 +28,10 @@ export interface ServerOptions extends Pick<NodeContext, "nodeName" | "address" 
 }
 
 const rereadMs = 60_000;
+/** As with the kubelet. The URL of an exec holds its whole command, which may be a long script. */
+const maxHeaderSize = 1 << 20;
+/** How long an agent that stops waits for the clients of exec and attach to hear of it. */
+const farewellMs = 2000;
 
 /** The HTTPS port through which the API server reaches a node's pods. Every request passes the gatekeeper first. */
 export class KubeletServer {
@@ -49,7 +59,7 @@ export class KubeletServer {
     this.#keyPair = keyPair;
     this.#gatekeeper = new Gatekeeper(options);
     // Go's client keeps an idle connection for 90 s, and must be the one to close it.
-    const http = { keepAliveTimeout: 120_000, keepAlive: true, keepAliveInitialDelay: 30_000 };
+    const http = { keepAliveTimeout: 120_000, keepAlive: true, keepAliveInitialDelay: 30_000, maxHeaderSize };
     this.#server = createServer({ ...this.#tls(), ...http, requestCert: true, rejectUnauthorized: false })
       .on("connection", (socket: Duplex) => {
         this.#sockets.add(socket);
@@ -63,6 +73,11 @@ export class KubeletServer {
     return (this.#server.address() as AddressInfo).port;
   }
 
+  /** In PEM. */
+  get certificate(): string {
+    return this.#keyPair.cert;
+  }
+
   get knowsClientCa(): boolean {
     return this.#clientCa !== undefined;
   }
@@ -70,7 +85,8 @@ export class KubeletServer {
   /** Answers requests, and follows the client CA and the certificate's files, until `signal` aborts. */
   async run(served: Served, signal: AbortSignal): Promise<void> {
     const { client, log, clock } = this.#options;
-    this.#routes.resolve(new Routes(served, this.#options));
+    const routes = new Routes(served, this.#options, signal);
+    this.#routes.resolve(routes);
     const fieldSelector = "metadata.name=extension-apiserver-authentication";
     const authentication = new Cache(client, configMaps, { namespace: "kube-system", fieldSelector, log, clock });
     authentication.onChange((configMap) => {
@@ -79,6 +95,7 @@ export class KubeletServer {
       this.#server.setSecureContext(this.#tls());
     });
     await runTogether([authentication, { run: (stop) => this.#followFiles(stop) }], signal);
+    await Promise.race([routes.commandsEnded(), aborted(AbortSignal.timeout(farewellMs))]);
   }
 
   [Symbol.dispose](): void {
@@ -89,7 +106,7 @@ export class KubeletServer {
   #tls(): SecureContextOptions {
     // Without a list, even an empty one, Node.js would trust the public authorities. Without tickets, each connection
     // shows its certificate to the CA of the moment.
-    const ca = this.#clientCa ? [this.#clientCa] : [];
+    const ca = trustedForClients(this.#clientCa ?? "");
     return { ...this.#keyPair, ca, secureOptions: constants.SSL_OP_NO_TICKET };
   }
 

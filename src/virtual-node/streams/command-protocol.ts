@@ -18,10 +18,11 @@ export function failureStatus(message: string): object {
   return { metadata: {}, status: "Failure", message };
 }
 
+const causeSchema = z.object({ reason: z.string().optional(), message: z.string().optional() });
 const statusSchema = z.object({
   status: z.string(),
   message: z.string().default("the command failed"),
-  details: z.object({ causes: z.array(z.object({ reason: z.string().optional(), message: z.string() })) }).optional(),
+  details: z.object({ causes: z.array(causeSchema).optional() }).optional(),
 });
 
 /** Throws the Status's message if the command did not run to an end. */
@@ -29,7 +30,7 @@ export function exitCodeOf(text: string): number {
   if (!text) throw new Error("the connection closed before the command ended");
   const { status, message, details } = statusSchema.parse(JSON.parse(text));
   if (status === "Success") return 0;
-  const code = details?.causes.find(({ reason }) => reason === "ExitCode")?.message;
+  const code = details?.causes?.find(({ reason }) => reason === "ExitCode")?.message;
   if (code === undefined) throw new Error(message);
   return Number(code);
 }

@@ -18,6 +18,8 @@ export class SpdySession {
   readonly #channels = new Map<number, Channel>();
   readonly #replies = new Map<number, () => void>();
   #nextId = 1;
+  /** The stream for whose reader the whole connection waits. */
+  #stalledId: number | undefined;
 
   constructor(connection: Duplex) {
     this.#connection = connection;
@@ -29,11 +31,7 @@ export class SpdySession {
       for await (const { head, payload } of frames(this.#connection)) {
         const ends = (head.readUInt8(4) & fin) !== 0;
         if (head.readUInt8(0) & 0x80) this.#control(head.readUInt16BE(2), payload, ends, accept);
-        else {
-          const channel = this.#channels.get(head.readUInt32BE(0));
-          await channel?.receive(payload);
-          if (ends) channel?.receiveEnd();
-        }
+        else await this.#data(head.readUInt32BE(0), payload, ends);
       }
     } finally {
       this.#connection.destroy();
@@ -52,6 +50,19 @@ export class SpdySession {
     this.#replies.delete(id);
     if (this.#connection.destroyed) throw new Error("the connection closed before a stream was open");
     return channel;
+  }
+
+  /** Sends an empty frame if a stream's reader holds up the connection. */
+  probeIfStalled(): void {
+    if (this.#stalledId !== undefined) this.#send(this.#stalledId, 0, Buffer.alloc(0));
+  }
+
+  async #data(id: number, payload: Buffer, ends: boolean): Promise<void> {
+    const channel = this.#channels.get(id);
+    this.#stalledId = id;
+    await channel?.receive(payload);
+    this.#stalledId = undefined;
+    if (ends) channel?.receiveEnd();
   }
 
   #control(type: number, payload: Buffer, ends: boolean, accept: (channel: Channel, headers: Headers) => void): void {
