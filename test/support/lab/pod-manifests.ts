@@ -75,6 +75,13 @@ export const podManifests = ({ app, missing, registryPort }) => ({
     },
     spec: { securityContext: { runAsUser: 7, runAsGroup: 8, supplementalGroups: [9] } },
   }),
+  "token-owner": succeeds("600 7\n", {
+    container: { ...sh("stat -Lc '%a %u' /own/token"), volumeMounts: [{ name: "own", mountPath: "/own" }] },
+    spec: {
+      securityContext: { runAsUser: 7 },
+      volumes: [{ name: "own", projected: { sources: [{ serviceAccountToken: { path: "token" } }] } }],
+    },
+  }),
   variables: succeeds("blue hünter2 blue-$(LATER) variables x 64 250 unset variables\n", {
     container: {
       ...sh('echo $C_color $PASSWORD "$MIXED" $NAME $LABEL $MEMORY $CPU ${ABSENT-unset} $HOSTNAME'),
