@@ -11,7 +11,7 @@ import { text } from "node:stream/consumers";
 import { describe, test } from "node:test";
 import tls from "node:tls";
 import { WebSocket } from "ws";
-import { connect } from "../../src/kube/client.ts";
+import { connect, KubeClient } from "../../src/kube/client.ts";
 import { EventRecorder } from "../../src/kube/events.ts";
 import { createLogger } from "../../src/telemetry/logger.ts";
 import { Metrics } from "../../src/telemetry/metrics.ts";
@@ -582,7 +582,7 @@ describe("the node's port", { concurrency: true }, () => {
     });
   });
 
-  test("trusts a client CA that is an intermediate one, but not its root", async () => {
+  test("trusts a cluster CA that is an intermediate one, but not its root", async (t) => {
     const dir = scope.tempDir();
     const root = await createAuthority(dir);
     const issue = async (name, issuer, ...extensions) => {
@@ -600,8 +600,18 @@ describe("the node's port", { concurrency: true }, () => {
     const member = identityOf(await issue("member", intermediate));
     await until("the user to be known", async () => (await call("/pods", member)).body.includes("user=member"));
     assert.equal((await call("/pods", identityOf(await root.issue("outsider")))).status, 401);
-    const server = await issue("server", intermediate, "-addext", "extendedKeyUsage=serverAuth");
-    assert.equal((await call("/pods", identityOf(server))).status, 401);
+    const forServing = ["-addext", "extendedKeyUsage=serverAuth", "-addext", "subjectAltName=IP:127.0.0.1"];
+    const serving = identityOf(await issue("server", intermediate, ...forServing));
+    assert.equal((await call("/pods", serving)).status, 401);
+
+    // The node is also a client of that cluster.
+    const server = https.createServer(serving, (_, response) => response.end("{}"));
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    t.after(() => server.close());
+    const access = { server: `https://127.0.0.1:${server.address().port}`, "certificate-authority": intermediate.cert };
+    const client = new KubeClient({ cluster: access, user: {} });
+    t.after(() => client.close());
+    assert.deepEqual(await client.request("GET", "/version"), {});
   });
 
   test("takes a renewed certificate once both of its files are there", async (t) => {

@@ -111,6 +111,7 @@ async function withSocket<Result>(
   const isTunnel = protocol === tunnelProtocol;
   const socket = new WebSocket(cluster.server.replace(/\/$/, "") + path, isTunnel ? [] : protocol, {
     ...tls,
+    allowPartialTrustChain: true,
     ...(cluster["tls-server-name"] && { servername: cluster["tls-server-name"] }),
     headers: { ...headers, ...(isTunnel && { [protocolHeader]: protocol }) },
     rejectUnauthorized: cluster["insecure-skip-tls-verify"] !== true,
