@@ -139,6 +139,8 @@ export class Connection {
     const allowH2 = (user["as-groups"]?.length ?? 0) < 2;
     const connect = {
       ...tls,
+      // As in Go, the cluster's CA need not be a root.
+      allowPartialTrustChain: true,
       servername: cluster["tls-server-name"],
       rejectUnauthorized: cluster["insecure-skip-tls-verify"] !== true,
       allowH2,
