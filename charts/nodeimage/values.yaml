@@ -55,9 +55,8 @@ controller:
   resources:
     requests: {cpu: 20m, memory: 128Mi}
   nodeSelector: {}
-  # The controller removes this taint, so it must be able to run where every node has it.
-  tolerations:
-    - {key: nodeimage.dev/warming, operator: Exists}
+  # It also tolerates the start-up taint, nodeimage.dev/warming, which it removes.
+  tolerations: []
   # Unset, replicas prefer different nodes.
   affinity: {}
   priorityClassName: ""
@@ -99,12 +98,14 @@ daemon:
   resources:
     requests: {cpu: 20m, memory: 128Mi}
   nodeSelector: {}
+  # It tolerates the start-up taint whatever this says.
   tolerations:
     - operator: Exists
-  # Replaces the rule that keeps the daemon off virtual nodes and those labelled nodeimage.dev/daemon=false.
+  # It stays off virtual nodes, and those labelled nodeimage.dev/daemon=false, whatever this says.
   affinity: {}
   # system-node-critical gets the daemon onto full nodes.
   priorityClassName: ""
+  # Nodes that are down count as unavailable. A maxSurge is refused.
   updateStrategy:
     rollingUpdate: {maxUnavailable: 10%}
   podLabels: {}

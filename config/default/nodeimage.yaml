@@ -615,6 +615,8 @@ spec:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
+        - key: nodeimage.dev/warming
+          operator: Exists
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:

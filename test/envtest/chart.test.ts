@@ -1,11 +1,12 @@
 import assert from "node:assert/strict";
-import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, test } from "node:test";
 import { parse } from "yaml";
 import manifest from "../../package.json" with { type: "json" };
 import { yamlDocuments } from "../../scripts/generate/yaml.ts";
 import { kinds } from "../../src/api/v1alpha1/index.ts";
+import { startupTaintKey } from "../../src/api/v1alpha1/image-cache.ts";
 import { knownSockets } from "../../src/images/runtime/discovery.ts";
 import { startCluster } from "../support/cluster.ts";
 import { nodeImage, nodeImagesPath } from "../support/daemon.ts";
@@ -19,8 +20,9 @@ const scope = testScope();
 const cluster = await startCluster(scope, { crds: false });
 const defaults = join(projectRoot, "config/default");
 
-const podOf = (objects, name) =>
-  objects.find(({ metadata, spec }) => metadata.name === name && spec?.template).spec.template.spec;
+const templateOf = (objects, name) =>
+  objects.find(({ metadata, spec }) => metadata.name === name && spec?.template).spec.template;
+const podOf = (objects, name) => templateOf(objects, name).spec;
 const list = (items) => ({ input: JSON.stringify({ apiVersion: "v1", kind: "List", items }) });
 const mountsOf = ({ containers: [{ volumeMounts }] }) =>
   Object.fromEntries(volumeMounts.map(({ mountPath, readOnly }) => [mountPath, readOnly ? "ro" : "rw"]));
@@ -68,7 +70,7 @@ describe("the chart's values", { concurrency: 2 }, () => {
       imagePullSecrets: [{ name: "ours" }],
       proxy: { http: "http://proxy.test:1", https: "http://proxy.test:2", noProxy: ".test,10.0.0.0/8" },
       extraCA: { pem: readFileSync(cluster.authority.cert, "utf8") },
-      commonLabels: { team: "platform" },
+      commonLabels: { team: "platform", pod: "any" },
       controller: pod("controller"),
       daemon: {
         ...pod("daemon"),
@@ -92,12 +94,13 @@ describe("the chart's values", { concurrency: 2 }, () => {
         containers: [container],
         ...spec
       } = podOf(objects, `nodeimage-${name}`);
+      assert.equal(templateOf(objects, `nodeimage-${name}`).metadata.labels.pod, name);
       assert.equal(container.image, `registry.test:5000/team/nodeimage:1.10@${values.image.digest}`);
       assert.deepEqual(
         [spec.nodeSelector, spec.tolerations, spec.priorityClassName, spec.imagePullSecrets, container.env.at(-1)],
         [
           { "kubernetes.io/os": "linux", pool: name },
-          pod(name).tolerations,
+          [...pod(name).tolerations, { key: startupTaintKey, operator: "Exists" }],
           name,
           [{ name: "ours" }],
           pod(name).extraEnv[0],
@@ -124,6 +127,41 @@ describe("the chart's values", { concurrency: 2 }, () => {
     });
   });
 
+  test("an affinity narrows the daemon's nodes, and never brings back the virtual ones", async () => {
+    const affinityWith = async (affinity) =>
+      podOf(await renderChart({ daemon: { affinity } }), "nodeimage-daemon").affinity;
+    const required = (...nodeSelectorTerms) => ({
+      requiredDuringSchedulingIgnoredDuringExecution: { nodeSelectorTerms },
+    });
+    const gpu = { key: "gpu", operator: "Exists" };
+    const matchFields = [{ key: "metadata.name", operator: "In", values: ["a"] }];
+    const podAffinity = { requiredDuringSchedulingIgnoredDuringExecution: [{ topologyKey: "zone" }] };
+
+    const { nodeAffinity, ...others } = await affinityWith({ podAffinity });
+    const [{ matchExpressions: rules }] = nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms;
+    assert.deepEqual([others, rules[0].values], [{ podAffinity }, ["virtual-kubelet"]]);
+    assert.deepEqual(await affinityWith({ nodeAffinity: required({ matchExpressions: [gpu] }, { matchFields }) }), {
+      nodeAffinity: required({ matchExpressions: [gpu, ...rules] }, { matchFields, matchExpressions: rules }),
+    });
+  });
+
+  test("a new certificate authority replaces the daemons", async () => {
+    const daemonWith = async (name) =>
+      templateOf(await renderChart({ extraCA: { pem: `BEGIN CERTIFICATE ${name}` } }), "nodeimage-daemon");
+    assert.notDeepEqual(await daemonWith("old"), await daemonWith("new"));
+  });
+
+  test("a parent chart can hold it, under a condition", async () => {
+    const parent = scope.tempDir();
+    const dependencies = [{ name: "nodeimage", version: manifest.version, condition: "nodeimage.enabled" }];
+    const description = { apiVersion: "v2", name: "platform", version: "1.0.0", dependencies };
+    writeFileSync(join(parent, "Chart.yaml"), JSON.stringify(description));
+    cpSync(chart, join(parent, "charts/nodeimage"), { recursive: true });
+    const values = "--set=nodeimage.enabled=true,nodeimage.image.repository=a/b,global.region=east";
+    const objects = yamlDocuments(await helm(cluster, "template", "x".repeat(53), parent, values));
+    assert.equal(podOf(objects, "nodeimage-daemon").containers[0].image, `a/b:${manifest.version}`);
+  });
+
   test("a mistake is refused with the value's name", async () => {
     for (const [values, message] of [
       ["{}", /set image.repository/],
@@ -135,6 +173,7 @@ describe("the chart's values", { concurrency: 2 }, () => {
       [{ daemon: { runtimeEndPoint: "/run/a/b.sock" } }, /runtimeEndPoint/],
       [{ daemon: { runtimeEndpoint: "containerd.sock" } }, /daemon\/runtimeEndpoint/],
       [{ daemon: { credentialProvider: { config: "/etc/a" } } }, /needs both config and binDir/],
+      [{ daemon: { updateStrategy: { rollingUpdate: { maxSurge: 1 } } } }, /cannot have a maxSurge/],
       // An empty list in a Role would grant every Secret.
       [{ pullSecrets: [{ namespace: "a", names: [] }] }, /pullSecrets\/0\/names/],
     ]) {
@@ -207,13 +246,17 @@ describe("applying again", () => {
     await installChart(cluster, {}, { flags: ["--take-ownership", "--server-side=false"] });
     const older = [{ op: "remove", path: "/spec/versions/0/additionalPrinterColumns" }];
     await cluster.api("PATCH", `${path}?fieldManager=helm`, older, "application/json-patch+json");
-    await installChart(cluster, { daemon: { unpin: true } });
+    await installChart(cluster, { daemon: { unpin: true, updateStrategy: { type: "OnDelete" } } });
     assert.deepEqual((await cluster.api("GET", path)).spec, spec);
     const daemonSet = await cluster.api("GET", "/apis/apps/v1/namespaces/nodeimage-system/daemonsets/nodeimage-daemon");
     assert.deepEqual(
       daemonSet.spec.template.spec.containers.map(({ name }) => name),
       ["done"],
     );
+    assert.partialDeepStrictEqual(daemonSet.spec.updateStrategy, {
+      type: "RollingUpdate",
+      rollingUpdate: { maxUnavailable: "100%" },
+    });
     assert.equal((await cluster.kubectl("get", "crd", "-o", "name")).trim().split("\n").length, kinds.length);
   });
 

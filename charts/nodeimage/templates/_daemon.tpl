@@ -10,6 +10,23 @@
 {{- end }}
 
 {{/*
+daemon.affinity, with our rules added to each of its terms. A daemon can never start on a virtual node, and each such
+pod would count against a rolling update's maxUnavailable for good.
+*/}}
+{{- define "nodeimage.daemonAffinity" -}}
+{{- $rules := list
+  (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet"))
+  (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
+  (dict "key" "nodeimage.dev/daemon" "operator" "NotIn" "values" (list "false"))
+-}}
+{{- $affinity := deepCopy (.affinity | default dict) -}}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" -}}
+{{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" list $affinity | default (list dict) -}}
+{{- range $terms }}{{ $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $rules) }}{{ end -}}
+{{- mergeOverwrite $affinity (dict "nodeAffinity" (dict $required (dict "nodeSelectorTerms" $terms))) | toYaml -}}
+{{- end }}
+
+{{/*
 The node's paths that the daemon mounts, by path; docs/security.md gives the reason for each. A folder that is missing
 is made, so that a wrong path shows as a message in the NodeImage and not as a pod that never starts.
 The socket's folder is mounted because the runtime makes a new socket when it restarts.
@@ -37,6 +54,7 @@ DaemonSet, so that a node's daemon has ended before its pins are released. The p
 {{- define "nodeimage.unpin" -}}
 {{- $root := first . -}}
 {{- $socket := (last .).runtimeEndpoint -}}
+{{- $resources := (last .).resources | default dict -}}
 automountServiceAccountToken: false
 terminationGracePeriodSeconds: 1
 initContainers:
@@ -44,6 +62,7 @@ initContainers:
     image: {{ include "nodeimage.image" $root | quote }}
     imagePullPolicy: {{ $root.Values.image.pullPolicy }}
     args: [unpin, {{ print "--runtime-endpoint=" $socket | quote }}]
+    resources: {{ toJson $resources }}
     securityContext:
       runAsUser: 0
       readOnlyRootFilesystem: true
@@ -58,6 +77,7 @@ containers:
     image: {{ include "nodeimage.image" $root | quote }}
     imagePullPolicy: {{ $root.Values.image.pullPolicy }}
     command: [/opt/nodeimage/bin/node, --eval, "setInterval(() => {}, 3600_000)"]
+    resources: {{ toJson $resources }}
     securityContext: {{- include "nodeimage.restricted" $root | nindent 6 }}
 volumes:
   - name: socket

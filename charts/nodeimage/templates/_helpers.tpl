@@ -3,24 +3,28 @@ A cluster takes one release, so objects have fixed names. Helpers that take a li
 include "nodeimage.labels" (list . "daemon")
 */}}
 
+{{/* The controller removes it, once the daemon has filled the node. It is startupTaintKey in src. */}}
+{{- define "nodeimage.startupTaint" }}nodeimage.dev/warming{{ end }}
+
 {{- define "nodeimage.selector" -}}
 app.kubernetes.io/name: nodeimage
 app.kubernetes.io/component: {{ index . 1 }}
 {{- end }}
 
+{{/* (list . COMPONENT), and optionally more labels, which win over commonLabels and lose to our own. */}}
 {{- define "nodeimage.labels" -}}
 {{- $root := first . -}}
 {{- $own := include "nodeimage.selector" . | fromYaml -}}
-{{- merge $own (dict "app.kubernetes.io/instance" $root.Release.Name) ($root.Values.commonLabels | default dict) | toYaml -}}
+{{- $more := gt (len .) 2 | ternary (last .) nil | default dict -}}
+{{- merge $own (dict "app.kubernetes.io/instance" $root.Release.Name) $more ($root.Values.commonLabels | default dict) | toYaml -}}
 {{- end }}
 
 {{/* The metadata of a namespaced object: (list . NAME COMPONENT), and optionally more labels. */}}
 {{- define "nodeimage.metadata" -}}
 {{- $root := first . -}}
-{{- $labels := include "nodeimage.labels" (list $root (index . 2)) | fromYaml -}}
 name: {{ index . 1 }}
 namespace: {{ quote $root.Release.Namespace }}
-labels: {{- merge $labels (gt (len .) 3 | ternary (last .) nil | default dict) | toYaml | nindent 2 }}
+labels: {{- include "nodeimage.labels" (prepend (slice . 2) $root) | nindent 2 }}
 {{- end }}
 
 {{- define "nodeimage.image" -}}
@@ -42,21 +46,29 @@ labels: {{- merge $labels (gt (len .) 3 | ternary (last .) nil | default dict) |
 {{- end }}
 {{- end }}
 
-{{/* A pod's metadata: (list . COMPONENT VALUES). */}}
+{{/* A pod's metadata: (list . COMPONENT VALUES CONFIG). CONFIG is any text that it reads from a ConfigMap of ours, so
+that a change replaces the pod. */}}
 {{- define "nodeimage.podMetadata" -}}
 {{- $values := index . 2 -}}
-labels: {{- merge (include "nodeimage.labels" . | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 2 }}
-{{- with $values.podAnnotations }}
+{{- $annotations := merge dict ($values.podAnnotations | default dict) -}}
+{{- with index . 3 }}{{ $_ := set $annotations "nodeimage.dev/config" (sha256sum .) }}{{ end -}}
+labels: {{- include "nodeimage.labels" (list (first .) (index . 1) $values.podLabels) | nindent 2 }}
+{{- with $annotations }}
 annotations: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 
-{{/* The fields of a pod's spec that every component takes from its values: (list . VALUES). */}}
+{{/*
+The fields of a pod's spec that every component takes from its values: (list . VALUES), and optionally a taint's key
+that it tolerates whatever they say.
+*/}}
 {{- define "nodeimage.placement" -}}
 {{- $values := index . 1 -}}
 enableServiceLinks: false
 nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") ($values.nodeSelector | default dict) | toYaml | nindent 2 }}
-{{- with $values.tolerations }}
+{{- $tolerations := $values.tolerations | default list }}
+{{- range slice . 2 }}{{ $tolerations = append $tolerations (dict "key" . "operator" "Exists") | uniq }}{{ end }}
+{{- with $tolerations }}
 tolerations: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- with $values.priorityClassName }}

@@ -7,10 +7,10 @@ spec:
   selector:
     matchLabels: {{- include "nodeimage.selector" (list . "controller") | nindent 6 }}
   template:
-    metadata: {{- include "nodeimage.podMetadata" (list . "controller" $controller) | nindent 6 }}
+    metadata: {{- include "nodeimage.podMetadata" (list . "controller" $controller "") | nindent 6 }}
     spec:
       serviceAccountName: nodeimage-controller
-      {{- include "nodeimage.placement" (list . $controller) | nindent 6 }}
+      {{- include "nodeimage.placement" (list . $controller (include "nodeimage.startupTaint" .)) | nindent 6 }}
       affinity:
         {{- with $controller.affinity }}
         {{- toYaml . | nindent 8 }}

@@ -5,6 +5,9 @@
 {{- if ne (empty $daemon.credentialProvider.config) (empty $daemon.credentialProvider.binDir) }}
 {{- fail "daemon.credentialProvider needs both config and binDir" }}
 {{- end }}
+{{- if not (has (toString (dig "updateStrategy" "rollingUpdate" "maxSurge" 0 $daemon)) (list "0" "0%")) }}
+{{- fail "daemon.updateStrategy cannot have a maxSurge: a node's new daemon needs the port and the folders of its old one" }}
+{{- end }}
 {{- if $ca.pem }}
 apiVersion: v1
 kind: ConfigMap
@@ -19,31 +22,24 @@ spec:
   selector:
     matchLabels: {{- include "nodeimage.selector" (list . "daemon") | nindent 6 }}
   updateStrategy:
-    {{- if eq (dig "updateStrategy" "type" "" $daemon) "OnDelete" }}
+    {{- if $daemon.unpin }}
+    {{- /* Every node at once, so that neither OnDelete nor nodes that are down leave the others' pins in place. */}}
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 100%}
+    {{- else if eq (dig "updateStrategy" "type" "" $daemon) "OnDelete" }}
     type: OnDelete
     {{- else }}
     {{- toYaml $daemon.updateStrategy | nindent 4 }}
     {{- end }}
   template:
-    metadata: {{- include "nodeimage.podMetadata" (list . "daemon" $daemon) | nindent 6 }}
+    metadata: {{- include "nodeimage.podMetadata" (list . "daemon" $daemon $ca.pem) | nindent 6 }}
     spec:
       serviceAccountName: nodeimage-daemon
       # The same routes, names and loopback mirrors as the runtime has, and no need for the CNI.
       hostNetwork: true
       dnsPolicy: Default
-      {{- include "nodeimage.placement" (list . $daemon) | nindent 6 }}
-      affinity:
-        {{- with $daemon.affinity }}
-        {{- toYaml . | nindent 8 }}
-        {{- else }}
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: type, operator: NotIn, values: [virtual-kubelet]}
-                  - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
-                  - {key: nodeimage.dev/daemon, operator: NotIn, values: ["false"]}
-        {{- end }}
+      {{- include "nodeimage.placement" (list . $daemon (include "nodeimage.startupTaint" .)) | nindent 6 }}
+      affinity: {{- include "nodeimage.daemonAffinity" $daemon | nindent 8 }}
       {{- if $daemon.unpin }}
       {{- include "nodeimage.unpin" (list . $daemon) | nindent 6 }}
       {{- else }}

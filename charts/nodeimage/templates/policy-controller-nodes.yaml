@@ -1,8 +1,8 @@
 {{- /*
 RBAC can only let the controller patch all of a Node, and a label or a taint there decides which pods run on it.
-The names are startupTaintKey and cordonAnnotation in src. "sides" is the Node before and after the write.
+The mark is cordonAnnotation in src. "sides" is the Node before and after the write.
 */ -}}
-{{- $taint := "nodeimage.dev/warming" }}
+{{- $taint := include "nodeimage.startupTaint" . }}
 {{- $mark := "nodeimage.dev/cordoned-by" }}
 {{- if .Values.admissionPolicies.enabled }}
 {{ include "nodeimage.policy" (list . "nodeimage-controller-nodes") }}

@@ -70,8 +70,7 @@ spec:
   selector:
     matchLabels: {{- include "nodeimage.selector" (list . "remote-node") | nindent 6 }}
   template:
-    {{- $annotations := dict "podAnnotations" (dict "nodeimage.dev/config" (sha256sum $config)) }}
-    metadata: {{- include "nodeimage.podMetadata" (list . "remote-node" (merge $annotations $node)) | nindent 6 }}
+    metadata: {{- include "nodeimage.podMetadata" (list . "remote-node" $node $config) | nindent 6 }}
     spec:
       serviceAccountName: nodeimage-remote-node
       {{- include "nodeimage.placement" (list . $node) | nindent 6 }}

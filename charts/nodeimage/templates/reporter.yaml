@@ -22,7 +22,7 @@ spec:
   selector:
     matchLabels: {{- include "nodeimage.selector" (list . "reporter") | nindent 6 }}
   template:
-    metadata: {{- include "nodeimage.podMetadata" (list . "reporter" $reporter) | nindent 6 }}
+    metadata: {{- include "nodeimage.podMetadata" (list . "reporter" $reporter "") | nindent 6 }}
     spec:
       serviceAccountName: nodeimage-reporter
       {{- include "nodeimage.placement" (list . $reporter) | nindent 6 }}
