@@ -5,9 +5,12 @@ import { join, relative } from "node:path";
 import { test } from "node:test";
 import { parse } from "yaml";
 import { splitDigest } from "../../src/oci/digest.ts";
+import { remoteNamespace } from "../../src/virtual-node/remote/names.ts";
+import { apiServiceAddress } from "../support/cluster.ts";
 import { applyImages, nodeImagesPath } from "../support/daemon.ts";
 import { dockerConfig, startDistribution } from "../support/distribution.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
+import { copies, joinHub, untilState } from "../support/fleet.ts";
 import { chart, helm, installChart } from "../support/helm.ts";
 import { image, sampleImage } from "../support/image.ts";
 import { busyboxImage } from "../support/lab/busybox.ts";
@@ -16,9 +19,11 @@ import { startLab } from "../support/lab/lab.ts";
 import { lookInto } from "../support/lab/runtime.ts";
 import { run } from "../support/process.ts";
 import { never } from "../support/pulling.ts";
+import { installRemoteAccess, remoteKubeconfig } from "../support/remote-node.ts";
 import { testScope } from "../support/scope.ts";
 import { projectRoot } from "../support/tools.ts";
 import { trickyLayers } from "../support/tricky-layers.ts";
+import { tolerations } from "../support/virtual-node.ts";
 import { until } from "../support/wait.ts";
 
 await isolate();
@@ -264,6 +269,45 @@ step("killing the leader delays work by under 20 s", async () => {
   await cluster.api("DELETE", "/api/v1/nodes/late");
 });
 
+step("the reporter and the remote node run as restricted pods, with this cluster as hub and as remote", async () => {
+  const server = `https://${apiServiceAddress}`;
+  const names = ["nodeimage-reporter", "nodeimage-remote-node"];
+  const labels = { "pod-security.kubernetes.io/enforce": "restricted" };
+  for (const name of names) await cluster.api("POST", "/api/v1/namespaces", { metadata: { name, labels } });
+  const provide = (where, name, file) =>
+    cluster.kubectl("-n", where, "create", "secret", "generic", name, `--from-file=kubeconfig=${file}`);
+  await Promise.all([
+    joinHub(cluster, "east", "--server", server).then((file) => provide("nodeimage-reporter", "hub-kubeconfig", file)),
+    installRemoteAccess(cluster),
+  ]);
+  const config = { node: { resources: { allocatable: { cpu: "100", memory: "400Gi", pods: "1000" } } } };
+  const remoteNode = { enabled: true, nodeName: "far", apiServer: { host: apiServiceAddress }, config };
+  await upgrade(
+    { ...release, reporter: { enabled: true, clusterName: "east" }, remoteNode },
+    "--reset-then-reuse-values",
+  );
+  // The lab has no DNS. The Secret comes after this patch, so that the pod that it replaces never starts.
+  const hostAliases = [{ ip: apiServiceAddress, hostnames: ["kubernetes.default.svc"] }];
+  const deployment = (name) => `/apis/apps/v1/namespaces/${name}/deployments/${name}`;
+  await cluster.api("PATCH", deployment("nodeimage-remote-node"), { spec: { template: { spec: { hostAliases } } } });
+  await provide("nodeimage-remote-node", "remote-kubeconfig", await remoteKubeconfig(cluster, "far", { server }));
+
+  await until("the remote node", () => cluster.api("GET", "/api/v1/nodes/far"));
+  await lab.runPod("afar", { command: ["echo", "from afar"] }, { nodeName: "far", tolerations });
+  await lab.untilPod("afar", ["Succeeded"]);
+  assert.equal(await cluster.kubectl("logs", "afar"), "from afar\n");
+  await untilState(cluster, "east", "Online");
+  await until(
+    "the hub to hold the remote node's NodeImage",
+    async () => (await copies(cluster, "east", "NodeImage")).far.status.observedGeneration > 0,
+  );
+  for (const name of names) {
+    await until(`${name} to be ready`, async () => (await cluster.api("GET", deployment(name))).status.readyReplicas);
+    const { items } = await cluster.api("GET", `/api/v1/namespaces/${name}/pods`);
+    assert.partialDeepStrictEqual(items, [{ status: { containerStatuses: [{ restartCount: 0 }] } }]);
+  }
+});
+
 step(
   "the documented uninstall releases pins and leaves nothing, and kubectl apply -k then installs again",
   async () => {
@@ -274,14 +318,26 @@ step(
       spec: { images: [lab.busybox] },
     });
     assert.equal(await isPinned(), true);
-    await helm(cluster, "upgrade", "nodeimage", chart, "-n", namespace, "--reuse-values", "--set", "daemon.unpin=true");
+    await helm(
+      cluster,
+      "upgrade",
+      "nodeimage",
+      chart,
+      "-n",
+      namespace,
+      "--reset-then-reuse-values",
+      "--set=daemon.unpin=true",
+    );
     await cluster.kubectl("rollout", "status", "-n", namespace, "daemonset/nodeimage-daemon", "--timeout=60s");
     assert.equal(await isPinned(), false);
 
     await helm(cluster, "uninstall", "nodeimage", "-n", namespace, "--wait");
     assert.ok((await getNodeImage()).spec.images, "the objects outlive the release");
     await cluster.kubectl("delete", "crd", "--selector", "app.kubernetes.io/name=nodeimage", "--timeout=60s");
-    await cluster.kubectl("delete", "namespace", namespace, "--timeout=90s");
+    // What the hub and the remote cluster hold is not the release's.
+    await cluster.kubectl("delete", "-k", join(projectRoot, "config/remote-access"), "--wait=false");
+    const others = ["east", remoteNamespace("far", "default")];
+    await cluster.kubectl("delete", "namespace", namespace, ...others, "--ignore-not-found", "--timeout=90s");
     const kinds =
       "crd,clusterroles,clusterrolebindings,roles,rolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings";
     assert.doesNotMatch(await cluster.kubectl("get", kinds, "--all-namespaces", "-o", "name"), /nodeimage/);
