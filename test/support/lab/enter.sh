@@ -24,6 +24,12 @@ ip link set lo up
 # Every place where a runtime keeps its socket, state or settings.
 mount -t tmpfs -o mode=755 tmpfs /run
 mkdir -p "$NODEIMAGE_LAB"/{tmp,var/lib,var/log} /run/lab/{etc,etc-work,cgroup}
+# The image's build asks dpkg for licences. With the same answers as outside, it also finds its cached layer.
+if [ -d /var/lib/dpkg ]; then
+  export DPKG_ADMINDIR=/run/lab/dpkg
+  mkdir "$DPKG_ADMINDIR"
+  mount --bind -o ro /var/lib/dpkg "$DPKG_ADMINDIR"
+fi
 mount --bind "$NODEIMAGE_LAB/var/lib" /var/lib
 mount --bind "$NODEIMAGE_LAB/var/log" /var/log
 mount -t tmpfs tmpfs /dev/shm
