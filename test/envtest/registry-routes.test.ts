@@ -243,6 +243,16 @@ describe("TLS", { concurrency: true }, () => {
     }
   });
 
+  test("a custom authority may be an intermediate one, which does not vouch for its root", async (t) => {
+    const scope = testScope(t);
+    const intermediate = await createAuthority(scope.tempDir(), authority);
+    const tls = await intermediate.issue("registry", { hosts: ["127.0.0.1"] });
+    const name = await (await startDistribution(scope, { tls })).push("app:v1", app);
+    const client = startClient(scope, { caFiles: [intermediate.cert] });
+    assert.equal(await client.pull(name), app.digest);
+    await assert.rejects(client.pull(secureName), /certificate of .* is not trusted/);
+  });
+
   test("a client certificate comes from hosts.toml", async (t) => {
     const scope = testScope(t);
     const toml = `server = "https://${mutual.host}"\nca = "${authority.cert}"\n`;

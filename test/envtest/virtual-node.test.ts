@@ -25,7 +25,7 @@ import { runVirtualNode } from "../../src/virtual-node/virtual-node.ts";
 import { ManualClock } from "../support/clock.ts";
 import { startCluster } from "../support/cluster.ts";
 import { createAuthority } from "../support/pki.ts";
-import { freePort, run, start } from "../support/process.ts";
+import { freePort, start } from "../support/process.ts";
 import { testScope } from "../support/scope.ts";
 import { nodeKubeconfig } from "../support/virtual-node.ts";
 import { until } from "../support/wait.ts";
@@ -585,23 +585,15 @@ describe("the node's port", { concurrency: true }, () => {
   test("trusts a cluster CA that is an intermediate one, but not its root", async (t) => {
     const dir = scope.tempDir();
     const root = await createAuthority(dir);
-    const issue = async (name, issuer, ...extensions) => {
-      const files = { cert: join(dir, `${name}.crt`), key: join(dir, `${name}.key`) };
-      const request = "req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes".split(" ");
-      const names = ["-subj", `/CN=${name}`, "-CA", issuer.cert, "-CAkey", issuer.key];
-      await run("openssl", [...request, ...names, "-keyout", files.key, "-out", files.cert, ...extensions]);
-      return files;
-    };
-    const intermediate = await issue("intermediate", root, "-addext", "basicConstraints=critical,CA:TRUE");
+    const intermediate = await createAuthority(dir, root);
     const path = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
     const bundle = (await cluster.api("GET", path)).data["client-ca-file"] + readFileSync(intermediate.cert, "utf8");
     await cluster.api("PATCH", path, { data: { "client-ca-file": bundle } });
 
-    const member = identityOf(await issue("member", intermediate));
+    const member = identityOf(await intermediate.issue("member"));
     await until("the user to be known", async () => (await call("/pods", member)).body.includes("user=member"));
     assert.equal((await call("/pods", identityOf(await root.issue("outsider")))).status, 401);
-    const forServing = ["-addext", "extendedKeyUsage=serverAuth", "-addext", "subjectAltName=IP:127.0.0.1"];
-    const serving = identityOf(await issue("server", intermediate, ...forServing));
+    const serving = identityOf(await intermediate.issue("server", { hosts: ["127.0.0.1"], usage: "serverAuth" }));
     assert.equal((await call("/pods", serving)).status, 401);
 
     // The node is also a client of that cluster.

@@ -2,8 +2,11 @@ import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { run } from "./process.ts";
 
-/** A certificate authority whose files live in `dir`. Certificates are `{ cert, key }` paths. */
-export async function createAuthority(dir) {
+/**
+ * A certificate authority whose files live in `dir`. With a `parent` it is an intermediate one. Certificates are
+ * `{ cert, key }` paths.
+ */
+export async function createAuthority(dir, parent?) {
   async function certificate(subject, options) {
     const base = join(dir, randomUUID());
     const files = { cert: `${base}.crt`, key: `${base}.key` };
@@ -19,20 +22,22 @@ export async function createAuthority(dir) {
     ]);
     return files;
   }
-  const ca = await certificate("/CN=nodeimage test authority", ["-addext", "basicConstraints=critical,CA:TRUE"]);
+  const signedBy = ({ cert, key }) => ["-CA", cert, "-CAkey", key];
+  const ca = await certificate(`/CN=nodeimage test ${parent ? "intermediate" : "authority"}`, [
+    ...(parent ? signedBy(parent) : []),
+    "-addext",
+    "basicConstraints=critical,CA:TRUE",
+  ]);
   return {
     ...ca,
     /** A certificate for a client with this name and groups, or for a server at these hosts. */
-    issue(name, { groups = [], hosts = [] } = {}) {
+    issue(name, { groups = [], hosts = [], usage = "serverAuth,clientAuth" } = {}) {
       const subject = [`/CN=${name}`, ...groups.map((group) => `/O=${group}`)].join("");
       const names = hosts.map((host) => (/^[\d.]+$|:/.test(host) ? `IP:${host}` : `DNS:${host}`));
       return certificate(subject, [
-        "-CA",
-        ca.cert,
-        "-CAkey",
-        ca.key,
+        ...signedBy(ca),
         "-addext",
-        "extendedKeyUsage=serverAuth,clientAuth",
+        `extendedKeyUsage=${usage}`,
         ...(names.length > 0 ? ["-addext", `subjectAltName=${names.join(",")}`] : []),
       ]);
     },

@@ -212,6 +212,9 @@ export class LayerWriter implements TarVisitor, Disposable {
   }
 
   #node(path: ByteString, mode: number, entry: TarEntry): void {
+    if (entry.major >= 2 ** 12 || entry.minor >= 2 ** 20) {
+      throw new PullError("UnsupportedImage", `${displayName(entry.name)} has a device number too large for Linux`);
+    }
     this.#remove(path);
     const device = deviceNumber(entry.major, entry.minor);
     if (this.#attributes.makeNode(path, mode | 0o600, device)) this.#attributes.apply(path, "other", entry);

@@ -170,6 +170,13 @@ for (const [what, entries, message] of [
     assert.rejects(unpackLayer(newLayer(t), entries), { reason: "InvalidImage", message }));
 }
 
+test("a device number too large for Linux is left to the runtime", async (t) => {
+  for (const number of [{ major: 4096 }, { minor: 2 ** 20 }]) {
+    const unpacking = unpackLayer(newLayer(t), [{ name: "dev", type: "char", ...number }]);
+    await assert.rejects(unpacking, { reason: "UnsupportedImage", message: /"dev" has a device number/ });
+  }
+});
+
 test("a malformed file capability is an invalid image", needsRoot, (t) =>
   assert.rejects(unpackLayer(newLayer(t), [{ name: "a", xattrs: { "security.capability": "junk" } }]), {
     reason: "InvalidImage",

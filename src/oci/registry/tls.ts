@@ -21,7 +21,9 @@ export async function loadTls({ skipVerify, caFiles = [], client }: TlsSettings)
     options() {
       const ca = skipVerify ? [] : [...new Set([...getCACertificates(), ...getCACertificates("system"), ...extra])];
       try {
-        return { secureContext: createSecureContext({ ca, cert, key }), rejectUnauthorized: !skipVerify };
+        // As in Go, an authority that is trusted need not be a root.
+        const secureContext = createSecureContext({ ca, cert, key, allowPartialTrustChain: true });
+        return { secureContext, rejectUnauthorized: !skipVerify };
       } catch (error) {
         throw new PullError("PullFailed", `cannot use the client certificate ${client?.certFile}: ${messageOf(error)}`);
       }
