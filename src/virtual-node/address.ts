@@ -12,8 +12,7 @@ export async function awaitAddressTowards(
   signal: AbortSignal,
 ): Promise<string> {
   const host = new URL(server).hostname.replaceAll(/[[\]]/g, "");
-  // A stop during a look-up that fails is still a clean one.
-  return retry(() => addressTowards(host).finally(() => signal.throwIfAborted()), {
+  return retry(() => addressTowards(host), {
     backoff: { initialMs: 250, maxMs: 5000 },
     onRetry: (err) => log.warn({ err }, "waiting for a route to the API server; behind a proxy, pass --address"),
     clock,

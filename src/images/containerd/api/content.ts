@@ -1,6 +1,6 @@
 // Field numbers: containerd's api/services/content/v1/content.proto.
 import type { Digest } from "../../../oci/digest.ts";
-import { pauseOrThrow, systemClock } from "../../../time/clock.ts";
+import { retry } from "../../../time/backoff.ts";
 import { service } from "../../runtime/connection.ts";
 import { GrpcError, hasStatus, unless } from "../../runtime/grpc-error.ts";
 import { bytes, empty, enumeration, integer, message, repeated, string } from "../../runtime/protobuf.ts";
@@ -56,7 +56,7 @@ export interface BlobWrite {
 
 const maxMessageBytes = 1 << 20;
 /** containerd unlocks a ref a moment after its writer has gone. */
-const lockPausesMs = [10, 50, 250, 1000, 2000];
+const whileLocked = { backoff: { initialMs: 10, maxMs: 2000 }, attempts: 10, retryIf: isLocked };
 
 export class Content {
   readonly #session: Session;
@@ -88,7 +88,7 @@ export class Content {
    */
   async write(blob: BlobWrite, signal: AbortSignal): Promise<"written" | "existed"> {
     try {
-      await this.#uploadWhenUnlocked(blob, signal);
+      await retry(() => this.#upload(blob, signal), { ...whileLocked, signal });
       return "written";
     } catch (error) {
       // The next write must not resume from wrong bytes.
@@ -109,19 +109,6 @@ export class Content {
     await unless("NotFound", this.#session.call(methods.abort, { ref }, signal));
   }
 
-  async #uploadWhenUnlocked(blob: BlobWrite, signal: AbortSignal): Promise<void> {
-    for (const pauseMs of lockPausesMs) {
-      try {
-        return await this.#upload(blob, signal);
-      } catch (error) {
-        if (!(error instanceof GrpcError && error.status === "Unavailable" && /\blocked\b/.test(error.details)))
-          throw error;
-      }
-      await pauseOrThrow(systemClock, pauseMs, signal);
-    }
-    return this.#upload(blob, signal);
-  }
-
   async #upload({ ref, digest, size, labels, source }: BlobWrite, signal: AbortSignal): Promise<void> {
     const call = new UploadCall(this.#session.connection.socket, methods.write, this.#session.headers, signal);
     try {
@@ -139,4 +126,8 @@ export class Content {
       call.close();
     }
   }
+}
+
+function isLocked(error: unknown): boolean {
+  return error instanceof GrpcError && error.status === "Unavailable" && /\blocked\b/.test(error.details);
 }
