@@ -46,6 +46,11 @@ const runtimes = await Promise.all(
 );
 const [{ node, pods }] = runtimes;
 
+test("the Node names the machine's distribution", async () => {
+  const { status } = await cluster.api("GET", `/api/v1/nodes/${node.nodeName}`);
+  assert.equal(`${status.nodeInfo.osImage}\n`, await run("sh", ["-c", '. /etc/os-release; echo "$PRETTY_NAME"']));
+});
+
 describe("a sandbox", { concurrency: true }, () => {
   for (const { runtime, pods } of runtimes) {
     test(`under ${runtime} is throttled at its CPU limit, and killed at its memory limit`, async () => {
@@ -78,6 +83,18 @@ describe("a sandbox", { concurrency: true }, () => {
       assert.equal(await pods.kubectl("exec", "locked", "--", "sh", "-c", script), expected);
     });
   }
+
+  test("stays with the runtime that started it when the agent's choice changes", async (t) => {
+    const own = testScope(t);
+    const node = await startProcessNode(own, cluster, { nodeName: "changed", settings: `runtime = "${crun()}"` });
+    const pods = await podsOn(cluster, "changed", busybox, own);
+    await pods.run("earlier");
+    await node.kill();
+    writeFileSync(join(node.dataDir, "node.toml"), 'runtime = "runc"');
+    await node.start();
+    assert.equal(await pods.kubectl("exec", "earlier", "--", "echo", "reached"), "reached\n");
+    await pods.remove("earlier");
+  });
 
   test("has a memory volume of its size, and a host's folder that outlasts it", async (t) => {
     const path = testScope(t).tempDir();

@@ -1,6 +1,7 @@
-// This machine's size, and how much of it is in use.
+// This machine's system and size, and how much of it is in use.
 import { readFile, statfs } from "node:fs/promises";
 import { availableParallelism, totalmem, uptime } from "node:os";
+import { parseEnv } from "node:util";
 import type { NodeFacts, Stats } from "../provider.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import { nanosecondsPerTick } from "./linux/processes.ts";
@@ -23,6 +24,12 @@ export async function resourcesOf(workDir: string, configured: Record<string, st
     if ((parseQuantity(quantity) ?? 0) > (parseQuantity(capacity[name] ?? "") ?? -1)) capacity[name] = quantity;
   }
   return { capacity, allocatable };
+}
+
+/** The distribution's name, as `kubectl get nodes -o wide` shows it. */
+export async function osImage(): Promise<string> {
+  const release = await readFile("/etc/os-release", "utf8").catch(() => "");
+  return parseEnv(release).PRETTY_NAME ?? "";
 }
 
 export async function nodeUsage(workDir: string, now: number) {

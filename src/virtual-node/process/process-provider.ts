@@ -22,7 +22,7 @@ import { PodImages } from "./images.ts";
 import { isUid, PodPaths } from "./layout.ts";
 import type { LiveRun } from "./live-run.ts";
 import { readLog } from "./logs.ts";
-import { nodeUsage, pressureOf, resourcesOf } from "./machine-facts.ts";
+import { nodeUsage, osImage, pressureOf, resourcesOf } from "./machine-facts.ts";
 import { readPods, recoverPod, removePodFolder, type Found } from "./pod-folder.ts";
 import { PodWorker } from "./pod-worker.ts";
 import { findStatus } from "./report.ts";
@@ -122,7 +122,13 @@ class ProcessProvider implements Provider {
     const { folder, capacity, maxDiskPercent } = this.#opened;
     const { allocatable, clock, images } = this.#machine;
     const pressure = pressureOf(await nodeUsage(folder, clock.now()), maxDiskPercent);
-    return { capacity, allocatable, pressure, images: await images.list(signal) };
+    return {
+      capacity,
+      allocatable,
+      pressure,
+      images: await images.list(signal),
+      nodeInfo: { osImage: await osImage() },
+    };
   }
 
   async logs(pod: BoundPod, name: string, options: LogOptions, signal: AbortSignal) {

@@ -1,7 +1,7 @@
 // Sandbox isolation: an overlay of the store's layers, run by runc or crun.
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { chmod, chown, mkdir, readFile, rm, stat, writeFile } from "node:fs/promises";
+import { chmod, chown, mkdir, readFile, readlink, rm, stat, symlink, writeFile } from "node:fs/promises";
 import { hostname, totalmem } from "node:os";
 import { basename, join } from "node:path";
 import type { StoredImage } from "../../../images/native/catalog.ts";
@@ -17,13 +17,23 @@ import { readProcessFile } from "../linux/processes.ts";
 import { hostnameOf, hostsFile, resolvConf } from "../network-files.ts";
 import { securityOf } from "../spec.ts";
 import { openSubPath } from "../volumes/sub-path.ts";
-import { findProgram, helperEnv, type ExecCommand, type Isolation, type Launch, type Mount } from "./isolation.ts";
+import {
+  findProgram,
+  helperEnv,
+  isProgram,
+  type ExecCommand,
+  type Isolation,
+  type Launch,
+  type Mount,
+} from "./isolation.ts";
 import { ociSpec, type OciSpec } from "./oci-spec.ts";
 import { sawOutOfMemory } from "./supervisor.ts";
 
 const cgroupOf = (run: RunPaths) => `/nodeimage/${run.id}`;
 /** The runtime's own state is in the pod's memory, so it goes with the pod, and with a reboot. */
 const runtimeRoot = (run: RunPaths) => join(run.pod.memory, "runtime");
+/** A link to the runtime that created the container. No other can read its state. */
+const runtimeLink = (run: RunPaths) => join(run.bundle, "runtime");
 
 export class Sandbox implements Isolation {
   readonly abilities: Abilities;
@@ -102,6 +112,7 @@ export class Sandbox implements Isolation {
     const place = { root: run.root, cgroup: cgroupOf(run), cgroups: this.#cgroups };
     const spec = ociSpec({ ...launch, mounts }, { ...place, user, hostname: name, available, memoryBytes: totalmem() });
     await writeFile(join(run.bundle, "config.json"), JSON.stringify(spec));
+    await symlink(this.#runtime, runtimeLink(run));
     return [this.#runtime, `--root=${runtimeRoot(run)}`];
   }
 
@@ -120,7 +131,7 @@ export class Sandbox implements Isolation {
     );
     const flags = [`--process=${processFile}`, ...(tty ? ["--tty"] : [])];
     return {
-      file: this.#runtime,
+      file: await this.#runtimeOf(run),
       args: [`--root=${runtimeRoot(run)}`, "exec", ...flags, run.id],
       options: { env: helperEnv, detached: true },
       [Symbol.asyncDispose]: () => rm(processFile, { force: true }),
@@ -140,11 +151,18 @@ export class Sandbox implements Isolation {
     if (await exists(join(runtimeRoot(run), run.id))) await this.#call(run, "delete", "--force");
   }
 
-  #call(run: RunPaths, ...args: string[]): Promise<void> {
+  /** The agent's choice can change under a running pod: by its config, or because runc was installed beside crun. */
+  async #runtimeOf(run: RunPaths): Promise<string> {
+    const own = await unlessMissing(readlink(runtimeLink(run)));
+    return own && isProgram(own) ? own : this.#runtime;
+  }
+
+  async #call(run: RunPaths, ...args: string[]): Promise<void> {
+    const runtime = await this.#runtimeOf(run);
     return new Promise((resolve, reject) => {
       const options = { env: helperEnv, timeout: 60_000 };
-      execFile(this.#runtime, [`--root=${runtimeRoot(run)}`, ...args, run.id], options, (error, _, stderr) => {
-        if (error) reject(new Error(`${basename(this.#runtime)} ${args[0]} failed: ${stderr.trim() || error.message}`));
+      execFile(runtime, [`--root=${runtimeRoot(run)}`, ...args, run.id], options, (error, _, stderr) => {
+        if (error) reject(new Error(`${basename(runtime)} ${args[0]} failed: ${stderr.trim() || error.message}`));
         else resolve();
       });
     });
