@@ -1,6 +1,6 @@
 // What a newcomer's mistakes look like. Each command's own test has those that need a cluster.
 import assert from "node:assert/strict";
-import { chmodSync, writeFileSync } from "node:fs";
+import { chmodSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 import { version } from "../../src/cli/version.ts";
@@ -9,7 +9,8 @@ import { attempt, freePort, start } from "../support/process.ts";
 import { startPull } from "../support/pulling.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
-import { nodeimage } from "../support/tools.ts";
+import { needsRoot, nodeimage } from "../support/tools.ts";
+import { until } from "../support/wait.ts";
 
 const scope = testScope();
 const home = scope.tempDir();
@@ -63,6 +64,24 @@ describe("the command line", { concurrency: 4 }, () => {
       assert.deepEqual([code, stdout], [exitCode, ""]);
     });
   }
+
+  test(
+    "as a container's first process, a command with no clean stop of its own ends on SIGTERM",
+    needsRoot,
+    async () => {
+      const command = [process.execPath, nodeimage, "convert", "-"];
+      const { child, exited } = start(scope, "unshare", ["--pid", "--fork", "--kill-child", ...command], {
+        stdio: "pipe",
+      });
+      await until("it to end", () => {
+        if (child.exitCode !== null) return true;
+        const [pid] = readFileSync(`/proc/${child.pid}/task/${child.pid}/children`, "utf8").match(/\d+/);
+        process.kill(Number(pid), "SIGTERM");
+        return false;
+      });
+      assert.equal(await exited, 143);
+    },
+  );
 
   test("a reader that has left is no error, and does not stop a pull", async () => {
     const registry = await startRegistry(scope);
