@@ -126,7 +126,7 @@ test("a lost blob is fetched again, and lost snapshots are rebuilt from their bl
 
 test("an image in another snapshotter, as a runtime handler's is, does not count as damaged", async () => {
   const name = await publish("elsewhere:v1", sampleImage("elsewhere"));
-  await containerd.ctr("images", "pull", "--plain-http", "--snapshotter", "native", name);
+  await containerd.ctr("images", "pull", "--local", "--plain-http", "--snapshotter", "native", name);
   const { id } = await until("CRI to list it", () => node.cri.imageStatus(name, never));
   assert.equal((await fast.inspect(name))?.id, id);
   assert.deepEqual(await fast.backend.damaged(new Set([id]), never), []);
