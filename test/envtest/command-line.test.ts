@@ -49,6 +49,8 @@ describe("the command line", { concurrency: 4 }, () => {
     ["nodeimage status --wacth", 2, /unknown option '--wacth'.*Did you mean --watch/s],
     [`nodeimage pull ${server}/a --platform arm`, 2, /--platform.*write os\/arch/],
     ["nodeimage node --provider remote --node-name a --upgrade-from a.test/b", 2, /--upgrade-from needs --provider/],
+    ["nodeimage fleet get images Nginx", 2, /"Nginx" is not an image name/],
+    ["nodeimage convert -n Team_A file", 2, /A namespace's name has/],
     ["nodeimage -- status", 1, /^nodeimage: no cluster to connect to: .*pass --kubeconfig.*\n$/],
     ['nodeimage status --kubeconfig <(echo "$CONFIG")', 1, /^nodeimage: cannot reach the API server at 127.*\n$/],
     ["nodeimage controller --kubeconfig .", 1, /^nodeimage: cannot read kubeconfig \.: .*directory\n$/],

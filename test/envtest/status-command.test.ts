@@ -117,7 +117,10 @@ describe("nodeimage status", { concurrency: 3 }, () => {
     const stranger = await cluster.userKubeconfig("stranger");
     for (const [args, code, message] of [
       [["nowhere"], 1, /no NodeImage is named nowhere/],
-      [["-l", "a b"], 1, /unable to parse requirement/],
+      [["-l", "a b"], 2, /refuses the selector 'a b'.*unable to parse requirement/],
+      [["--watch", "-l", "a=b=c"], 2, /refuses the selector 'a=b=c'/],
+      [["one,two"], 2, /Expected a Node's name/],
+      [["--owner", "models"], 2, /Expected KIND\/NAME/],
       [["--watch", "--kubeconfig", stranger], 1, /"stranger" cannot list resource "nodeimages"/],
       [["--state", "sad"], 2, /Expected any of failed, unavailable/],
       [["--image", "Nginx"], 2, /is not an image name/],

@@ -7,6 +7,7 @@ import type { LogLevel } from "../../telemetry/logger.ts";
 import { exitWhenOutputCloses } from "../closed-output.ts";
 import { convert } from "../convert/convert.ts";
 import { logLevelOption, outputOption } from "../flags.ts";
+import { namespaceName } from "../names.ts";
 import { printable } from "../table.ts";
 
 interface Flags {
@@ -22,7 +23,7 @@ export function define(command: Command): void {
         "Each field that cannot be carried over is named on standard error. It needs no cluster.",
     )
     .argument("<file...>", "YAML or JSON manifests; - for standard input")
-    .option("-n, --namespace <name>", 'the namespace of objects that name none (default: "default")')
+    .option("-n, --namespace <name>", 'the namespace of objects that name none (default: "default")', namespaceName)
     .addOption(outputOption("yaml", "json"))
     .addOption(logLevelOption("warn"))
     .action(async (files: string[], { namespace, output, logLevel }: Flags) => {

@@ -1,7 +1,8 @@
-import { InvalidArgumentError, Option, type Command } from "commander";
+import { Option, type Command } from "commander";
 import { runDaemon } from "../../daemon/daemon.ts";
 import { addEngineOptions, openEngine, type EngineOptions } from "../engine.ts";
 import { integer } from "../flags.ts";
+import { nodeName } from "../names.ts";
 import { addServiceFlags, runService, type ServiceFlags } from "../service.ts";
 import { addUpgradeFlags, openUpgrader, type UpgradeFlags } from "../upgrades.ts";
 import { version } from "../version.ts";
@@ -55,10 +56,4 @@ export function define(command: Command): void {
         );
       });
     });
-}
-
-function nodeName(text: string): string {
-  if (text.length <= 253 && text.split(".").every((label) => /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/.test(label)))
-    return text;
-  throw new InvalidArgumentError("Expected a Node's name: lower-case letters, digits, - and dots.");
 }

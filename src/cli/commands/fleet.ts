@@ -2,12 +2,14 @@ import { Argument, InvalidArgumentError, type Command } from "commander";
 import { stringify } from "yaml";
 import { offlineAfterSecondsLimits } from "../../api/v1alpha1/index.ts";
 import { connect, type KubeClient } from "../../kube/client.ts";
+import { parseReference } from "../../oci/reference.ts";
 import { defaultMaxObjects, join, revoke, type JoinOptions } from "../../reporter/hub/membership.ts";
-import { createLogger, type LogLevel } from "../../telemetry/logger.ts";
+import { createLogger, messageOf, type LogLevel } from "../../telemetry/logger.ts";
 import { exitWhenOutputCloses } from "../closed-output.ts";
 import { addClusterFlags, integer, logLevelOption, outputOption, type ClusterFlags } from "../flags.ts";
-import { clusterName, namespaceName } from "../fleet/arguments.ts";
 import { get, subjectName, subjects, type GetOptions } from "../fleet/get.ts";
+import { clusterName, namespaceName } from "../names.ts";
+import { refuseBadSelector } from "../selector.ts";
 import { version } from "../version.ts";
 
 interface HubFlags extends ClusterFlags {
@@ -70,14 +72,26 @@ export function define(fleet: Command): void {
     .option("-n, --namespace <name>", "only this namespace of each cluster (default: all)", namespaceName)
     .option("-l, --selector <labels>", "only objects with these labels; for images, only such nodes")
     .addOption(outputOption("text", "wide", "json"))
-    .action((subject: string, name: string | undefined, flags: HubFlags & GetOptions) =>
-      withHub(flags, async (client) => {
+    .action(async (subject: string, name: string | undefined, flags: HubFlags & GetOptions, command: Command) => {
+      if (subject === "images" && name !== undefined) checkImageName(command, name);
+      await withHub(flags, async (client) => {
         const { lines, notes } = await get(client, subject, { ...flags, name }, Date.now());
         exitWhenOutputCloses();
         process.stdout.write(lines.map((line) => `${line}\n`).join(""));
         for (const note of notes) console.error(note);
-      }),
-    );
+      }).catch((error: unknown) => {
+        refuseBadSelector(command, flags.selector, error);
+        throw error;
+      });
+    });
+}
+
+function checkImageName(command: Command, name: string): void {
+  try {
+    parseReference(name);
+  } catch (error) {
+    command.error(`error: ${messageOf(error)}`);
+  }
 }
 
 async function withHub(flags: HubFlags, action: (client: KubeClient) => Promise<void>): Promise<void> {

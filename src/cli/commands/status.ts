@@ -3,18 +3,12 @@ import { isNotFound } from "../../kube/api-error.ts";
 import { connect, type KubeClient } from "../../kube/client.ts";
 import { createLogger, type LogLevel } from "../../telemetry/logger.ts";
 import { exitWhenOutputCloses } from "../closed-output.ts";
-import {
-  addClusterFlags,
-  checked,
-  integer,
-  logLevelOption,
-  outputOption,
-  repeated,
-  type ClusterFlags,
-} from "../flags.ts";
+import { addClusterFlags, checked, integer, logLevelOption, outputOption, type ClusterFlags } from "../flags.ts";
+import { nodeName } from "../names.ts";
+import { refuseBadSelector } from "../selector.ts";
 import { reportFleet } from "../status/fleet-report.ts";
 import { followNodes, readNodes, type Query, type Snapshot } from "../status/follow.ts";
-import { imageMatcher, nodeStates, type ImageMatcher, type NodeState } from "../status/node-report.ts";
+import { imageMatcher, nodeStates, requestOwner, type ImageMatcher, type NodeState } from "../status/node-report.ts";
 import { render, type Layout } from "../status/render.ts";
 import { jsonOutput, logOutput, screenOutput } from "../status/watch-output.ts";
 import { version } from "../version.ts";
@@ -36,14 +30,14 @@ const redrawMs = 500;
 export function define(command: Command): void {
   command
     .description("Shows which images are on which nodes, with failures first.")
-    .argument("[node...]", "only these nodes")
+    .argument("[node...]", "only these nodes", addNode)
     .option("-w, --watch", "keep showing changes until interrupted")
     .option("-l, --selector <labels>", "only nodes with these labels, such as pool=gpu")
     .option("--image <name>", "only this image, or with no tag this repository (repeatable)", addImage)
     .option(
       "--owner <kind/name>",
       "only the images of this cache or job, such as imagecache/models (repeatable)",
-      repeated,
+      addOwner,
     )
     .option("--state <states>", `only nodes in these states: ${nodeStates.join(",").toLowerCase()}`, addStates)
     .option("--limit <rows>", `rows in a table; 0 for all (default: ${rowsOnTerminal}, and all on a pipe)`, integer(0))
@@ -59,6 +53,7 @@ export function define(command: Command): void {
       try {
         await (flags.watch ? watch : print)(client, query, flags);
       } catch (error) {
+        refuseBadSelector(command, selector, error);
         throw isNotFound(error) ? new Error("this cluster has no NodeImage kind: install nodeimage first") : error;
       } finally {
         await client.close();
@@ -95,6 +90,14 @@ function layoutOf({ limit, output }: Flags): Layout {
     wide: output === "wide",
     now: Date.now(),
   };
+}
+
+function addNode(name: string, earlier: string[] = []): string[] {
+  return [...earlier, nodeName(name)];
+}
+
+function addOwner(text: string, earlier: string[] = []): string[] {
+  return [...earlier, checked(requestOwner)(text)];
 }
 
 function addImage(name: string, earlier: ImageMatcher[] = []): ImageMatcher[] {

@@ -1,6 +1,8 @@
 // From one NodeImage to what `nodeimage status` says of its node.
 import {
+  group,
   isObserved,
+  kinds,
   lineId,
   pullDefaults,
   statusLines,
@@ -54,6 +56,15 @@ export function imageMatcher(name: string): ImageMatcher {
   const spell = hasTagOrDigest(name) ? canonicalName : repositoryName;
   const wanted = spell(parseReference(name));
   return (reference) => spell(reference) === wanted;
+}
+
+/** Takes our kinds as kubectl does: in the plural too, or with their group. Other programs may own requests as well. */
+export function requestOwner(text: string): string {
+  const [, type, name] = /^([^/]+)\/(.+)$/.exec(text) ?? [];
+  if (!type) throw new Error("Expected KIND/NAME, such as imagecache/models");
+  const word = type.toLowerCase().replace(`.${group}`, "");
+  const ours = kinds.find(({ kind, plural }) => word === kind.toLowerCase() || word === plural);
+  return `${ours?.kind ?? type}/${name}`;
 }
 
 /** Undefined if the filter leaves the node out. A node's state is that of the images which the filter leaves in. */

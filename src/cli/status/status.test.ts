@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { requestHash } from "../../api/v1alpha1/index.ts";
 import { reportFleet } from "./fleet-report.ts";
-import { imageMatcher, reportNode } from "./node-report.ts";
+import { imageMatcher, reportNode, requestOwner } from "./node-report.ts";
 import { render, renderScreen } from "./render.ts";
 
 const everything = { nodes: [], images: [], owners: [], states: [] };
@@ -113,4 +113,13 @@ test("1,000 nodes with 50 images fit any screen, with their failures on top", ()
       assert.match(lines.join("\n"), /^NotFound:.*^NODE [^\n]*\n\S+-990\S+ +Failed +49\/50.* more nodes$/ms);
   }
   assert.equal(render(report, pipe).filter((line) => line.startsWith("ip-10-")).length, 1000);
+});
+
+test("an owner is spelt in any way that kubectl takes or prints", () => {
+  for (const type of ["imagecache", "ImageCaches", "imagecache.nodeimage.dev", "imagecaches.nodeimage.dev"]) {
+    assert.equal(requestOwner(`${type}/web.v2`), "ImageCache/web.v2");
+  }
+  assert.equal(requestOwner("imageprepulljobs/once"), "ImagePrePullJob/once");
+  assert.equal(requestOwner("Rollout/team/web"), "Rollout/team/web");
+  for (const text of ["web", "imagecache/", "/web"]) assert.throws(() => requestOwner(text), /KIND\/NAME/);
 });

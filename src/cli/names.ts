@@ -1,3 +1,4 @@
+// Parsers for arguments that name Kubernetes objects.
 import { InvalidArgumentError } from "commander";
 
 function dnsLabel(whose: string): (text: string) => string {
@@ -12,3 +13,9 @@ function dnsLabel(whose: string): (text: string) => string {
 /** It is also the name of the cluster's namespace in the hub. */
 export const clusterName = dnsLabel("A cluster's");
 export const namespaceName = dnsLabel("A namespace's");
+
+export function nodeName(text: string): string {
+  if (text.length <= 253 && text.split(".").every((label) => /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/.test(label)))
+    return text;
+  throw new InvalidArgumentError("Expected a Node's name: lower-case letters, digits, - and dots.");
+}
