@@ -21,7 +21,8 @@ test("this format and an earlier one are read, also with a BOM and CRLF", async 
 
 for (const [text, kind, message] of [
   [storedText(3, { count: "other" }), NewerFormat, /^the state has format 3, and this release reads up to 2/],
-  ["", DamagedFile, /^the state is damaged \(.*JSON.*\)\. Restore it$/],
+  ["", DamagedFile, /^the state is damaged \(it is empty\)\. Restore it$/],
+  ["hunter2", DamagedFile, /^the state is damaged \(it is not JSON\)\. Restore it$/],
   ["null", DamagedFile, /the document: .*expected object/],
   ['{"count":3}', DamagedFile, /formatVersion: /],
   [storedText(0, { count: 3 }), DamagedFile, /formatVersion: /],

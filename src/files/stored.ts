@@ -2,7 +2,6 @@
 import { readFile, stat } from "node:fs/promises";
 import { z } from "zod";
 import { unlessMissing } from "../linux/missing.ts";
-import { messageOf } from "../telemetry/logger.ts";
 import { describeIssues } from "./issues.ts";
 
 export class DamagedFile extends Error {}
@@ -41,8 +40,9 @@ export async function readStored<Content>(
   let json: unknown;
   try {
     json = JSON.parse(new TextDecoder().decode(bytes));
-  } catch (error) {
-    throw damaged(messageOf(error));
+  } catch {
+    // The parser's own message quotes the text, with any line breaks and NULs.
+    throw damaged(bytes.length === 0 ? "it is empty" : "it is not JSON");
   }
   if (formatVersion !== undefined) {
     const found = parse(versioned, json).formatVersion;

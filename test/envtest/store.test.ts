@@ -324,7 +324,7 @@ describe("the native store", { concurrency: 3 }, () => {
 
   for (const [what, file, content, message] of [
     ["a newer format", "store.json", '{"formatVersion":2}', /has format 2, and this release reads up to 1/],
-    ["a damaged format file", "store.json", "{", /store\.json is damaged/],
+    ["a damaged format file", "store.json", "{", /store\.json is damaged.*or choose an empty --data-dir/],
     ["another program's layout", "index.json", "{}", /has "index.json" but no store.json/],
     ["another program's blobs", "blobs/sha256/ab", "theirs", /has "blobs" but no store.json/],
     ["a user's folder of layers", "layers/conv/model.py", "theirs", /has "layers" but no store.json/],

@@ -2,7 +2,7 @@
 import { mkdir, stat } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { z } from "zod";
-import { DamagedFile, NewerFormat, readStored, storedText } from "../../files/stored.ts";
+import { DamagedFile, NewerFormat, readStored, storedText, type StoredOptions } from "../../files/stored.ts";
 import { splitDigest, type Digest } from "../../oci/digest.ts";
 import { writeDurably } from "../../linux/durable.ts";
 import { fileLock, type FileLock } from "../../linux/file-lock.ts";
@@ -43,9 +43,9 @@ export class Layout {
   }
 
   /** Undefined if the file is not there. One that is damaged or newer is an error, and is left as it is. */
-  async readJson<Value>(path: string, schema: z.ZodType<Value>, formatVersion?: number): Promise<Value | undefined> {
+  async readJson<Value>(path: string, schema: z.ZodType<Value>, options?: StoredOptions): Promise<Value | undefined> {
     try {
-      return await readStored(path, schema, { formatVersion, advice: "Restore it, or remove it to start afresh" });
+      return await readStored(path, schema, { advice: "Restore it, or remove it to start afresh", ...options });
     } catch (error) {
       if (error instanceof NewerFormat) throw unusable(`${error.message}, or choose another --data-dir`);
       throw error instanceof DamagedFile ? unusable(error.message) : error;
@@ -54,7 +54,9 @@ export class Layout {
 
   /** Whether there is a store here. Rejects one that this release cannot read. */
   async hasFormat(): Promise<boolean> {
-    return (await this.readJson(this.path("store.json"), z.object({}), storeFormatVersion)) !== undefined;
+    // Removing this file is no cure: without it, the folder is taken for somebody else's.
+    const options = { formatVersion: storeFormatVersion, advice: "Restore it, or choose an empty --data-dir" };
+    return (await this.readJson(this.path("store.json"), z.object({}), options)) !== undefined;
   }
 
   /** Makes whatever is missing. A store that is newer, another user's or not ours is refused untouched. */
