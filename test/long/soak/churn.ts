@@ -5,7 +5,7 @@ import { apiVersion, splitImage } from "../../../src/api/v1alpha1/index.ts";
 import { tolerations } from "../../support/virtual-node.ts";
 import { until } from "../../support/wait.ts";
 import { podCommand, podProcesses, podSorts } from "./pods.ts";
-import { removeFromStore, storedNames } from "./store.ts";
+import { removeFromStore } from "./store.ts";
 import { paths } from "./world.ts";
 
 const gapMs = 400;
@@ -16,6 +16,7 @@ const weights = {
   removeFromStore: 1,
   addEntry: 4,
   addTtlEntry: 2,
+  addPin: 1,
   removeEntry: 1,
   relabelNode: 1,
   addCache: 1,
@@ -43,7 +44,7 @@ export async function churn(world, random, progress) {
   }
   // However the run ended, each check has something to look at.
   const addLastingJob = (step) => operations.addJob(step, {});
-  const last = [operations.addEntry, operations.addCache, addLastingJob, operations.addPod];
+  const last = [operations.addEntry, operations.addPin, operations.addCache, addLastingJob, operations.addPod];
   for (const [index, add] of last.entries()) {
     let tries = 0;
     await until("a last operation", () => add(`last-${index}-${tries++}`).then(() => true), { timeoutMs: 180_000 });
@@ -59,15 +60,15 @@ function isInterruption(error) {
   return /^(ECONN|EPIPE|UND_ERR)/.test(error.code ?? error.cause?.code ?? "");
 }
 
-function imageOperations({ images, lastingNodes }, random) {
+function imageOperations({ images, nativeNodes }, random) {
   const removed = new Set();
   return {
     newTag: () => images.pushFresh(),
     moveTag: () => images.push(random.pick([...images.kept, ...images.app, ...images.fresh])),
     /** Once for each, since a daemon waits for minutes over an image that keeps going. */
     async removeFromStore() {
-      const node = random.pick(lastingNodes);
-      const name = (await storedNames(node)).find((each) => images.isFresh(each) && !removed.has(node.name + each));
+      const node = random.pick(nativeNodes());
+      const name = (await node.store.names()).find((each) => images.isFresh(each) && !removed.has(node.name + each));
       if (!name) return nothingToDo;
       removed.add(node.name + name);
       return removeFromStore(node, name);
@@ -86,8 +87,8 @@ function objectOperations(world, random) {
     if (living.length >= most) await world.remove(kind, random.pick(living).metadata.name);
   }
 
-  async function editEntries(change) {
-    const path = `${paths.nodeImages}/${random.pick(lastingNodes).name}`;
+  async function editEntries(change, node = random.pick(lastingNodes)) {
+    const path = `${paths.nodeImages}/${node.name}`;
     const nodeImage = await cluster.api("GET", path);
     const entries = Object.entries(nodeImage.spec.images ?? {}).flatMap(([repository, { tags }]) =>
       tags.map((settings) => ({ repository, ...settings })),
@@ -98,12 +99,13 @@ function objectOperations(world, random) {
     await cluster.api("PUT", path, nodeImage);
   }
 
-  function addEntry(pullPolicy) {
-    const name = random.pick([...images.fresh, ...images.fresh, ...images.kept, ...images.app, images.missing]);
+  const anyName = () => random.pick([...images.fresh, ...images.fresh, ...images.kept, ...images.app, images.missing]);
+
+  function addEntry(pullPolicy, { node, name = anyName(), pin = !random.below(4) } = {}) {
     const reclaimPolicy = images.kept.includes(name) ? "Retain" : "Delete";
-    const entry = { ...splitImage(name), reclaimPolicy, pullPolicy, version: random.below(2), pin: !random.below(4) };
+    const entry = { ...splitImage(name), reclaimPolicy, pullPolicy, version: random.below(2), pin };
     const differs = ({ repository, tag }) => repository !== entry.repository || tag !== entry.tag;
-    return editEntries((entries) => [...entries.filter(differs).slice(0, 4), entry]);
+    return editEntries((entries) => [...entries.filter(differs).slice(0, 4), entry], node);
   }
 
   const cacheSpec = () => ({
@@ -117,6 +119,7 @@ function objectOperations(world, random) {
   return {
     addEntry: () => addEntry(sometimes(3, { refreshSeconds: 60 })),
     addTtlEntry: () => addEntry({ ttlSecondsAfterFinished: random.below(10) }),
+    addPin: () => addEntry({}, { node: world.containerdNode, name: random.pick(images.fresh), pin: true }),
     removeEntry: () => editEntries((entries) => entries.slice(1)),
     relabelNode() {
       const labels = { pool: random.pick(["a", "b"]) };

@@ -23,6 +23,8 @@ export async function startImages(scope) {
     fresh: [],
     missing: `${host}/missing:1`,
     isFresh: (name) => name.startsWith(`${host}/fresh`),
+    /** The digests that the tags of `kept` have ever had. */
+    keptDigests: new Set(),
     /** By digest: what each image that was ever pushed has in its file `serial`. */
     serials: new Map(),
 
@@ -36,6 +38,7 @@ export async function startImages(scope) {
       ];
       const built = image([bases[path.split(":")[0]], files], { config: { Env: ["PATH=/bin"] } });
       images.serials.set(built.digest, content);
+      if (images.kept.includes(name)) images.keptDigests.add(built.digest);
       await registry.push(path, built);
     },
     async pushFresh() {

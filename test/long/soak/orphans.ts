@@ -5,11 +5,12 @@ import { daemonLeaseName } from "../../../src/api/v1alpha1/index.ts";
 import { ClaimsFile } from "../../../src/daemon/retention/claims-file.ts";
 import { reportedObjects } from "../../support/fleet.ts";
 import { podProcesses } from "./pods.ts";
-import { filesIn, garbageOf, holdsOf, storedNames } from "./store.ts";
+import { filesIn, garbageOf, holdsOf } from "./store.ts";
 import { entriesOf } from "./truth.ts";
 import { clusterName, maxReportedEvents } from "./world.ts";
 
 const names = (objects) => objects.map(({ metadata }) => metadata.name);
+const targets = (records) => records.map(({ target }) => target.digest);
 const nodeNames = (world) => world.nodes().map(({ name }) => name);
 
 function assertNone(what, items) {
@@ -55,7 +56,7 @@ export const orphanChecks = {
     assertSame("node Leases", names(leases.get("kube-node-lease")), agents);
   },
   async "staging files and partial blobs"(world) {
-    for (const node of world.nodes()) {
+    for (const node of world.nativeNodes()) {
       assertNone(`staged layers on ${node.name}`, filesIn(node, "work/staging"));
       assertNone(`locks on ${node.name}`, filesIn(node, "work/locks"));
       const partial = filesIn(node, "work/ingest").map((file) => file.replace("-", ":").split(".")[0]);
@@ -65,13 +66,31 @@ export const orphanChecks = {
   },
   async holds(world) {
     const uids = (await world.list("pods")).map(({ metadata }) => metadata.uid);
-    for (const node of world.nodes()) {
+    for (const node of world.nativeNodes()) {
       const entries = entriesOf(await world.nodeImage(node)).map(({ name }) => name);
       // A pod's unfinished pull is kept for a day, for the next pod of that image.
       const pulls = [...entries, ...(world.agents.includes(node) ? world.images.app : [])];
       const holders = (await holdsOf(node)).map(({ use, owner }) => use?.pod ?? owner);
       assertAllIn(`holds on ${node.name}`, holders, [...uids, ...pulls.map((name) => `pull/${name}`)]);
     }
+  },
+  async "unfinished pulls in containerd"({ containerdNode: node, nodeImage }) {
+    const entries = entriesOf(await nodeImage(node)).map(({ name }) => name);
+    const leased = await node.store.leased();
+    assertAllIn("leases of no entry", leased, entries);
+    // A lease keeps its pull's work for the next attempt. Once all is deleted, there is none.
+    const isResumable = (each) => leased.length > 0 && !/^(staging|locks)\//.test(each);
+    assertNone(
+      "leftovers",
+      (await node.store.leftovers()).filter((each) => !isResumable(each)),
+    );
+  },
+  async "pins in containerd"({ containerdNode: node, nodeImage }) {
+    const asked = entriesOf(await nodeImage(node)).filter(({ pin }) => pin);
+    const records = await node.store.records();
+    const wanted = records.filter(({ name }) => asked.some((entry) => entry.name === name));
+    const pinned = records.filter(({ labels }) => Object.keys(labels).some((label) => label.endsWith("pinned")));
+    assertAllIn("pins of no entry", targets(pinned), targets(wanted));
   },
   async "pod processes, folders and mounts"(world) {
     const pods = await world.list("pods");
@@ -103,12 +122,20 @@ export const restChecks = {
   },
   async "reclaimed images and their claims"(world) {
     for (const node of world.nodes()) {
-      assertNone(`images on ${node.name}`, (await storedNames(node)).filter(world.images.isFresh));
-      assertNone(`claims of ${node.name}`, await new ClaimsFile(node.dataDir, node.name, "native").read());
+      assertNone(`images on ${node.name}`, (await node.store.names()).filter(world.images.isFresh));
+      assertNone(`claims of ${node.name}`, await new ClaimsFile(node.dataDir, node.name, node.store.backend).read());
     }
   },
+  /** Also those that a tag has left, which go by their digest or ID alone. */
+  async "records in containerd"({ containerdNode, images }) {
+    const left = (await containerdNode.store.records()).filter(({ target }) => !images.keptDigests.has(target.digest));
+    assertNone(
+      "records of images to delete",
+      left.map(({ name }) => name),
+    );
+  },
   async "blobs and layers"(world) {
-    for (const node of world.nodes()) {
+    for (const node of world.nativeNodes()) {
       assertNone(`garbage on ${node.name}`, [...(await garbageOf(node)), ...filesIn(node, "work/trash")]);
     }
   },

@@ -1,4 +1,4 @@
-// Looks into a node's store. Opening it as a backend would sweep it, and so hide what the soak looks for.
+// Looks into a node's native store. Opening it as a backend would sweep it, and so hide what the soak looks for.
 import assert from "node:assert/strict";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -9,12 +9,18 @@ const nameOf = (entry) => entry.annotations[records.nameAnnotation];
 
 export const filesIn = ({ dataDir }, folder) => readdirSync(join(dataDir, folder));
 
-export const storedNames = async ({ dataDir }) => (await records.readIndex(new Layout(dataDir))).map(nameOf);
+/** What the soak asks of every node's store, whatever its backend. */
+export const nativeStore = (node) => ({
+  backend: "native",
+  names: async () => (await records.readIndex(new Layout(node.dataDir))).map(nameOf),
+  isPulling: () => filesIn(node, "work/staging").length + filesIn(node, "work/ingest").length > 0,
+  image: (name) => storedImage(node, name),
+});
 
 export const holdsOf = ({ dataDir }) => records.readHolds(new Layout(dataDir));
 
 /** Fails unless the image is whole, with every blob matching its digest. */
-export async function storedImage(node, name) {
+async function storedImage(node, name) {
   const layout = new Layout(node.dataDir);
   const entry = (await records.readIndex(layout)).find((each) => nameOf(each) === name);
   assert.ok(entry, `${node.name} lacks ${name}`);

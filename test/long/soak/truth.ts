@@ -5,7 +5,6 @@ import { findRequest, lineId, splitImage, statusLines } from "../../../src/api/v
 import { findCondition } from "../../../src/reconcile/conditions.ts";
 import { hubPath } from "../../support/fleet.ts";
 import { podProcesses, sortOf } from "./pods.ts";
-import { storedImage } from "./store.ts";
 import { clusterName } from "./world.ts";
 
 const isTrue = ({ status }, type) => findCondition(status.conditions, type)?.status === "True";
@@ -25,7 +24,7 @@ async function listSome(world, kind) {
 
 export function entriesOf({ spec }) {
   const own = Object.entries(spec.images ?? {}).flatMap(([repository, { tags }]) =>
-    tags.map(({ tag, pullPolicy }) => ({ name: `${repository}:${tag}`, ...pullPolicy })),
+    tags.map(({ tag, pin, pullPolicy }) => ({ name: `${repository}:${tag}`, pin, ...pullPolicy })),
   );
   const asked = (spec.requests ?? []).flatMap(({ images, pullPolicy }) =>
     images.map((name) => ({ name, ...pullPolicy })),
@@ -43,7 +42,7 @@ async function checkNodeImage(world, node) {
   assertStatus(nodeImage, { desired, failed, succeeded: desired - failed, pulling: 0 });
   assert.ok(lines.size === desired && isTrue(nodeImage, failed ? "Stalled" : "Ready"), describe(nodeImage));
 
-  for (const { name, refreshSeconds, ttlSecondsAfterFinished } of entries) {
+  for (const { name, pin, refreshSeconds, ttlSecondsAfterFinished } of entries) {
     const line = lines.get(lineId(splitImage(name)));
     const about = `${name} in ${describe(nodeImage)}`;
     assert.equal(ttlSecondsAfterFinished, undefined, `the TTL has not removed ${about}`);
@@ -51,9 +50,13 @@ async function checkNodeImage(world, node) {
       assert.deepEqual([line.phase, line.reason], ["Failed", "NotFound"], about);
       continue;
     }
-    const { id, digest, serial } = await storedImage(node, name);
+    const { id, digest, serial, pinned } = await node.store.image(name);
     assert.deepEqual([line.phase, line.imageID, line.digest], ["Succeeded", id, digest], `${digest} is ${about}`);
     assert.equal(serial, images.serials.get(digest), `wrong files for ${about}`);
+    if (node === world.containerdNode) {
+      assert.equal(line.pinned ?? false, pinned, `containerd has pinned: ${pinned} for ${about}`);
+      assert.ok(pinned || !pin, `no pin for ${about}`);
+    }
     if (refreshSeconds) assert.equal(digest, await images.digest(name), `the tag has moved for ${about}`);
   }
 }
@@ -84,7 +87,7 @@ async function checkJob(world, job, tasks) {
   if (job.status.state === "Failed") assert.ok(job.status.failed > 0, describe(job));
   for (const { spec } of inState("Successful")) {
     const node = world.nodes().find(({ name }) => name === spec.nodeName);
-    for (const name of node ? images : []) await storedImage(node, name);
+    for (const name of node ? images : []) await node.store.image(name);
   }
 }
 

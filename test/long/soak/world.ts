@@ -1,14 +1,17 @@
-// Everything that the soak runs: a cluster that is its own hub, a registry, and each of our long-running commands.
+// Everything that the soak runs: a cluster that is its own hub, a registry, a containerd, and our long-running commands.
 import { appendFileSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { apiVersion } from "../../../src/api/v1alpha1/index.ts";
 import { startCluster } from "../../support/cluster.ts";
 import { controllerKubeconfig } from "../../support/controller.ts";
 import { joinHub, reporterKubeconfig } from "../../support/fleet.ts";
+import { startContainerd } from "../../support/lab/containerd.ts";
 import { setUpNamespaces, startProcessNode } from "../../support/lab/process-node.ts";
 import { startService } from "../../support/service.ts";
 import { projectRoot } from "../../support/tools.ts";
+import { containerdStore } from "./containerd-store.ts";
 import { startImages } from "./images.ts";
+import { nativeStore } from "./store.ts";
 import { probeEnv } from "./usage.ts";
 
 /** The cluster's name in the hub. */
@@ -51,10 +54,10 @@ export async function startWorld(scope, logDir) {
           if (component.program === program) crashes.push(`${name} ended with ${end}: ${program.stderr.slice(-2000)}`);
         });
       },
-      async kill() {
+      async kill(signal = "SIGKILL") {
         const { program } = component;
         component.program = undefined;
-        await program?.stop("SIGKILL");
+        await program?.stop(signal);
       },
     };
     await component.start();
@@ -66,11 +69,25 @@ export async function startWorld(scope, logDir) {
 
   const register = (name) => cluster.api("POST", paths.nodes, { metadata: { name, labels: { pool: "a" } } });
 
-  async function startDaemonNode(name) {
+  async function startDaemonNode(name, backend = ["--backend", "native"], store) {
     const dataDir = scope.tempDir();
     await register(name);
-    const flags = ["--node-name", name, "--backend", "native", "--data-dir", dataDir, "--max-disk-percent", "100"];
-    return Object.assign(await startCommand(name, "daemon", daemonConfig, flags), { dataDir });
+    const flags = ["--node-name", name, ...backend, "--data-dir", dataDir, "--max-disk-percent", "100"];
+    return Object.assign(await startCommand(name, "daemon", daemonConfig, flags), {
+      dataDir,
+      store: store ?? nativeStore({ name, dataDir }),
+    });
+  }
+
+  async function startContainerdNode(name) {
+    const containerd = await startContainerd(scope);
+    const runtime = await startComponent("containerd", async () => {
+      if (containerd.program.child.killed) await containerd.start();
+      return containerd.program;
+    });
+    const where = ["--runtime-endpoint", containerd.socket, "--containerd-config", containerd.configFile];
+    const store = await containerdStore(scope, containerd);
+    return Object.assign(await startDaemonNode(name, ["--backend", "containerd", ...where], store), { runtime });
   }
 
   async function startAgentNode(nodeName) {
@@ -79,7 +96,11 @@ export async function startWorld(scope, logDir) {
       if (node.agent.child.killed) await node.start();
       return node.agent;
     });
-    return Object.assign(component, { dataDir: node.dataDir, supervisors: node.supervisors });
+    return Object.assign(component, {
+      dataDir: node.dataDir,
+      store: nativeStore(component),
+      supervisors: node.supervisors,
+    });
   }
 
   const reporterFlags = [
@@ -88,8 +109,11 @@ export async function startWorld(scope, logDir) {
   ].flat();
   const controller = await startCommand("controller", "controller", controllerConfig);
   const reporter = await startCommand("reporter", "reporter", reporterConfig, reporterFlags);
-  const [steadyDaemon, killedDaemon] = await Promise.all(["steady-daemon", "killed-daemon"].map(startDaemonNode));
+  const [steadyDaemon, killedDaemon] = await Promise.all(
+    ["steady-daemon", "killed-daemon"].map((name) => startDaemonNode(name)),
+  );
   const [steadyAgent, killedAgent] = await Promise.all(["steady-agent", "killed-agent"].map(startAgentNode));
+  const containerdNode = await startContainerdNode("containerd-daemon");
 
   const world = {
     cluster,
@@ -98,13 +122,15 @@ export async function startWorld(scope, logDir) {
     reporter,
     killedDaemon,
     killedAgent,
+    containerdNode,
     /** The components whose memory and open files are judged. */
-    survivors: [controller, reporter, steadyDaemon, steadyAgent],
+    survivors: [controller, reporter, steadyDaemon, steadyAgent, containerdNode],
     agents: [steadyAgent, killedAgent],
-    lastingNodes: [steadyDaemon, killedDaemon, steadyAgent, killedAgent],
+    lastingNodes: [steadyDaemon, killedDaemon, steadyAgent, killedAgent, containerdNode],
     /** The one node that comes and goes, each time under a new name. */
     visitor: undefined,
     nodes: () => [...world.lastingNodes, ...(world.visitor ? [world.visitor] : [])],
+    nativeNodes: () => world.nodes().filter((node) => node !== containerdNode),
     crashes,
     register,
     startDaemonNode,
