@@ -13,6 +13,7 @@ import { sampleImage } from "../support/image.ts";
 import { startContainerd } from "../support/lab/containerd.ts";
 import { isolate } from "../support/lab/isolate.ts";
 import { lookInto, openFastPath } from "../support/lab/runtime.ts";
+import { startSocketProxy } from "../support/lab/socket-proxy.ts";
 import { run } from "../support/process.ts";
 import { never, openStore, storeFiles } from "../support/pulling.ts";
 import { startRegistry } from "../support/registry.ts";
@@ -31,7 +32,7 @@ const reclaimPolicy = "Delete";
 const MB = 1 << 20;
 
 /** A node with a store, a daemon and a repository of its own. `store` is a second view of its images. */
-async function startNode(t, backend, name, { flags = [], diskMB } = {}) {
+async function startNode(t, backend, name, { flags = [], diskMB, beforeCall } = {}) {
   const scope = testScope(t);
   const proxy = await startFaultProxy(scope, registry.host);
   const dataDir = scope.tempDir();
@@ -40,9 +41,8 @@ async function startNode(t, backend, name, { flags = [], diskMB } = {}) {
   const containerd = backend === "native" ? undefined : await startContainerd(scope, { name, root });
   const look = containerd && (await lookInto(scope, containerd));
   const store = containerd ? openFastPath(scope, containerd) : await openStore(scope, { dataDir });
-  const runtime = containerd
-    ? ["--runtime-endpoint", containerd.socket, "--containerd-config", containerd.configFile]
-    : [];
+  const socket = beforeCall ? await startSocketProxy(scope, containerd.socket, beforeCall) : containerd?.socket;
+  const runtime = containerd ? ["--runtime-endpoint", socket, "--containerd-config", containerd.configFile] : [];
   const where = ["--node-name", name, "--backend", backend, "--data-dir", dataDir, "--max-disk-percent", "100"];
   const node = {
     ...watchNode(cluster, name, app, () => node.daemon.stderr),
@@ -193,6 +193,26 @@ describe("retention", { concurrency: 4 }, () => {
   });
 
   for (const backend of ["containerd", "cri"]) {
+    test(`${backend}: Delete removes an image though containerd died just after recording it`, async (t) => {
+      let killed = false;
+      // The pull is made for the daemon, which never gets its answer.
+      const beforeCall = async (method) => {
+        if (killed || method !== "ImageService/PullImage") return;
+        await node.look.pull(`${node.app}:cut`);
+        await node.containerd.stop("SIGKILL");
+        killed = true;
+      };
+      const node = await startNode(t, backend, `cut-${backend}`, { beforeCall });
+      await node.push("cut");
+      await node.apply([{ tag: "cut", reclaimPolicy }]);
+      await node.tag("cut", { reason: "RuntimeUnavailable" });
+      await until("containerd to be killed", () => killed);
+      await node.containerd.start();
+      await node.ready();
+      await node.apply([]);
+      await untilIds(node);
+    });
+
     test(`${backend}: pins stay within their budget, and only ours are ever released`, async (t) => {
       // Each image takes 8 MiB, half of it unpacked, and the budget is 20 MiB.
       const node = await startNode(t, backend, `pins-${backend}`, {

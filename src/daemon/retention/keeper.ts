@@ -28,6 +28,9 @@ export interface KeeperOptions {
 
 const oldRuntime = "the runtime does not report the pin. It needs containerd 1.6.25, 1.7.10 or later";
 
+/** A pull can fail for these reasons after the runtime has recorded the image. */
+const mayLeaveImage = new Set(["RuntimeUnavailable", "PullFailed", "PlatformMismatch"]);
+
 export class Keeper implements ImageSource {
   readonly #options: KeeperOptions;
   readonly #pinner: Pinner | undefined;
@@ -88,7 +91,10 @@ export class Keeper implements ImageSource {
     const attempt = { name: canonicalName(request.reference) };
     try {
       await this.#turns.add(async () => {
+        const running = this.#running();
         const images = await backend.list(signal);
+        // An earlier pull may have ended while the runtime was away, so that no round has seen what it brought.
+        this.#claims = followNode(this.#claims, images, running);
         this.#attempts.add(attempt);
         this.#edit(attempt.name, (claim) => beginPull(claim, images));
         await this.#save();
@@ -97,8 +103,9 @@ export class Keeper implements ImageSource {
       this.#edit(attempt.name, (claim) => ({ ...claim, unfinished: undefined }));
       return image;
     } catch (error) {
-      // If the name appears after a pull that failed, that is somebody else's doing.
-      if (!signal.aborted) this.#edit(attempt.name, (claim) => ({ ...claim, pulling: undefined }));
+      // If the name appears after a pull that surely failed, that is somebody else's doing.
+      const surelyFailed = !signal.aborted && !mayLeaveImage.has(PullError.from(error).reason);
+      if (surelyFailed) this.#edit(attempt.name, (claim) => ({ ...claim, pulling: undefined }));
       throw error;
     } finally {
       this.#attempts.delete(attempt);
@@ -142,8 +149,7 @@ export class Keeper implements ImageSource {
   /** Lists the images, and sets their pins. */
   async #survey(wanted: Wanted, signal: AbortSignal): Promise<ListedImage[]> {
     const { backend, clock } = this.#options;
-    // Taken before the list: a pull that ends after it is for the next round to settle.
-    const running = new Set([...this.#attempts].map(({ name }) => name));
+    const running = this.#running();
     let images = await backend.list(signal);
     this.#claims = followNode(followSpec(this.#claims, this.#wanted(), this.#spec?.uid, clock.now()), images, running);
     const ids = this.#idsToPin(inventoryOf(images));
@@ -154,6 +160,11 @@ export class Keeper implements ImageSource {
     if (pinning?.changed) images = await backend.list(signal);
     this.#notePins(wanted, inventoryOf(images), pinning?.refused);
     return images;
+  }
+
+  /** Taken before a list of the images: a pull that ends after it is for the next round to settle. */
+  #running(): Set<string> {
+    return new Set([...this.#attempts].map(({ name }) => name));
   }
 
   #namesToPin(): string[] {
