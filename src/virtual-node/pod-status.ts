@@ -12,10 +12,11 @@ export function podStatusOf(pod: BoundPod, report: PodReport, hostIP: string, no
   const { phase, reason, message } = isFinished(before.phase) ? before : report;
   const podIPs = report.podIPs?.length ? report.podIPs.map((ip) => ({ ip })) : before.podIPs;
 
+  const starting = spec.initContainers?.length ? "PodInitializing" : "ContainerCreating";
   const statusesOf = (containers: Container[] = [], field: `${string}ontainerStatuses` & keyof PodReport) =>
-    containers.flatMap(({ name, image = "" }): ContainerStatus[] => {
+    containers.flatMap(({ name, image }): ContainerStatus[] => {
       const reported = report[field]?.find((status) => status.name === name);
-      if (!isFinished(phase)) return [reported ?? waiting(name, image, Boolean(spec.initContainers?.length))];
+      if (!isFinished(phase)) return [reported ?? waitingStatus({ name, image }, starting)];
       const last = reported ?? before[field]?.find((status) => status.name === name);
       return last ? [ended(last)] : [];
     });
@@ -44,8 +45,13 @@ export function podStatusOf(pod: BoundPod, report: PodReport, hostIP: string, no
   return { ...status, conditions: [...conditions.values()] };
 }
 
-function waiting(name: string, image: string, initializing: boolean): ContainerStatus {
-  const state = { waiting: { reason: initializing ? "PodInitializing" : "ContainerCreating" } };
+/** For a container that has never run. */
+export function waitingStatus(
+  { name, image = "" }: { name: string; image?: string },
+  reason: string,
+  message?: string,
+): ContainerStatus {
+  const state = { waiting: { reason, ...(message !== undefined && { message }) } };
   return { name, image, imageID: "", ready: false, started: false, restartCount: 0, state };
 }
 

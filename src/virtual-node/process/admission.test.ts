@@ -90,3 +90,12 @@ test("a pod must fit beside the others, with its sidecars and its largest init c
   assert.equal(shortage(large, [pod(asks("301m"))], { cpu: "1", pods: "2" }).reason, "OutOfcpu");
   assert.equal(shortage(pod(), [pod()], { pods: "1" }).reason, "OutOfpods");
 });
+
+test("requests made for the whole pod count in place of its containers'", () => {
+  const whole = pod({ resources: { requests: { cpu: "100m" } } }, { resources: { requests: { cpu: "600m" } } });
+  assert.equal(shortage(whole, [whole], { cpu: "1200m", pods: "2" }), undefined);
+  assert.match(
+    shortage(whole, [whole], { cpu: "1", pods: "2" }).message,
+    /cpu, requested: 0.6, used: 0.6, capacity: 1$/,
+  );
+});

@@ -1,4 +1,5 @@
 // A container's variables and command line, by Kubernetes' rules.
+import { endpointOf } from "../address.ts";
 import type { PodDependencies } from "../dependency-watcher.ts";
 import type { BoundPod } from "../provider.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
@@ -26,13 +27,12 @@ export function expand(text: string, variables: ReadonlyMap<string, string>): st
 
 /** Those that the pod sets. Only these can be used in `$(NAME)`: the image's cannot. */
 export function podVariables(container: Container, sources: Sources): Map<string, string> {
-  const { hostname, port, protocol } = sources.apiServer;
   // A host without kube-proxy cannot reach the Service's address, so pods get the one that the agent uses.
-  const apiPort = port || (protocol === "https:" ? "443" : "80");
+  const api = endpointOf(sources.apiServer);
   const variables = new Map([
-    ["KUBERNETES_SERVICE_HOST", hostname.replace(/^\[|\]$/g, "")],
-    ["KUBERNETES_SERVICE_PORT", apiPort],
-    ["KUBERNETES_SERVICE_PORT_HTTPS", apiPort],
+    ["KUBERNETES_SERVICE_HOST", api.host],
+    ["KUBERNETES_SERVICE_PORT", api.port],
+    ["KUBERNETES_SERVICE_PORT_HTTPS", api.port],
   ]);
   for (const { prefix = "", configMapRef, secretRef } of container.envFrom ?? []) {
     const data = textData(sources, configMapRef ? "configmap" : "secret", configMapRef ?? secretRef ?? {});

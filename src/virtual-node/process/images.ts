@@ -8,6 +8,7 @@ import { parsePullSecret } from "../../oci/credentials/docker-config.ts";
 import { matchCredentials } from "../../oci/credentials/logins.ts";
 import { parseReference, repositoryName, type Reference } from "../../oci/reference.ts";
 import { messageOf } from "../../telemetry/logger.ts";
+import { Turns } from "../../time/turns.ts";
 import { NotStarted, type Container } from "./spec.ts";
 
 export interface ImageRequest {
@@ -22,7 +23,8 @@ export class PodImages {
   readonly #backend: NativeBackend;
   readonly #queue: PQueue;
   readonly #timeoutSeconds: number;
-  readonly #turns = new Map<string, { queue: PQueue; users: number }>();
+  /** Replicas of one image take turns, so that one pulls it, and the rest hold no slot meanwhile. */
+  readonly #turns = new Turns();
   /** The store's lock is polled for, which is slow when many pods want it at once. */
   readonly #holds = new PQueue({ concurrency: 1 });
   /** By image ID. Undefined for an image that is not whole. */
@@ -58,7 +60,7 @@ export class PodImages {
       throw new NotStarted("ErrImageNeverPull", `Container image "${name}" is not present with pull policy of Never`);
     }
     try {
-      return await this.#inTurn(name, async () => (await present()) ?? pulled(), signal);
+      return await this.#turns.take(name, async () => (await present()) ?? pulled(), signal);
     } catch (error) {
       signal.throwIfAborted();
       throw new NotStarted("ErrImagePull", `Failed to pull image "${name}": ${messageOf(error)}`);
@@ -84,18 +86,6 @@ export class PodImages {
       const sizeBytes = sizes.get(id);
       return sizeBytes === undefined ? [] : [{ names: [...names], sizeBytes }];
     });
-  }
-
-  /** Replicas of one image take turns, so that one pulls it, and the rest hold no slot meanwhile. */
-  async #inTurn(name: string, work: () => Promise<StoredImage>, signal: AbortSignal): Promise<StoredImage> {
-    const turns = this.#turns.get(name) ?? { queue: new PQueue({ concurrency: 1 }), users: 0 };
-    this.#turns.set(name, turns);
-    turns.users++;
-    try {
-      return await turns.queue.add(work, { signal });
-    } finally {
-      if (--turns.users === 0) this.#turns.delete(name);
-    }
   }
 
   async #pull(reference: Reference, request: ImageRequest, signal: AbortSignal): Promise<void> {

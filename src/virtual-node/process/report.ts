@@ -1,5 +1,6 @@
 // A pod's phase and its containers' statuses, with the kubelet's reasons.
 import { timestamp } from "../../time/clock.ts";
+import { waitingStatus } from "../pod-status.ts";
 import type { BoundPod, ContainerStatus, PodReport } from "../provider.ts";
 import { initBlocker, isEnding, isRunning, restartDelayMs, willRun, type PodFacts } from "./next-steps.ts";
 import { membersOf, type Member } from "./spec.ts";
@@ -19,16 +20,15 @@ export function reportOf(facts: PodFacts, address: string): PodReport {
         const { name } = member.container;
         return wasCutShort && !facts.container(name).run ? neverRan(pod, name) : statusOf(facts, member);
       });
-  const waiting = { reason: "Unsupported", message: "a process node does not support spec.ephemeralContainers" };
   return {
     phase,
     ...(phase === "Failed" && failure),
     podIPs: [address],
     initContainerStatuses: statuses(false),
     containerStatuses: statuses(true),
-    ephemeralContainerStatuses: pod.spec.ephemeralContainers?.map(({ name, image = "" }) => {
-      return { name, image, imageID: "", ready: false, restartCount: 0, state: { waiting } };
-    }),
+    ephemeralContainerStatuses: pod.spec.ephemeralContainers?.map((container) =>
+      waitingStatus(container, "Unsupported", "a process node does not support spec.ephemeralContainers"),
+    ),
   };
 }
 

@@ -1,9 +1,7 @@
 // Decides how much room the remote cluster has for our pods.
 import type { Node, Pod } from "../../kube/builtin.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
-import { parseQuantity } from "../../kube/quantity.ts";
-
-type Amounts = Map<string, number>;
+import { amountsOf, requestsOf, sum, type Amounts } from "../requests.ts";
 
 /** Starts from the nodes that take ordinary pods, and is then shown each pod that is not ours. */
 export class FreeCapacity {
@@ -32,31 +30,4 @@ export class FreeCapacity {
       name === "cpu" ? `${Math.round(amount * 1000)}m` : BigInt(Math.floor(amount)).toString();
     return Object.fromEntries(total.entries().map(([name, amount]) => [name, quantity(name, amount)]));
   }
-}
-
-/** As the scheduler counts: sidecars run beside all that follows them, and other init containers one at a time. */
-function requestsOf(spec: NonNullable<Pod["spec"]>): Amounts {
-  let running: Amounts = new Map();
-  let peak: Amounts = new Map();
-  for (const { resources, restartPolicy } of spec.initContainers ?? []) {
-    const together = sum(running, amountsOf(resources?.requests));
-    if (restartPolicy === "Always") running = together;
-    else peak = combine(peak, together, Math.max);
-  }
-  for (const { resources } of spec.containers) running = sum(running, amountsOf(resources?.requests));
-  const requests = new Map([...combine(peak, running, Math.max), ...amountsOf(spec.resources?.requests)]);
-  return sum(requests, amountsOf({ ...spec.overhead, pods: "1" }));
-}
-
-function amountsOf(quantities: Record<string, string> = {}): Amounts {
-  return new Map(Object.entries(quantities).map(([name, quantity]) => [name, parseQuantity(quantity) ?? 0]));
-}
-
-function sum(a: Amounts, b: Amounts): Amounts {
-  return combine(a, b, (x, y) => x + y);
-}
-
-function combine(a: Amounts, b: Amounts, operation: (x: number, y: number) => number): Amounts {
-  const names = new Set([...a.keys(), ...b.keys()]);
-  return new Map(names.values().map((name) => [name, operation(a.get(name) ?? 0, b.get(name) ?? 0)]));
 }

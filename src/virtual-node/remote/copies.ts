@@ -3,6 +3,7 @@ import { isConflict } from "../../kube/api-error.ts";
 import { configMaps, secrets } from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
 import { keyOf, type KubeObject, type Resource } from "../../kube/resource.ts";
+import { Turns } from "../../time/turns.ts";
 import type { Dependency } from "../dependencies.ts";
 import type { NodeContext } from "../provider.ts";
 import { nameTaken, type RemoteCluster } from "./cluster.ts";
@@ -23,7 +24,7 @@ export class Copies {
   readonly #resource: Resource<Copy>;
   readonly #namespace: string;
   readonly #remote: RemoteCluster;
-  readonly #turns = new Map<string, Promise<unknown>>();
+  readonly #turns = new Turns();
   /** The UIDs of those that we have deleted, until the watch says so too. */
   readonly #deleted = new Set<string | undefined>();
 
@@ -48,7 +49,7 @@ export class Copies {
     const { client, owner } = this.#remote;
     const metadata = { name, namespace: this.#namespace, labels: { [labels.owner]: owner.id } };
     const content = { type, data, binaryData };
-    return this.#inTurn(name, async () => {
+    return this.#turns.take(name, async () => {
       const copy = this.#get(name);
       if (copy && copy.type === type) {
         if (isDeepStrictEqual([copy.data, copy.binaryData], [data, binaryData])) return;
@@ -71,7 +72,7 @@ export class Copies {
 
   /** `isNeeded` is asked at the last moment, since a new pod may come while this waits for its turn. */
   remove(name: string, isNeeded: () => boolean, signal: AbortSignal): Promise<void> {
-    return this.#inTurn(name, async () => {
+    return this.#turns.take(name, async () => {
       const copy = this.#get(name);
       if (copy && !isNeeded()) await this.#delete(copy, signal);
     });
@@ -86,15 +87,5 @@ export class Copies {
     const { uid } = metadata;
     await this.#remote.client.delete(this.#resource, metadata, { preconditions: { uid }, signal });
     if (this.#get(metadata.name)?.metadata.uid === uid) this.#deleted.add(uid);
-  }
-
-  async #inTurn(name: string, action: () => Promise<void>): Promise<void> {
-    const turn = (this.#turns.get(name) ?? Promise.resolve()).then(action, action);
-    this.#turns.set(name, turn);
-    try {
-      await turn;
-    } finally {
-      if (this.#turns.get(name) === turn) this.#turns.delete(name);
-    }
   }
 }

@@ -1,5 +1,6 @@
 // Decides what a local pod is in the remote cluster.
 import type { Pod } from "../../kube/builtin.ts";
+import { endpointOf } from "../address.ts";
 import { allContainers } from "../dependencies.ts";
 import type { BoundPod } from "../provider.ts";
 import type { TokenSource } from "../tokens.ts";
@@ -53,10 +54,10 @@ const localFacts: Record<string, string> = {
 /** Points clients in a pod at the local API server, unless `pods.env` does. */
 export function environmentFor(localServer: string, overrides: Variable[]): Environment {
   if (overrides.some(({ name }) => name === "KUBERNETES_SERVICE_HOST")) return { defaults: [], overrides };
-  const { hostname, port } = new URL(localServer);
+  const { host, port } = endpointOf(new URL(localServer));
   const defaults = [
-    { name: "KUBERNETES_SERVICE_HOST", value: hostname.replaceAll(/[[\]]/g, "") },
-    { name: "KUBERNETES_SERVICE_PORT", value: port || "443" },
+    { name: "KUBERNETES_SERVICE_HOST", value: host },
+    { name: "KUBERNETES_SERVICE_PORT", value: port },
   ];
   return { defaults, overrides };
 }

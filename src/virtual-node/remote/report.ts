@@ -1,7 +1,8 @@
 // Decides what the local pod's status says of the remote pod.
 import { group } from "../../api/v1alpha1/index.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
-import { isFinished, type BoundPod, type ContainerStatus, type PodReport } from "../provider.ts";
+import { waitingStatus } from "../pod-status.ts";
+import { isFinished, type BoundPod, type PodReport } from "../provider.ts";
 import type { RemotePod } from "./remote-pod.ts";
 
 /** The durable record that a pod was created remotely. A pod that has it is never created again. */
@@ -15,14 +16,6 @@ export function wasCreated(local: BoundPod): boolean {
 export function hasNews(local: BoundPod, remote: RemotePod): boolean {
   const { phase, reason, containerStatuses } = remoteReport(remote);
   return phase !== "Pending" || Boolean(reason ?? containerStatuses ?? local.status?.startTime);
-}
-
-export function waitingStatus(
-  { name, image = "" }: { name: string; image?: string },
-  reason: string,
-  message: string,
-): ContainerStatus {
-  return { name, image, imageID: "", ready: false, restartCount: 0, state: { waiting: { reason, message } } };
 }
 
 /** The reason goes on the containers too, which is where `kubectl get` looks. */
