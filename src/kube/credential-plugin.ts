@@ -76,15 +76,17 @@ async function outputOf(
   });
   const { promise, resolve, reject } = Promise.withResolvers<string>();
   const fail = (why: string) => reject(new Error(why));
+  child.on("error", (error) =>
+    fail(errorCode(error) === "ENOENT" ? `it is not installed. ${installHint ?? ""}`.trim() : error.message),
+  );
+  // It did not start, and the error follows. After EMFILE it has no streams.
+  if (child.pid === undefined) return promise;
   const cancel = interactive ? undefined : clock.after(timeoutMs, () => fail(`no answer within ${timeoutMs / 1000} s`));
   let output = "";
   child.stdout.setEncoding("utf8").on("data", (text: string) => {
     output += text;
     if (output.length > mostOutput) fail("it printed more than 1 MiB");
   });
-  child.on("error", (error) =>
-    fail(errorCode(error) === "ENOENT" ? `it is not installed. ${installHint ?? ""}`.trim() : error.message),
-  );
   child.on("close", (code, killer) =>
     code === 0 ? resolve(output) : fail(`it ended with ${killer ?? `exit code ${code}`}`),
   );

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { ManualClock } from "../../test/support/clock.ts";
 import { createAuthority } from "../../test/support/pki.ts";
+import { run } from "../../test/support/process.ts";
 import { testScope } from "../../test/support/scope.ts";
 import { until } from "../../test/support/wait.ts";
 import { Connection } from "./connection.ts";
@@ -107,7 +108,10 @@ test("an exec plugin that fails is named with the cause, and never quoted", asyn
     [plugin("echo s3cret"), "sh failed: its output is not an ExecCredential with a status"],
     [plugin(printing({})), "sh failed: it gave neither a token nor a certificate with its key"],
     [plugin("head -c 2000000 /dev/zero 2>&-"), "sh failed: it printed more than 1 MiB"],
-    [plugin("", { command: "no-such", installHint: "Ask Ann." }), "no-such failed: it is not installed. Ask Ann."],
+    [
+      plugin("", { command: "no-such", installHint: "See the wiki." }),
+      "no-such failed: it is not installed. See the wiki.",
+    ],
   ]) {
     await assert.rejects((await sourceOf(user)).header(), { message: `the credential plugin ${cause}` });
   }
@@ -145,4 +149,22 @@ test("the oidc auth-provider gives its ID token, and one that is unknown is name
     (await sourceOf({ "auth-provider": { name, config: { "id-token": token } } })).header();
   assert.equal(await header("oidc"), `Bearer ${token}`);
   await assert.rejects(header("other"), /plugin other failed: it gave no token/);
+});
+
+test("an exec plugin that finds no file descriptor left fails, and does not end the process", async () => {
+  const script = `
+    import { openSync } from "node:fs";
+    import { runPlugin } from ${JSON.stringify(import.meta.resolve("./credential-plugin.ts"))};
+    import { systemClock } from ${JSON.stringify(import.meta.resolve("../time/clock.ts"))};
+    const { stdout } = process;
+    try {
+      for (;;) openSync("/dev/null");
+    } catch {}
+    const access = { cluster: {}, user: ${JSON.stringify(plugin("exit 0"))} };
+    await runPlugin(access, undefined, systemClock, new AbortController().signal).catch((error) => stdout.write(error.message));`;
+  const node = [process.execPath, "--input-type=module", "--eval", script];
+  assert.equal(
+    await run("sh", ["-c", 'ulimit -n 256; exec "$@"', "sh", ...node]),
+    "the credential plugin sh failed: spawn sh EMFILE",
+  );
 });
