@@ -43,9 +43,9 @@ export function checked<Value>(parse: (text: string) => Value): (text: string) =
   };
 }
 
-/** A parser for a flag that may be given several times. */
-export function repeated(text: string, earlier: string[] = []): string[] {
-  return [...earlier, text];
+/** A parser for a flag or an argument that may be given several times. */
+export function repeated<Value>(parse: (text: string) => Value): (text: string, earlier?: Value[]) => Value[] {
+  return (text, earlier = []) => [...earlier, parse(text)];
 }
 
 /** Parses `HOST:PORT`, `[IPV6]:PORT`, `:PORT` or `PORT`. `0` alone is off, while `:0` is any free port. */

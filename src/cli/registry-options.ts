@@ -26,11 +26,15 @@ export function addRegistryOptions(command: Command): Command {
   return command
     .option("--insecure-registry <host>", "allow plain HTTP or any certificate from this host (repeatable)", addHosts)
     .option("--registry-skip-verify <host>", "accept any TLS certificate from this host (repeatable)", addHosts)
-    .option("--registry-ca <file>", "also trust the certificate authorities in this PEM file (repeatable)", repeated)
+    .option(
+      "--registry-ca <file>",
+      "also trust the certificate authorities in this PEM file (repeatable)",
+      repeated(String),
+    )
     .option(
       "--hosts-dir <dir>",
       "read hosts.toml files here, instead of containerd's config_path (repeatable)",
-      repeated,
+      repeated(String),
     )
     .option(
       "--mirror-wait-seconds <seconds>",

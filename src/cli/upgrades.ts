@@ -23,9 +23,14 @@ export interface UpgradeFlags {
 
 export function addUpgradeFlags(command: Command): Command {
   const seconds = integer(1, 3600);
+  const repositories = repeated(checked(trustedRepository));
   return command
-    .option("--upgrade-from <repository>", "on a host install, accept releases from here (repeatable)", repository)
-    .option("--upgrade-pull-secret <name>", "a Secret in the agent's namespace, for releases (repeatable)", repeated)
+    .option("--upgrade-from <repository>", "on a host install, accept releases from here (repeatable)", repositories)
+    .option(
+      "--upgrade-pull-secret <name>",
+      "a Secret in the agent's namespace, for releases (repeatable)",
+      repeated(String),
+    )
     .option("--upgrade-start-seconds <seconds>", "how long a new version may take to become ready", seconds, 30)
     .option("--upgrade-prove-seconds <seconds>", "how long it must then stay up", seconds, 15);
 }
@@ -64,8 +69,4 @@ function endWithLauncher(pid: number): void {
   const [PR_SET_PDEATHSIG, SIGKILL] = [1, 9];
   bind<[number, number]>("int prctl(int, unsigned long)")(PR_SET_PDEATHSIG, SIGKILL);
   if (process.ppid !== pid) throw new Error("the launcher that started this agent has ended");
-}
-
-function repository(text: string, earlier: string[] = []): string[] {
-  return [...earlier, checked(trustedRepository)(text)];
 }

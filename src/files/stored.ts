@@ -3,6 +3,7 @@ import { readFile, stat } from "node:fs/promises";
 import { z } from "zod";
 import { unlessMissing } from "../linux/missing.ts";
 import { describeIssues } from "./issues.ts";
+import { jsonOf } from "./json.ts";
 
 export class DamagedFile extends Error {}
 export class NewerFormat extends Error {}
@@ -37,13 +38,9 @@ export async function readStored<Content>(
   }
   const bytes = await unlessMissing(readFile(path));
   if (!bytes) return undefined;
-  let json: unknown;
-  try {
-    json = JSON.parse(new TextDecoder().decode(bytes));
-  } catch {
-    // The parser's own message quotes the text, with any line breaks and NULs.
-    throw damaged(bytes.length === 0 ? "it is empty" : "it is not JSON");
-  }
+  const json = jsonOf(bytes);
+  // The parser's own message would quote the text, with any line breaks and NULs.
+  if (json === undefined) throw damaged(bytes.length === 0 ? "it is empty" : "it is not JSON");
   if (formatVersion !== undefined) {
     const found = parse(versioned, json).formatVersion;
     if (found > formatVersion) {

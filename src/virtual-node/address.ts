@@ -1,14 +1,10 @@
 import { createSocket } from "node:dgram";
 import { lookup } from "node:dns/promises";
 import { once } from "node:events";
+import { hostAndPort } from "../oci/registry/endpoint.ts";
 import type { Logger } from "../telemetry/logger.ts";
 import { retry } from "../time/backoff.ts";
 import type { Clock } from "../time/clock.ts";
-
-/** An IPv6 host comes without its brackets, and a default port is spelled out. */
-export function endpointOf({ hostname, port, protocol }: URL): { host: string; port: string } {
-  return { host: hostname.replaceAll(/[[\]]/g, ""), port: port || (protocol === "https:" ? "443" : "80") };
-}
 
 /** This machine's IP on the route to the URL `server`. At boot, there may be no such route or name yet. */
 export async function awaitAddressTowards(
@@ -16,7 +12,7 @@ export async function awaitAddressTowards(
   { log, clock }: { log: Logger; clock: Clock },
   signal: AbortSignal,
 ): Promise<string> {
-  const { host } = endpointOf(new URL(server));
+  const { host } = hostAndPort(new URL(server));
   return retry(() => addressTowards(host), {
     backoff: { initialMs: 250, maxMs: 5000 },
     onRetry: (err) => log.warn({ err }, "waiting for a route to the API server; behind a proxy, pass --address"),

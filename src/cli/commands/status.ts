@@ -3,7 +3,15 @@ import { isNotFound } from "../../kube/api-error.ts";
 import { connect, type KubeClient } from "../../kube/client.ts";
 import { createLogger, type LogLevel } from "../../telemetry/logger.ts";
 import { exitWhenOutputCloses } from "../closed-output.ts";
-import { addClusterFlags, checked, integer, logLevelOption, outputOption, type ClusterFlags } from "../flags.ts";
+import {
+  addClusterFlags,
+  checked,
+  integer,
+  logLevelOption,
+  outputOption,
+  repeated,
+  type ClusterFlags,
+} from "../flags.ts";
 import { nodeName } from "../names.ts";
 import { refuseBadSelector } from "../selector.ts";
 import { reportFleet } from "../status/fleet-report.ts";
@@ -30,14 +38,18 @@ const redrawMs = 500;
 export function define(command: Command): void {
   command
     .description("Shows which images are on which nodes, with failures first.")
-    .argument("[node...]", "only these nodes", addNode)
+    .argument("[node...]", "only these nodes", repeated(nodeName))
     .option("-w, --watch", "keep showing changes until interrupted")
     .option("-l, --selector <labels>", "only nodes with these labels, such as pool=gpu")
-    .option("--image <name>", "only this image, or with no tag this repository (repeatable)", addImage)
+    .option(
+      "--image <name>",
+      "only this image, or with no tag this repository (repeatable)",
+      repeated(checked(imageMatcher)),
+    )
     .option(
       "--owner <kind/name>",
       "only the images of this cache or job, such as imagecache/models (repeatable)",
-      addOwner,
+      repeated(checked(requestOwner)),
     )
     .option("--state <states>", `only nodes in these states: ${nodeStates.join(",").toLowerCase()}`, addStates)
     .option("--limit <rows>", `rows in a table; 0 for all (default: ${rowsOnTerminal}, and all on a pipe)`, integer(0))
@@ -90,18 +102,6 @@ function layoutOf({ limit, output }: Flags): Layout {
     wide: output === "wide",
     now: Date.now(),
   };
-}
-
-function addNode(name: string, earlier: string[] = []): string[] {
-  return [...earlier, nodeName(name)];
-}
-
-function addOwner(text: string, earlier: string[] = []): string[] {
-  return [...earlier, checked(requestOwner)(text)];
-}
-
-function addImage(name: string, earlier: ImageMatcher[] = []): ImageMatcher[] {
-  return [...earlier, checked(imageMatcher)(name)];
 }
 
 function addStates(list: string, earlier: NodeState[] = []): NodeState[] {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import PQueue from "p-queue";
 import { z } from "zod";
 import type { Logger } from "../../telemetry/logger.ts";
-import { jsonOf } from "../json.ts";
+import { jsonOf } from "../../files/json.ts";
 import { repositoryName, type Reference } from "../reference.ts";
 import { matchCredentials, matchesImage, type FoundCredentials, type Login } from "./logins.ts";
 import { runProgram } from "./program.ts";

@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { z } from "zod";
 import { readTextFile } from "../../files/text.ts";
-import { jsonOf } from "../json.ts";
+import { jsonOf } from "../../files/json.ts";
 import { PullError } from "../pull-error.ts";
 import type { Reference } from "../reference.ts";
 import type { Credential } from "../registry/repository.ts";

@@ -51,3 +51,8 @@ export function httpUrl(text: string, base?: URL): URL | undefined {
   const url = URL.parse(text, base?.href);
   return url?.protocol === "http:" || url?.protocol === "https:" ? url : undefined;
 }
+
+/** An IPv6 host comes without its brackets, and a default port is spelled out. */
+export function hostAndPort({ hostname, port, protocol }: URL): { host: string; port: string } {
+  return { host: hostname.replaceAll(/[[\]]/g, ""), port: port || (protocol === "https:" ? "443" : "80") };
+}

@@ -1,7 +1,7 @@
 // Words what went wrong with a request. A message names hosts and never URLs, whose queries may be signatures.
 import { STATUS_CODES } from "node:http";
 import { z } from "zod";
-import { jsonOf } from "../json.ts";
+import { jsonOf } from "../../files/json.ts";
 import { PullError } from "../pull-error.ts";
 import type { Answer } from "./answer.ts";
 

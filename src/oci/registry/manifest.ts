@@ -1,7 +1,7 @@
 // Reads indexes, manifests and configs, in Docker's format and OCI's: image-spec, manifest.md and config.md.
 import { z } from "zod";
 import { isDigest, type Digest } from "../digest.ts";
-import { jsonOf } from "../json.ts";
+import { jsonOf } from "../../files/json.ts";
 import { NotAnImage, PullError } from "../pull-error.ts";
 import { platformDistance } from "./platform.ts";
 import type { Descriptor, Layer, Platform } from "./repository.ts";

@@ -1,7 +1,7 @@
 // Reads HTTPS_PROXY, HTTP_PROXY and NO_PROXY as Go does, so that a request takes the route that containerd's would.
 import { BlockList, isIP } from "node:net";
 import { PullError } from "../pull-error.ts";
-import { isLoopback } from "./endpoint.ts";
+import { hostAndPort, isLoopback } from "./endpoint.ts";
 
 export type Environment = Readonly<Record<string, string | undefined>>;
 
@@ -19,12 +19,12 @@ export function proxyFor(url: URL, environment: Environment): string | undefined
 
 function exempts(entry: string, url: URL): boolean {
   if (entry === "*") return true;
-  const hostname = url.hostname.replace(/^\[|\]$/g, "");
+  const { host: hostname, port: urlPort } = hostAndPort(url);
   const [, network, bits] = /^(.+)\/(\d+)$/.exec(entry) ?? [];
   if (network) return inSubnet(hostname, network, Number(bits));
 
   const [, name = entry, port] = (isIP(entry) ? null : /^\[?(.*?)\]?(?::(\d+))?$/.exec(entry)) ?? [];
-  if (!name || (port && port !== (url.port || (url.protocol === "https:" ? "443" : "80")))) return false;
+  if (!name || (port && port !== urlPort)) return false;
   if (isIP(hostname)) return hostname === name;
   const domain = name.replace(/^\*\./, ".");
   return domain.startsWith(".") ? hostname.endsWith(domain) : hostname === domain || hostname.endsWith(`.${domain}`);

@@ -1,6 +1,6 @@
 // Asks a registry's token server for a bearer token: distribution's docs/spec/auth, token.md and oauth.md.
 import { z } from "zod";
-import { jsonOf } from "../json.ts";
+import { jsonOf } from "../../files/json.ts";
 import type { Answer } from "./answer.ts";
 import type { Challenge } from "./challenge.ts";
 import { httpUrl } from "./endpoint.ts";

@@ -1,5 +1,5 @@
 // A container's variables and command line, by Kubernetes' rules.
-import { endpointOf } from "../address.ts";
+import { hostAndPort } from "../../oci/registry/endpoint.ts";
 import type { PodDependencies } from "../dependency-watcher.ts";
 import type { BoundPod } from "../provider.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
@@ -28,7 +28,7 @@ export function expand(text: string, variables: ReadonlyMap<string, string>): st
 /** Those that the pod sets. Only these can be used in `$(NAME)`: the image's cannot. */
 export function podVariables(container: Container, sources: Sources): Map<string, string> {
   // A host without kube-proxy cannot reach the Service's address, so pods get the one that the agent uses.
-  const api = endpointOf(sources.apiServer);
+  const api = hostAndPort(sources.apiServer);
   const variables = new Map([
     ["KUBERNETES_SERVICE_HOST", api.host],
     ["KUBERNETES_SERVICE_PORT", api.port],

@@ -1,6 +1,6 @@
 // Decides what a local pod is in the remote cluster.
 import type { Pod } from "../../kube/builtin.ts";
-import { endpointOf } from "../address.ts";
+import { hostAndPort } from "../../oci/registry/endpoint.ts";
 import { allContainers } from "../dependencies.ts";
 import type { BoundPod } from "../provider.ts";
 import type { TokenSource } from "../tokens.ts";
@@ -54,7 +54,7 @@ const localFacts: Record<string, string> = {
 /** Points clients in a pod at the local API server, unless `pods.env` does. */
 export function environmentFor(localServer: string, overrides: Variable[]): Environment {
   if (overrides.some(({ name }) => name === "KUBERNETES_SERVICE_HOST")) return { defaults: [], overrides };
-  const { host, port } = endpointOf(new URL(localServer));
+  const { host, port } = hostAndPort(new URL(localServer));
   const defaults = [
     { name: "KUBERNETES_SERVICE_HOST", value: host },
     { name: "KUBERNETES_SERVICE_PORT", value: port },
