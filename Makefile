@@ -11,7 +11,7 @@ E2E        := 'test/e2e/**/*.test.ts'
 # Tests start Node.js hundreds of times, and often wait: hence the cache, and three files at once.
 NODE_TEST  := NODE_COMPILE_CACHE="$(TOOLS)/compile-cache" node --test --test-reporter=spec --test-timeout=480000 --test-concurrency=3
 
-.PHONY: build image demo generate lint format test test-unit test-envtest test-e2e test-long bench tools clean
+.PHONY: build image demo generate surface lint format test test-unit test-envtest test-e2e test-long bench tools clean
 
 build: $(MODULES) $(CRANE)
 	@node scripts/build.ts
@@ -25,6 +25,10 @@ demo: build $(CLUSTER)
 
 generate: $(MODULES) $(LAB)
 	node scripts/generate/main.ts
+
+# At a release only: see docs/compatibility.md.
+surface: $(MODULES)
+	node scripts/generate/surface-main.ts
 
 lint: $(MODULES)
 	oxfmt --check

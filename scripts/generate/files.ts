@@ -3,7 +3,6 @@ import { chartFiles, chartFolder, renderedChart } from "./chart.ts";
 import { customResourceDefinition } from "./crd.ts";
 import { flagReference } from "./flags.ts";
 import { apiReference } from "./reference.ts";
-import { grownSurface, surfaceFile } from "./surface.ts";
 import { notice, yamlFile } from "./yaml.ts";
 
 const crdFolder = "config/crd";
@@ -23,7 +22,6 @@ export function* generatedFiles(): Generator<[string, string]> {
   yield [`${crdFolder}/kustomization.yaml`, yamlFile("src/api", kustomization)];
   yield ["docs/api.md", `<!-- ${notice("src/api")} -->\n\n${apiReference(kinds)}`];
   yield ["docs/flags.md", `<!-- ${notice("src/cli")} -->\n\n${flagReference()}`];
-  yield [surfaceFile, grownSurface()];
   yield* chartFiles(kinds);
   yield ["config/default/nodeimage.yaml", renderedChart()];
 }

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { z } from "zod";
 import { nodeImageKind } from "../../src/api/v1alpha1/index.ts";
@@ -6,20 +7,42 @@ import { commands } from "./flags.ts";
 import {
   brokenPromises,
   currentSurface,
-  grownSurface,
   metricLines,
-  promisedSurface,
+  releasedSurface,
   resourceLines,
-  surfaceFile,
+  unannouncedBreaks,
 } from "./surface.ts";
 
-const [promised, current] = [promisedSurface(), currentSurface()];
+const current = currentSurface();
 
-test("the product still has all that it has promised", () => {
-  const broken = brokenPromises(promised, current);
-  const advice = `Programs may rely on these, so bring them back. Only a line that no release has had may go:
-delete it from ${surfaceFile} by hand, and run "make generate".`;
-  assert.ok(broken.length === 0, `These no longer hold:\n  ${broken.join("\n  ")}\n${advice}`);
+test("all that the last release offered still holds, or has an upgrade step", () => {
+  const changelog = readFileSync(new URL("../../CHANGELOG.md", import.meta.url), "utf8");
+  const breaks = unannouncedBreaks(releasedSurface(), current, changelog).map(
+    ({ line, names }) =>
+      `${line}: bring it back, or name \`${names.join("` and `")}\` in an upgrade step of CHANGELOG.md`,
+  );
+  assert.deepEqual(breaks, []);
+});
+
+test("a released line may go only with an upgrade step of the newest release that names it", () => {
+  const log = (step, gain = "", older = "") =>
+    `# Changelog\n## 2\n### What you gain\n- ${gain}\n### Upgrading from 1\n- ${step}\n## 1\n### Upgrading\n- ${older}\n`;
+  for (const [gone, step, tooLittle] of [
+    [/^flag nodeimage pull --backend/, "Drop `pull --backend=cri`.", "Drop `--backend-x` from `pull`."],
+    [/ nodeimage fleet join /, "`fleet join` has gone.", "`fleet` has no join."],
+    [/NodeImage\.spec\.images/, "Move\n  `spec.images`.", "See `NodeImage.spec`."],
+    [/preset can be "k3s"/, "Replace `preset: k3s`.", "Set `preset`.\n- Leave `k3s`."],
+    [/nodeimage_pulls_total has the label result/, "`nodeimage_pulls_total` has no `result`.", "`result`"],
+  ]) {
+    const without = current.filter((line) => !gone.test(line));
+    assert.deepEqual(unannouncedBreaks(current, without, log(step)), []);
+    assert.equal(
+      unannouncedBreaks(current, without, log(tooLittle, step, step)).length,
+      current.length - without.length,
+    );
+    assert.ok(without.length < current.length, String(gone));
+    assert.deepEqual(unannouncedBreaks(without, current, log("")), [], "what was never released needs no step");
+  }
 });
 
 test("each part of the product is seen, and missed when it goes", () => {
@@ -40,7 +63,6 @@ test("each part of the product is seen, and missed when it goes", () => {
     assert.ok(current.includes(line), line);
     const without = current.filter((each) => each !== line);
     assert.deepEqual(brokenPromises(current, without), [line]);
-    assert.ok(grownSurface(current, without).includes(`\n${line}\n`), "generating again does not hide the loss");
   }
 });
 

@@ -10,13 +10,13 @@ import { commands } from "./flags.ts";
 
 export const surfaceFile = "docs/surface.txt";
 
-const header = `# What every later release must still have. "make generate" adds lines, and never drops one.
+const header = `# What the last release offered to programs. "make surface" rewrites it at a release, and nothing else does.
 # See compatibility.md.
 `;
 
 const read = (path: string) => readFileSync(join(projectRoot, path), "utf8");
 
-export function promisedSurface(): string[] {
+export function releasedSurface(): string[] {
   return read(surfaceFile)
     .split(/\r?\n/)
     .filter((line) => line && !line.startsWith("#"));
@@ -33,8 +33,34 @@ export function currentSurface(): string[] {
   ];
 }
 
-export function grownSurface(promised = promisedSurface(), current = currentSurface()): string {
-  return `${header}${[...new Set([...promised, ...current])].sort().join("\n")}\n`;
+export function surfaceText(): string {
+  return `${header}${[...new Set(currentSurface())].sort().join("\n")}\n`;
+}
+
+/** The released lines that no longer hold and that no upgrade step names, each with the names that a step must give. */
+export function unannouncedBreaks(released: readonly string[], current: readonly string[], changelog: string) {
+  const steps = upgradeSteps(changelog);
+  return brokenPromises(released, current)
+    .map((line) => ({ line, names: namesOf(line, current) }))
+    .filter(({ names }) => !steps.some((step) => names.every((name) => step.includes(name))));
+}
+
+/** For each item under the newest release's "Upgrading" heading, the words that it has in code spans. */
+function upgradeSteps(changelog: string): string[][] {
+  const [, newest = ""] = changelog.split(/^## /m);
+  const section = newest.split(/^### /m).find((text) => text.startsWith("Upgrading")) ?? "";
+  return section.split(/^(?:-|\d+\.) /m).map((step) => wordsOf(step.match(/`[^`]*`/g)?.join(" ") ?? ""));
+}
+
+const wordsOf = (text: string): string[] => text.match(/[\w-]+/g) ?? [];
+
+/** The outermost command, field or other thing that has gone. If it is still there: its name, and what it has lost. */
+function namesOf(line: string, current: readonly string[]): string[] {
+  const [subject = "", detail = ""] = line.split(/ (?:can be|is|has|takes|requires only:.*|VALUE$)/);
+  const path = wordsOf(subject);
+  const paths = current.map((each) => `${wordsOf(each).join(" ")} `);
+  const gone = path.find((_, at) => !paths.some((each) => each.startsWith(`${path.slice(0, at + 1).join(" ")} `)));
+  return gone ? [gone] : [...path.slice(-1), ...wordsOf(detail).slice(-1)];
 }
 
 /** The promised lines that no longer hold. One that says `requires only` also holds if less is required now. */
