@@ -3,7 +3,7 @@ import { stat } from "node:fs/promises";
 import { InvalidArgumentError, Option, type Command } from "commander";
 import { readProviderConfig } from "../oci/credentials/provider-config.ts";
 import { providerPlugins } from "../oci/credentials/provider-plugins.ts";
-import { createRegistries, defaultRegistrySettings, type NodeRegistries } from "../oci/registry/registries.ts";
+import { createRegistries, defaultRegistrySettings, type Registries } from "../oci/registry/registries.ts";
 import { loadTls } from "../oci/registry/tls.ts";
 import type { Logger } from "../telemetry/logger.ts";
 import { integer, repeated } from "./flags.ts";
@@ -59,7 +59,7 @@ export function addRegistryOptions(command: Command): Command {
 }
 
 /** Checks the files that the flags name, so that a mistake shows at the start and not at the first pull. */
-export async function openRegistries(options: RegistryOptions, logger: Logger): Promise<NodeRegistries> {
+export async function openRegistries(options: RegistryOptions, logger: Logger): Promise<Registries> {
   const { registryCa: caFiles = [], hostsDir: hostsDirs = [] } = options;
   await loadTls({ caFiles });
   for (const dir of hostsDirs) {
@@ -79,7 +79,7 @@ export async function openRegistries(options: RegistryOptions, logger: Logger): 
   });
 }
 
-async function openPlugins(options: RegistryOptions, logger: Logger): Promise<NodeRegistries["nodeCredentials"]> {
+async function openPlugins(options: RegistryOptions, logger: Logger): Promise<Registries["nodeCredentials"]> {
   const { imageCredentialProviderConfig: config, imageCredentialProviderBinDir: binDir } = options;
   if (!config && !binDir) return defaultRegistrySettings.nodeCredentials;
   if (!config || !binDir) {

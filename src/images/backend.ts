@@ -2,7 +2,7 @@ import type { Digest } from "../oci/digest.ts";
 import type { DiskLimit } from "../oci/disk-limit.ts";
 import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
-import type { NodeRegistries } from "../oci/registry/registries.ts";
+import type { Registries } from "../oci/registry/registries.ts";
 import type { Credential, Platform } from "../oci/registry/repository.ts";
 import type { WorkerPool } from "../oci/workers/worker-pool.ts";
 import type { Logger } from "../telemetry/logger.ts";
@@ -100,7 +100,7 @@ export interface ImageBackend {
 
 /** What a backend is given. Whoever made these closes them, after the backend. */
 export interface Engine {
-  readonly registries: NodeRegistries;
+  readonly registries: Registries;
   readonly workers: WorkerPool;
   readonly platform: Platform;
   readonly maxDiskPercent: number;

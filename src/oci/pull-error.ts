@@ -36,6 +36,11 @@ export interface PullErrorOptions {
   recovery?: Recovery;
   /** Milliseconds since the epoch. */
   retryAt?: number;
+  /**
+   * Our client failed for a cause that the node's runtime may not share: a route, setting, certificate, proxy or answer
+   * that it cannot handle. The runtime then gets a try. Never for a rate limit, an outage or bad content.
+   */
+  clientLimit?: boolean;
   cause?: unknown;
 }
 
@@ -45,6 +50,7 @@ export class PullError extends Error {
   readonly reason: PullReason;
   readonly recovery: Recovery;
   readonly retryAt: number | undefined;
+  readonly clientLimit: boolean;
 
   constructor(reason: PullReason, message: string, options: PullErrorOptions = {}) {
     // A message may quote an image, which must not send escape codes to a terminal.
@@ -52,6 +58,7 @@ export class PullError extends Error {
     this.reason = reason;
     this.recovery = options.recovery ?? usualRecovery[reason];
     this.retryAt = options.retryAt;
+    this.clientLimit = options.clientLimit ?? false;
   }
 
   static from(error: unknown): PullError {

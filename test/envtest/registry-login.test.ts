@@ -189,9 +189,7 @@ describe("refusals", { concurrency: true }, () => {
     const nodeCredentials = async () => ({ credentials: [], problems: ["credential provider ecr hung"] });
     const { proxy, client, name } = await setUp(t, basic, { nodeCredentials });
     await assert.rejects(client.pull(name), { reason: "Unauthorized", recovery: "retryable", message: /ecr hung/ });
-    client.registries.followRuntime({
-      configs: { [proxy.host]: { auth: { username: account.username, password: account.password } } },
-    });
-    assert.equal(await client.pull(name), app.digest);
+    const routes = { configs: { [proxy.host]: { auth: { username: account.username, password: account.password } } } };
+    assert.equal(await client.pull(name, [], routes), app.digest);
   });
 });

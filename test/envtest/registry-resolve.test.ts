@@ -19,7 +19,7 @@ async function setUp(t) {
   const proxy = await startFaultProxy(scope, registry.host);
   const client = startClient(scope);
   const resolve = (name, platform = hostPlatform, cached?) =>
-    client.open(proxy.through(name)).resolve(platform, never, cached);
+    client.open(proxy.through(name)).resolve(platform, never, { cached });
   return { proxy, client, resolve };
 }
 

@@ -213,20 +213,17 @@ describe("mirrors", { concurrency: true }, () => {
   test("the mirrors and TLS settings of containerd's main config are followed", async (t) => {
     const scope = testScope(t);
     const origin = await startFaultProxy(scope, plain.host);
-    const client = startClient(scope);
-    client.registries.followRuntime(
-      parseRuntimeRegistryConfig({
-        configPath: "",
-        mirrors: { "*": { endpoint: [`https://${mutual.host}`] } },
-        configs: {
-          [mutual.host]: {
-            auth: null,
-            tls: { caFile: authority.cert, certFile: clientFiles.cert, keyFile: clientFiles.key },
-          },
+    const runtime = parseRuntimeRegistryConfig({
+      configPath: "",
+      mirrors: { "*": { endpoint: [`https://${mutual.host}`] } },
+      configs: {
+        [mutual.host]: {
+          auth: null,
+          tls: { caFile: authority.cert, certFile: clientFiles.cert, keyFile: clientFiles.key },
         },
-      }),
-    );
-    assert.equal(await client.pull(origin.through(plainName)), app.digest);
+      },
+    });
+    assert.equal(await startClient(scope, { runtime }).pull(origin.through(plainName)), app.digest);
     assert.deepEqual(origin.requests, []);
   });
 });

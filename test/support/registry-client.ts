@@ -12,14 +12,15 @@ export const never = new AbortController().signal;
 export const rightLogin = { source: "Secret team/right", kind: "password", ...account };
 export const wrongLogin = { ...rightLogin, source: "Secret team/wrong", password: "not-the-password" };
 
-/** Small ranges and short waits. `log` holds all that it logged. */
-export function startClient(scope, settings = {}) {
+/** Small ranges and short waits. `runtime` is containerd's registry config. `log` holds all that it logged. */
+export function startClient(scope, { runtime, ...settings } = {}) {
   const log = [];
   const logger = pino({ level: "debug" }, { write: (line) => log.push(line) });
   const registries = createRegistries(logger, { rangeBytes, backoffMs: 5, ...settings });
   scope.defer(() => registries.close());
-  const open = (name, credentials = []) => registries.repository(parseReference(name), credentials);
-  return { registries, log, open, pull: (name, credentials?) => pullAll(open(name, credentials)) };
+  const open = (name, credentials = [], routes = runtime) =>
+    registries.repository(parseReference(name), credentials, routes);
+  return { registries, log, open, pull: (name, credentials?, routes?) => pullAll(open(name, credentials, routes)) };
 }
 
 /** `received` counts every byte that was written, so it exceeds the size if any was fetched twice. */

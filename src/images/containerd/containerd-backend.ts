@@ -143,8 +143,10 @@ export class ContainerdBackend implements ImageBackend {
   async #stream(request: PullRequest, setup: Setup, signal: AbortSignal): Promise<PulledImage> {
     const { registries, platform } = this.#engine;
     const name = canonicalName(request.reference);
-    const repository = registries.repository(request.reference, request.credentials);
-    const image = await repository.resolve(platform, signal, (digest) => this.#readDocument(digest, signal));
+    const repository = registries.repository(request.reference, request.credentials, setup.registry);
+    const image = await repository.resolve(platform, signal, {
+      cached: (digest) => this.#readDocument(digest, signal),
+    });
     const pipeline = await this.#pipelineFor(setup);
 
     using _lock = await pipeline.work.lock("pull", digestOf(name), signal);
@@ -201,7 +203,6 @@ export class ContainerdBackend implements ImageBackend {
   async #setup(maxAgeMs: number, signal: AbortSignal): Promise<Setup | NotUnderstood> {
     if (this.#known && performance.now() - this.#known.readAt < maxAgeMs) return this.#known.setup;
     const setup = await this.#readSetup(signal);
-    if (!("why" in setup)) this.#engine.registries.followRuntime(setup.registry);
     this.#known = { setup, readAt: performance.now() };
     return setup;
   }

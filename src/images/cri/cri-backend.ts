@@ -93,7 +93,7 @@ export class CriBackend implements ImageBackend {
       const settings = await readSettings(this.#client, runtimeVersion, this.#configFile, signal);
       if ("why" in settings)
         throw new PullError("PullFailed", `containerd's route to the registry is needed, but ${settings.why}`);
-      registries.followRuntime(settings.registry);
+      return registries.repository(reference, credentials, settings.registry).head(signal);
     }
     return registries.repository(reference, credentials).head(signal);
   }

@@ -73,7 +73,9 @@ export class NativeBackend implements ImageBackend {
       const { registries, platform, workers } = this.#engine;
       const layout = this.#layout;
       const repository = registries.repository(request.reference, request.credentials);
-      const image = await repository.resolve(platform, signal, (digest) => records.readDocument(layout, digest));
+      const image = await repository.resolve(platform, signal, {
+        cached: (digest) => records.readDocument(layout, digest),
+      });
       const owner = pullOwner(request.reference);
       const parts = partsOf(image);
       const earlier = await records.readHold(layout, owner);

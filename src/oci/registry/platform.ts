@@ -3,19 +3,23 @@ import { endianness } from "node:os";
 import type { Platform } from "./repository.ts";
 
 const architectureNames: Readonly<Record<string, string>> = {
-  x64: "amd64",
   x86_64: "amd64",
   "x86-64": "amd64",
-  ia32: "386",
   i386: "386",
   aarch64: "arm64",
   armhf: "arm",
+  armel: "arm",
+};
+/** These names stand for a variant too, whichever is stated. */
+const impliedVariants: Readonly<Record<string, string>> = { i386: "", armhf: "v7", armel: "v6" };
+
+const nodeNames: Readonly<Record<string, string>> = {
+  x64: "amd64",
+  ia32: "386",
+  ppc64: endianness() === "LE" ? "ppc64le" : "ppc64",
 };
 
-export const hostPlatform: Platform = normalize({
-  os: "linux",
-  architecture: process.arch === "ppc64" && endianness() === "LE" ? "ppc64le" : process.arch,
-});
+export const hostPlatform: Platform = normalize({ os: "linux", architecture: nodeNames[process.arch] ?? process.arch });
 
 /** Reads `os/arch[/variant]`. */
 export function parsePlatform(text: string): Platform {
@@ -52,10 +56,13 @@ function runnable(platform: Platform): Platform[] {
 }
 
 function normalize(platform: Platform): Platform {
-  const os = platform.os.toLowerCase();
+  const os = platform.os.toLowerCase() || "linux";
   const name = platform.architecture.toLowerCase();
   const architecture = architectureNames[name] ?? name;
-  const variant = platform.variant?.toLowerCase().replace(/^(?=\d)/, "v") || (architecture === "arm" ? "v7" : "");
+  const stated = impliedVariants[name] ?? platform.variant?.toLowerCase() ?? "";
+  // Only Arm's variants may leave out the "v".
+  const variant =
+    (architecture.startsWith("arm") ? stated.replace(/^(?=\d)/, "v") : stated) || (architecture === "arm" ? "v7" : "");
   const implied = ["amd64/v1", "arm64/v8", "arm64/v8.0"].includes(`${architecture}/${variant}`);
   return variant && !implied ? { os, architecture, variant } : { os, architecture };
 }

@@ -9,7 +9,7 @@ import { originEndpoint, type Endpoint } from "./endpoint.ts";
 import type { FailoverOptions } from "./failover.ts";
 import { RateGate } from "./rate-gate.ts";
 import { RemoteRepository } from "./remote-repository.ts";
-import type { Registries } from "./repository.ts";
+import type { Credential, Repository } from "./repository.ts";
 import { endpointsFor, withFlags, type RouteOptions } from "./routes.ts";
 import type { RuntimeRegistryConfig } from "./runtime-config.ts";
 import { Session, type HostState, type SessionLogins } from "./session.ts";
@@ -27,10 +27,10 @@ export interface RegistrySettings
   readonly nodeCredentials: (reference: Reference, signal: AbortSignal) => Promise<FoundCredentials>;
 }
 
-/** What the backends for a runtime need besides. */
-export interface NodeRegistries extends Registries, Pick<RegistrySettings, "nodeCredentials"> {
-  /** Later pulls take the mirrors, TLS settings and logins of the runtime's own config. */
-  followRuntime(config: RuntimeRegistryConfig): void;
+export interface Registries extends Pick<RegistrySettings, "nodeCredentials"> {
+  /** `credentials` are tried in order. `routes` are the mirrors, TLS settings and logins of the runtime's own config. */
+  repository(reference: Reference, credentials: readonly Credential[], routes?: RuntimeRegistryConfig): Repository;
+  close(): Promise<void>;
 }
 
 export const defaultRegistrySettings: RegistrySettings = {
@@ -40,7 +40,6 @@ export const defaultRegistrySettings: RegistrySettings = {
   skipVerifyHosts: [],
   caFiles: [],
   hostsDirs: [],
-  runtime: {},
   connections: 8,
   rangeBytes: 2 << 20,
   bytesPerSecond: 0,
@@ -52,8 +51,8 @@ export const defaultRegistrySettings: RegistrySettings = {
   nodeCredentials: () => Promise.resolve({ credentials: [], problems: [] }),
 };
 
-export function createRegistries(logger: Logger, overrides: Partial<RegistrySettings> = {}): NodeRegistries {
-  let settings = { ...defaultRegistrySettings, ...overrides };
+export function createRegistries(logger: Logger, overrides: Partial<RegistrySettings> = {}): Registries {
+  const settings = { ...defaultRegistrySettings, ...overrides };
   const transport = new Transport(settings);
   const bandwidth = settings.bytesPerSecond > 0 ? new BandwidthCap(settings.bytesPerSecond) : undefined;
   const hosts = new Map<string, HostState>();
@@ -68,7 +67,7 @@ export function createRegistries(logger: Logger, overrides: Partial<RegistrySett
   }
 
   return {
-    repository(reference, credentials) {
+    repository(reference, credentials, routes = {}) {
       const loginsFor = ({ credential }: Endpoint): SessionLogins => ({
         credentials,
         async more(signal) {
@@ -78,7 +77,7 @@ export function createRegistries(logger: Logger, overrides: Partial<RegistrySett
       });
       const route = {
         async sessions() {
-          const endpoints = await endpointsFor(reference.host, settings);
+          const endpoints = await endpointsFor(reference.host, routes, settings);
           return endpoints.map((endpoint) => session(endpoint, reference, loginsFor(endpoint)));
         },
         foreignSession(url: URL) {
@@ -92,9 +91,6 @@ export function createRegistries(logger: Logger, overrides: Partial<RegistrySett
       return new RemoteRepository(reference, route, { ...settings, bandwidth, logger });
     },
     nodeCredentials: settings.nodeCredentials,
-    followRuntime(runtime) {
-      settings = { ...settings, runtime };
-    },
     close: () => transport.close(),
   };
 }

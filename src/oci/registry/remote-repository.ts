@@ -6,7 +6,7 @@ import { getDocument, headDocument, type WantedDocument } from "./documents.ts";
 import { Download, type DownloadOptions } from "./download.ts";
 import { httpUrl } from "./endpoint.ts";
 import { Failover, type FailoverOptions } from "./failover.ts";
-import type { BlobSink, Descriptor, Platform, Repository, ResolvedImage } from "./repository.ts";
+import type { BlobSink, Descriptor, Platform, Repository, ResolvedImage, ResolveOptions } from "./repository.ts";
 import { resolveImage, type Fetched } from "./resolve.ts";
 import type { Session } from "./session.ts";
 
@@ -60,7 +60,7 @@ export class RemoteRepository implements Repository {
   async resolve(
     platform: Platform,
     signal: AbortSignal,
-    cached?: (digest: Digest) => Promise<Buffer | undefined>,
+    { cached, asContainerd = false }: ResolveOptions = {},
   ): Promise<ResolvedImage> {
     const fromCache = async (digest: Digest | undefined): Promise<Fetched | undefined> => {
       const bytes = digest && (await cached?.(digest));
@@ -74,7 +74,7 @@ export class RemoteRepository implements Repository {
     const root = await this.#failover.run(await this.#resolvers(), fetchTarget, signal);
 
     const name = this.#target.what;
-    return resolveImage(name, root, platform, async (kind, { digest, size }) => {
+    return resolveImage(name, root, { platform, asContainerd }, async (kind, { digest, size }) => {
       const what = `${kind === "blobs" ? "the config" : "a manifest"} of ${name}`;
       const get = (session: Session) => getDocument(session, { kind, name: digest, what, size }, signal);
       const bytes = (await fromCache(digest))?.bytes ?? (await this.#failover.run(await this.#pullers(), get, signal));

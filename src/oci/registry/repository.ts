@@ -1,7 +1,6 @@
 // What the pull engine needs from a registry. Every method rejects with a PullError, or with its signal's reason.
 import type { ByteRange } from "../blob/ranges.ts";
 import type { Digest } from "../digest.ts";
-import type { Reference } from "../reference.ts";
 
 /** One way to log in. */
 export type Credential = {
@@ -54,16 +53,18 @@ export interface BlobSink {
   write(offset: number, chunks: readonly Buffer[]): Promise<void>;
 }
 
+export interface ResolveOptions {
+  /** Asked before any document whose digest is known is fetched. */
+  readonly cached?: (digest: Digest) => Promise<Buffer | undefined>;
+  /** As containerd does, take an image that is in no index whatever its platform, and only an index's best entry. */
+  readonly asContainerd?: boolean;
+}
+
 /** One image in one repository, read with one set of credentials. */
 export interface Repository {
   /** What the name points at now. Costs a HEAD, and a GET only if the registry gives no digest. */
   head(signal: AbortSignal): Promise<Digest>;
-  /** `cached` is asked before any document whose digest is known is fetched. */
-  resolve(
-    platform: Platform,
-    signal: AbortSignal,
-    cached?: (digest: Digest) => Promise<Buffer | undefined>,
-  ): Promise<ResolvedImage>;
+  resolve(platform: Platform, signal: AbortSignal, options?: ResolveOptions): Promise<ResolvedImage>;
   /** Fills what `sink` lacks, earliest bytes first. No write is in flight once this settles. */
   download(blob: Descriptor, sink: BlobSink, signal: AbortSignal): Promise<void>;
   /**
@@ -71,10 +72,4 @@ export interface Repository {
    * untried, though the blob may still be downloaded again.
    */
   distrust(blob: Descriptor): boolean;
-}
-
-export interface Registries {
-  /** `credentials` are tried in order. */
-  repository(reference: Reference, credentials: readonly Credential[]): Repository;
-  close(): Promise<void>;
 }

@@ -13,7 +13,7 @@ export type FetchDocument = (kind: "manifests" | "blobs", descriptor: Descriptor
 export async function resolveImage(
   name: string,
   root: Fetched,
-  platform: Platform,
+  { platform, asContainerd }: { platform: Platform; asContainerd: boolean },
   fetchDocument: FetchDocument,
 ): Promise<ResolvedImage> {
   const offered = new Set<string>();
@@ -40,7 +40,7 @@ export async function resolveImage(
       return undefined;
     }
     for (const entry of parsed.entries) if (entry.platform) offered.add(formatPlatform(entry.platform));
-    for (const entry of candidatesFor(platform, parsed.entries)) {
+    for (const entry of candidatesFor(platform, parsed.entries).slice(0, asContainerd ? 1 : undefined)) {
       const child = { digest: entry.digest, bytes: await fetchDocument("manifests", entry) };
       const image = await visit(child, [...indexes, document], entry.platform !== undefined);
       if (image) return image;
@@ -48,7 +48,7 @@ export async function resolveImage(
     return undefined;
   }
 
-  const image = await visit(root, [], false);
+  const image = await visit(root, [], asContainerd);
   if (image) return image;
   offered.delete("unknown/unknown");
   const others = offered.size > 0 ? `, only for ${[...offered].join(", ").slice(0, 200)}` : "";

@@ -11,12 +11,15 @@ export interface RouteOptions {
   readonly caFiles: readonly string[];
   /** Laid out like containerd's `config_path`, which they replace. */
   readonly hostsDirs: readonly string[];
-  readonly runtime: RuntimeRegistryConfig;
 }
 
 /** In the order to try them. Files are read anew each time, as containerd does, so an edit needs no restart. */
-export async function endpointsFor(registry: string, options: RouteOptions): Promise<Endpoint[]> {
-  const { hostsDirs, runtime } = options;
+export async function endpointsFor(
+  registry: string,
+  runtime: RuntimeRegistryConfig,
+  options: RouteOptions,
+): Promise<Endpoint[]> {
+  const { hostsDirs } = options;
   const roots = hostsDirs.length > 0 ? hostsDirs : (runtime.configPath ?? "").split(":").filter(Boolean);
   const endpoints =
     (await readHostFolders(roots, registry)) ??
