@@ -1,68 +1,33 @@
 // The daemon of a node that keeps no images: it hands its NodeImage to a delegate, and reports what that says.
-import {
-  lineId,
-  nodeImageKind,
-  observedRequests,
-  statusLines,
-  type NodeImage,
-  type NodeImageStatus,
-  type TagStatus,
-} from "../api/v1alpha1/index.ts";
+import type { NodeImage, NodeImageStatus, TagStatus } from "../api/v1alpha1/index.ts";
+import { lineId } from "../entries/entry.ts";
+import { observedRequests, statusLines } from "../entries/reports.ts";
+import { wantedPulls, type WantedPull } from "../entries/wanted.ts";
 import type { DelegatedPull, DelegatedRequest, PullDelegate } from "../images/delegate.ts";
-import { Cache } from "../kube/cache.ts";
 import { PullError } from "../oci/pull-error.ts";
-import { runTogether } from "../reconcile/run-together.ts";
-import { statusStore } from "./cluster.ts";
-import type { DaemonOptions } from "./daemon.ts";
-import { runHeartbeat } from "./heartbeat.ts";
-import { newPull, type PullState } from "./pull-state.ts";
-import { StatusWriter } from "./status-writer.ts";
+import type { PullSummary } from "./pull-state.ts";
+import { runShell, type Reconciler, type ShellHooks, type ShellOptions } from "./shell.ts";
 import { statusOf } from "./status.ts";
-import { runTasks } from "./tasks/runner.ts";
-import { wantedPulls, type WantedPull } from "./wanted.ts";
-
-type Options = Pick<DaemonOptions, "nodeName" | "namespace" | "version" | "client" | "log" | "metrics" | "clock">;
 
 /** Runs until `signal` aborts. */
-export async function runDelegatingDaemon(options: Options, delegate: PullDelegate, signal: AbortSignal) {
-  const { nodeName, client, log, clock } = options;
-  const cache = new Cache(client, nodeImageKind, { fieldSelector: `metadata.name=${nodeName}`, log, clock });
-  const writer = new StatusWriter({
-    store: statusStore(client, nodeName),
-    clock,
-    truth(stored) {
-      const { uid, generation } = cache.get(nodeName)?.metadata ?? {};
-      const pulls = delegate.pulls();
-      const isRequested = uid === stored.metadata.uid && generation === stored.metadata.generation;
-      return pulls && isRequested ? delegatedStatus(stored, pulls, clock.now()) : undefined;
+export function runDelegatingDaemon(options: ShellOptions, delegate: PullDelegate, signal: AbortSignal) {
+  let requested: NodeImage["metadata"] | undefined;
+  const open = ({ onChange }: ShellHooks): Reconciler => ({
+    // This machine's disk and load say nothing about where the images go.
+    measure: () => Promise.resolve(undefined),
+    follow(nodeImage) {
+      requested = nodeImage?.metadata;
+      delegate.request(requestFor(wantedPulls(nodeImage?.spec)));
     },
-    onError: (err) => log.warn({ err }, "cannot write the status"),
+    status(stored) {
+      const pulls = delegate.pulls();
+      const isRequested =
+        requested?.uid === stored.metadata.uid && requested?.generation === stored.metadata.generation;
+      return pulls && isRequested ? delegatedStatus(stored, pulls, options.clock.now()) : undefined;
+    },
+    run: (stop) => delegate.run(onChange, stop),
   });
-  const follow = () => {
-    const nodeImage = cache.get(nodeName);
-    delegate.request(requestFor(wantedPulls(nodeImage?.spec)));
-    writer.observe(nodeImage);
-  };
-  cache.onChange(follow);
-  async function runDelegate(stop: AbortSignal): Promise<void> {
-    await cache.whenSynced(stop);
-    if (cache.synced) follow();
-    await delegate.run(() => writer.update(), stop);
-  }
-  try {
-    await runTogether(
-      [
-        cache,
-        { run: runDelegate },
-        { run: (stop) => runHeartbeat(options, stop) },
-        // This machine's disk and load say nothing about where the images go.
-        { run: (stop) => runTasks({ ...options, measure: () => Promise.resolve(undefined) }, stop) },
-      ],
-      signal,
-    );
-  } finally {
-    await writer.stop();
-  }
+  return runShell(options, open, signal);
 }
 
 export function requestFor(wanted: WantedPull[]): DelegatedRequest {
@@ -96,21 +61,19 @@ function delegatedStatus(
       reference instanceof PullError
         ? { phase: "Failed", reason: reference.reason, message: reference.message }
         : (delegated.get(key) ?? { phase: "Waiting" });
-    return { wanted, state: stateOf(pull, entries.map((entry) => lines.get(lineId(entry))).find(Boolean), now) };
+    return { wanted, state: summaryOf(pull, entries.map((entry) => lines.get(lineId(entry))).find(Boolean), now) };
   });
   const requests = observedRequests(spec);
   return statusOf({ pulls, generation: metadata.generation, requests, backend: undefined }, status, now);
 }
 
 /** Times are those at which this node first saw each thing, since a TTL counts from them. */
-function stateOf(pull: DelegatedPull, stored: TagStatus | undefined, now: number): PullState {
+function summaryOf(pull: DelegatedPull, stored: TagStatus | undefined, now: number): PullSummary {
   const { phase, reason, message, attempts = 0, digest, imageId = "", bytes } = pull;
   const isOver = (each: string | undefined) => each === "Succeeded" || each === "Failed";
   const kept = (time: string | undefined, keep: boolean) => (keep && time ? Date.parse(time) : now);
   const samePhase = stored?.phase === phase;
   return {
-    ...newPull(false),
-    step: "rest",
     phase,
     reason,
     message,

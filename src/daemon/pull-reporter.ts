@@ -1,15 +1,16 @@
 // Tells of pulls in logs, metrics and Events.
+import type { WantedPull } from "../entries/wanted.ts";
 import type { Logger } from "../telemetry/logger.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
 import type { Clock } from "../time/clock.ts";
 import type { PullState } from "./pull-state.ts";
-import type { WantedPull } from "./wanted.ts";
+import type { RecordEvent } from "./shell.ts";
 
 export interface ReporterOptions {
   readonly log: Logger;
   readonly metrics: Metrics;
   readonly clock: Clock;
-  readonly recordEvent: (type: "Normal" | "Warning", reason: string, message: string) => void;
+  readonly recordEvent: RecordEvent;
 }
 
 /** How an attempt ended, by the phase that it left its pull in. */

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { PullError } from "../oci/pull-error.ts";
 import { parseReference } from "../oci/reference.ts";
-import { accessTo } from "./pull-secrets.ts";
+import { loginsFor } from "./pull-secrets.ts";
 
 const login = (pattern) => ({ source: "Secret a", logins: [{ pattern, credential: { kind: "password" } }] });
 const missing = { source: "Secret b", problem: new PullError("SecretUnavailable", "b is missing") };
@@ -28,7 +28,7 @@ const cases = [
 
 for (const [name, secrets, optional, tried, explanation] of cases) {
   test(`with ${name}, the pull is ${tried ? "tried, and a refusal explained" : "not tried"}`, () => {
-    const { refusal, explain } = accessTo(parseReference("r.test/app"), secrets, optional);
+    const { refusal, explain } = loginsFor(parseReference("r.test/app"), secrets, optional);
     assert.equal(refusal === undefined, tried);
     const { reason, recovery, message } = refusal ?? explain(new PullError("Unauthorized", "401"));
     assert.match(`${reason} ${recovery}: ${message}`, explanation);

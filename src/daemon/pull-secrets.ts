@@ -1,11 +1,11 @@
 // From a pull's Secret references to the credentials that it may use.
 import type { SecretReference } from "../api/v1alpha1/index.ts";
+import type { MergedSettings } from "../entries/wanted.ts";
 import { matchCredentials, type Login } from "../oci/credentials/logins.ts";
 import { digestOf } from "../oci/digest.ts";
 import { PullError } from "../oci/pull-error.ts";
 import { repositoryName, type Reference } from "../oci/reference.ts";
 import type { Credential } from "../oci/registry/repository.ts";
-import type { Settings } from "./wanted.ts";
 
 /** What came of reading one Secret. `source` names it in messages. */
 export type PullSecret = { readonly source: string } & ({ readonly logins: Login[] } | { readonly problem: PullError });
@@ -13,7 +13,7 @@ export type PullSecret = { readonly source: string } & ({ readonly logins: Login
 /** Never rejects, except with its signal's reason. */
 export type ReadSecret = (secret: SecretReference, signal: AbortSignal) => Promise<PullSecret>;
 
-export interface Access {
+export interface PullLogins {
   readonly credentials: readonly Credential[];
   /** Set if the pull should not even be tried. */
   readonly refusal: PullError | undefined;
@@ -23,16 +23,21 @@ export interface Access {
   readonly fingerprint: string | undefined;
 }
 
-export async function readAccess(reference: Reference, settings: Settings, read: ReadSecret, signal: AbortSignal) {
+export async function readLogins(
+  reference: Reference,
+  settings: MergedSettings,
+  read: ReadSecret,
+  signal: AbortSignal,
+) {
   const secrets = await Promise.all(settings.pullSecrets.map((secret) => read(secret, signal)));
-  return accessTo(reference, secrets, settings.secretsOptional);
+  return loginsFor(reference, secrets, settings.secretsOptional);
 }
 
 /**
  * A Secret that is missing or malformed stops the pull, unless another one has a login for the image. One that only
  * lacks the host does not: a list of Secrets often serves public images too.
  */
-export function accessTo(reference: Reference, secrets: readonly PullSecret[], secretsOptional: boolean): Access {
+export function loginsFor(reference: Reference, secrets: readonly PullSecret[], secretsOptional: boolean): PullLogins {
   const logins = secrets.flatMap((secret) => ("logins" in secret ? secret.logins : []));
   const problems = secrets.flatMap((secret) => ("problem" in secret ? [secret.problem] : []));
   const credentials = matchCredentials(logins, reference);

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import * as fc from "fast-check";
 import { ManualClock } from "../../test/support/clock.ts";
-import { requestResults } from "../api/v1alpha1/index.ts";
+import { requestResults } from "../entries/reports.ts";
 import { digestOf } from "../oci/digest.ts";
 import { PullError } from "../oci/pull-error.ts";
 import { PullSet } from "./pull-set.ts";

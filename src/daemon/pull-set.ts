@@ -1,29 +1,26 @@
 // All of a node's pulls, kept in step with its NodeImage.
 import PQueue from "p-queue";
-import { observedRequests, type NodeImage, type ObservedRequest } from "../api/v1alpha1/index.ts";
+import type { NodeImage, ObservedRequest } from "../api/v1alpha1/index.ts";
+import { observedRequests, reportsOf } from "../entries/reports.ts";
+import { wantedPulls } from "../entries/wanted.ts";
 import { keyOf } from "../kube/resource.ts";
+import type { ImagesByName } from "./inventory.ts";
 import type { PullSecret, ReadSecret } from "./pull-secrets.ts";
 import { Pull, type PullContext } from "./pull.ts";
-import { initialState, reportsIn } from "./restore.ts";
-import type { Inventory } from "./retention/claims.ts";
-import { wantedPulls, type WantedPull } from "./wanted.ts";
+import { initialState } from "./restore.ts";
 
 export interface PullSetOptions extends Omit<PullContext, "inspections" | "slots" | "checks"> {
   readonly maxParallelPulls: number;
-  /** Hears of each new spec before any pull does. */
-  readonly onSpec?: (uid: string | undefined, wanted: readonly WantedPull[]) => void;
 }
 
 const parallelChecks = 4;
 
 export class PullSet {
   readonly #context: PullContext;
-  readonly #onSpec: PullSetOptions["onSpec"];
   readonly #pulls = new Map<string, Pull>();
   #source: { uid: string | undefined; generation: number | undefined; requests: ObservedRequest[] } | undefined;
 
-  constructor({ maxParallelPulls, onSpec, ...context }: PullSetOptions) {
-    this.#onSpec = onSpec;
+  constructor({ maxParallelPulls, ...context }: PullSetOptions) {
     const queues = {
       inspections: new PQueue({ concurrency: 1 }),
       slots: new PQueue({ concurrency: maxParallelPulls }),
@@ -53,11 +50,9 @@ export class PullSet {
   follow(nodeImage: NodeImage | undefined): void {
     const { uid, generation } = nodeImage?.metadata ?? {};
     const sameObject = this.#source !== undefined && this.#source.uid === uid;
-    if (sameObject && this.#source?.generation === generation) return;
     this.#source = nodeImage && { uid, generation, requests: observedRequests(nodeImage.spec) };
 
     const wanted = wantedPulls(nodeImage?.spec);
-    this.#onSpec?.(uid, wanted);
     const kept = new Set(sameObject ? wanted.map(({ key }) => key) : []);
     for (const [key, pull] of this.#pulls) {
       if (kept.has(key)) continue;
@@ -66,7 +61,7 @@ export class PullSet {
     }
 
     // Once we follow an object, its stored status is only an older copy of what we know.
-    const reports = reportsIn(sameObject ? undefined : nodeImage);
+    const reports = reportsOf((sameObject ? undefined : nodeImage) ?? {});
     for (const each of wanted) {
       const pull = this.#pulls.get(each.key);
       if (pull) pull.update(each);
@@ -87,9 +82,9 @@ export class PullSet {
   }
 
   /** Finds the images that have gone from the node, in whole or in part. `damaged` holds image IDs. */
-  async recheckImages(inventory: Inventory, damaged: ReadonlySet<string>): Promise<void> {
+  async recheckImages(images: ImagesByName, damaged: ReadonlySet<string>): Promise<void> {
     for (const pull of this.pulls) {
-      const id = inventory.get(pull.wanted.key)?.id;
+      const id = images.get(pull.wanted.key)?.id;
       if (id === undefined || id !== pull.state.image?.id || damaged.has(id)) await pull.recheckImage();
     }
   }

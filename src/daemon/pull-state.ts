@@ -1,19 +1,19 @@
 // The life of one pull, as a pure state machine. Times are in milliseconds since the epoch.
 import type { PullPhase } from "../api/v1alpha1/index.ts";
+import type { MergedSettings } from "../entries/wanted.ts";
 import type { LocalImage, Progress, PulledImage } from "../images/backend.ts";
 import { PullError } from "../oci/pull-error.ts";
 import { backoffDelay, type Backoff } from "../time/backoff.ts";
 import { timestamp } from "../time/clock.ts";
-import type { Settings } from "./wanted.ts";
 
 /**
  * What the daemon is doing for a pull: looking for the image on the node, waiting for a slot, pulling, waiting for
  * `wakeAt`, asking whether the tag has moved, or nothing.
  */
-export type Step = "inspect" | "queue" | "pull" | "sleep" | "check" | "rest";
+export type PullStep = "inspect" | "queue" | "pull" | "sleep" | "check" | "rest";
 
-export interface PullState {
-  readonly step: Step;
+/** What the status says of a pull. */
+export interface PullSummary {
   readonly phase: PullPhase;
   readonly attempts: number;
   readonly startTime?: number;
@@ -22,6 +22,10 @@ export interface PullState {
   readonly message?: string;
   readonly progress?: Progress;
   readonly image?: PulledImage;
+}
+
+export interface PullState extends PullSummary {
+  readonly step: PullStep;
   /** An image of this name on the node is not enough. */
   readonly askRegistry: boolean;
   /** `attempts` includes the attempt that runs, or that a restart interrupted. */
@@ -52,7 +56,7 @@ export type PullEvent =
   /** The settings or the credentials are not those that it failed with. */
   | { readonly type: "inputsChanged" }
   /** The entries that wanted the registry asked are gone, and their failure must not stay with the others. */
-  | { readonly type: "askerLeft" }
+  | { readonly type: "registryNotNeeded" }
   /** It takes over no result unchecked: a failure is tried again, and an image is looked for again. */
   | { readonly type: "entryAdded" }
   /** Time has passed. Harmless before `alarmAt`. */
@@ -76,14 +80,14 @@ const promptReturns = 2;
 const settledMs = 60 * 60_000;
 
 /** A retry of a Failed or Waiting entry shows only once it has lasted this long, so quick refusals never flap. */
-const revealAfterMs = 2000;
+const showRetryAfterMs = 2000;
 
 export function newPull(askRegistry: boolean): PullState {
   const round = { attemptsBefore: 0 };
   return { step: "inspect", phase: "Waiting", attempts: 0, askRegistry, round, failures: 0, waits: 0 };
 }
 
-export function advance(state: PullState, event: PullEvent, settings: Settings, moment: Moment): PullState {
+export function advance(state: PullState, event: PullEvent, settings: MergedSettings, moment: Moment): PullState {
   const { now } = moment;
   switch (event.type) {
     case "inspected":
@@ -92,7 +96,7 @@ export function advance(state: PullState, event: PullEvent, settings: Settings, 
       const round = { ...state.round, start: state.round.start ?? now };
       const started = { ...state, step: "pull", startTime: state.startTime ?? now, round } as const;
       const quiet = state.phase !== "Pulling" && state.reason !== undefined;
-      return { ...(quiet ? started : reveal(started)), attempt: { start: now } };
+      return { ...(quiet ? started : asPulling(started)), attempt: { start: now } };
     }
     case "progressed":
       if (state.phase === "Pulling") return { ...state, progress: event.progress };
@@ -118,7 +122,7 @@ export function advance(state: PullState, event: PullEvent, settings: Settings, 
       if (state.phase === "Succeeded" && settings.refreshSeconds === undefined) return { ...state, message: undefined };
       if (state.phase !== "Failed") return state.step === "sleep" ? { ...state, step: "inspect" } : state;
       return { ...newPull(state.askRegistry), ...history(state), round: { attemptsBefore: state.attempts } };
-    case "askerLeft":
+    case "registryNotNeeded":
       return advance({ ...state, askRegistry: false }, { type: "inputsChanged" }, settings, moment);
     case "entryAdded":
       if (state.phase === "Succeeded") return { ...state, step: "inspect" };
@@ -129,8 +133,8 @@ export function advance(state: PullState, event: PullEvent, settings: Settings, 
 }
 
 /** When the state next needs a tick. Infinity if it needs none. */
-export function alarmAt(state: PullState, settings: Settings): number {
-  const times = [deadlineAt, timeoutAt, revealAt, wakeAt, checkAt];
+export function alarmAt(state: PullState, settings: MergedSettings): number {
+  const times = [deadlineAt, timeoutAt, showRetryAt, wakeAt, checkAt];
   return Math.min(...times.map((time) => time(state, settings)));
 }
 
@@ -138,31 +142,31 @@ export function slowRetryAt(failures: number, moment: Moment): number {
   return after(pauses.slowRetry, failures, moment);
 }
 
-function deadlineAt({ round }: PullState, { activeDeadlineSeconds = Infinity }: Settings): number {
+function deadlineAt({ round }: PullState, { activeDeadlineSeconds = Infinity }: MergedSettings): number {
   return (round.start ?? Infinity) + activeDeadlineSeconds * 1000;
 }
 
-function timeoutAt({ attempt }: PullState, { timeoutSeconds }: Settings): number {
+function timeoutAt({ attempt }: PullState, { timeoutSeconds }: MergedSettings): number {
   return (attempt?.start ?? Infinity) + timeoutSeconds * 1000;
 }
 
-function revealAt({ attempt, phase }: PullState): number {
-  return attempt && phase !== "Pulling" ? attempt.start + revealAfterMs : Infinity;
+function showRetryAt({ attempt, phase }: PullState): number {
+  return attempt && phase !== "Pulling" ? attempt.start + showRetryAfterMs : Infinity;
 }
 
-function wakeAt(state: PullState, { permanent }: Settings): number {
+function wakeAt(state: PullState, { permanent }: MergedSettings): number {
   const wakes = state.step === "sleep" && (permanent || state.phase !== "Failed");
   return wakes ? (state.wakeAt ?? Infinity) : Infinity;
 }
 
 function checkAt(
   { step, phase, checkedAt, completionTime = 0 }: PullState,
-  { refreshSeconds = Infinity }: Settings,
+  { refreshSeconds = Infinity }: MergedSettings,
 ): number {
   return step === "rest" && phase === "Succeeded" ? (checkedAt ?? completionTime) + refreshSeconds * 1000 : Infinity;
 }
 
-function tick(state: PullState, settings: Settings, moment: Moment): PullState {
+function tick(state: PullState, settings: MergedSettings, moment: Moment): PullState {
   const due = (time: typeof deadlineAt) => time(state, settings) <= moment.now;
   if (due(deadlineAt)) {
     const last = state.message && state.phase !== "Failed" ? `; the last problem was: ${state.message}` : "";
@@ -173,7 +177,7 @@ function tick(state: PullState, settings: Settings, moment: Moment): PullState {
     const message = `an attempt took over ${settings.timeoutSeconds} s; raise pullPolicy.timeoutSeconds if the image is large`;
     return attemptFailed(state, new PullError("Timeout", message), settings, moment);
   }
-  if (due(revealAt)) return { ...reveal(state), message: undefined };
+  if (due(showRetryAt)) return { ...asPulling(state), message: undefined };
   if (due(wakeAt)) return { ...state, step: "inspect" };
   if (due(checkAt)) return { ...state, step: "check" };
   return state;
@@ -182,7 +186,7 @@ function tick(state: PullState, settings: Settings, moment: Moment): PullState {
 /** Up to a tenth of the interval is taken off at random, so that a fleet's checks spread out. */
 function checkEnded(
   state: PullState,
-  { refreshSeconds = 0 }: Settings,
+  { refreshSeconds = 0 }: MergedSettings,
   { now, random }: Moment,
   message?: string,
 ): PullState {
@@ -209,7 +213,7 @@ function inspected(state: PullState, image: LocalImage | undefined, now: number)
   return { ...succeed(state, { ...image, method: "present" }, now), checkedAt: 0, tagDigest: undefined };
 }
 
-function attemptFailed(state: PullState, error: PullError, settings: Settings, moment: Moment): PullState {
+function attemptFailed(state: PullState, error: PullError, settings: MergedSettings, moment: Moment): PullState {
   const { reason, message } = error;
   const paused = { step: "sleep", attempt: undefined, counted: false, image: undefined, reason, message } as const;
   if (error.recovery === "waiting") {
@@ -265,7 +269,7 @@ function succeed(
 }
 
 /** The message of the last failure stays, as the reason for this attempt. */
-function reveal(state: PullState): PullState {
+function asPulling(state: PullState): PullState {
   const progress = state.attempt?.progress ?? state.progress;
   return { ...count(state), phase: "Pulling", reason: undefined, completionTime: undefined, progress };
 }

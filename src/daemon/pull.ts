@@ -1,13 +1,14 @@
 // The shell around one pull's state machine: it does the work that the state asks for, and keeps its alarm.
 import { isDeepStrictEqual } from "node:util";
 import type PQueue from "p-queue";
+import { asksAgain, hasMore, mayNeedRegistry } from "../entries/entry.ts";
+import type { MergedSettings, WantedPull } from "../entries/wanted.ts";
 import type { ImageBackend, LocalImage } from "../images/backend.ts";
 import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { Clock } from "../time/clock.ts";
-import { readAccess, type ReadSecret } from "./pull-secrets.ts";
+import { readLogins, type ReadSecret } from "./pull-secrets.ts";
 import { advance, alarmAt, newPull, type PullEvent, type PullState } from "./pull-state.ts";
-import { asksAgain, hasMore, mayNeedRegistry, type Settings, type WantedPull } from "./wanted.ts";
 
 export type ImageSource = Pick<ImageBackend, "inspect" | "pull" | "head">;
 
@@ -52,6 +53,11 @@ export class Pull {
     return this.#state;
   }
 
+  /** It has succeeded before, and its image is being looked for. */
+  get unconfirmed(): boolean {
+    return this.#state.phase === "Succeeded" && this.#state.step === "inspect";
+  }
+
   /** Follows an edit of the spec. An attempt that runs goes on under the new limits. */
   update(wanted: WantedPull): void {
     const before = this.#wanted;
@@ -59,7 +65,7 @@ export class Pull {
     if (asksAgain(before.entries, wanted.entries)) {
       this.#enter(newPull(true), true);
     } else {
-      if (this.#lostItsAsker(before)) this.#dispatch({ type: "askerLeft" });
+      if (this.#noLongerNeedsRegistry(before)) this.#dispatch({ type: "registryNotNeeded" });
       if (!sameInputs(before.settings, wanted.settings)) this.#dispatch({ type: "inputsChanged" });
       if (hasMore(wanted.entries, before.entries)) this.#dispatch({ type: "entryAdded" });
     }
@@ -75,7 +81,7 @@ export class Pull {
     if (!refused || step !== "sleep" || !settings.permanent || settings.pullSecrets.length === 0) return;
     if (reference instanceof PullError) return;
     const { signal } = this.#work;
-    const { fingerprint } = await readAccess(reference, settings, readSecret, signal);
+    const { fingerprint } = await readLogins(reference, settings, readSecret, signal);
     const changed = fingerprint !== undefined && fingerprint !== this.#fingerprint;
     if (changed && !signal.aborted) this.#dispatch({ type: "inputsChanged" });
   }
@@ -101,7 +107,7 @@ export class Pull {
   }
 
   /** Whether the entries that remain are content with an image that is there. */
-  #lostItsAsker({ entries: before }: WantedPull): boolean {
+  #noLongerNeedsRegistry({ entries: before }: WantedPull): boolean {
     const { entries } = this.#wanted;
     return this.#state.askRegistry && hasMore(before, entries) && !entries.some(mayNeedRegistry);
   }
@@ -207,14 +213,14 @@ export class Pull {
     call: (target: Parameters<ImageSource["head"]>[0]) => Promise<Result>,
   ): Promise<Result> {
     const reference = this.#reference();
-    const access = await readAccess(reference, this.#wanted.settings, this.#context.readSecret, signal);
+    const logins = await readLogins(reference, this.#wanted.settings, this.#context.readSecret, signal);
     signal.throwIfAborted();
-    this.#fingerprint = access.fingerprint;
-    if (access.refusal) throw access.refusal;
+    this.#fingerprint = logins.fingerprint;
+    if (logins.refusal) throw logins.refusal;
     try {
-      return await call({ reference, credentials: access.credentials });
+      return await call({ reference, credentials: logins.credentials });
     } catch (error) {
-      throw access.explain(PullError.from(error));
+      throw logins.explain(PullError.from(error));
     }
   }
 
@@ -239,6 +245,6 @@ async function within<Result>(
 }
 
 /** Priority has no bearing on how an attempt goes. */
-function sameInputs(a: Settings, b: Settings): boolean {
+function sameInputs(a: MergedSettings, b: MergedSettings): boolean {
   return isDeepStrictEqual({ ...a, priority: 0 }, { ...b, priority: 0 });
 }

@@ -1,32 +1,24 @@
 // A restart takes up each pull from the stored status.
-import { isObserved, lineId, statusLines, type NodeImage, type TagStatus } from "../api/v1alpha1/index.ts";
+import type { TagStatus } from "../api/v1alpha1/index.ts";
+import { asksAgain, mayNeedRegistry, type Entry } from "../entries/entry.ts";
+import type { Report, Reports } from "../entries/reports.ts";
+import type { WantedPull } from "../entries/wanted.ts";
 import { isDigest } from "../oci/digest.ts";
 import { newPull, slowRetryAt, type PullState } from "./pull-state.ts";
-import { asksAgain, mayNeedRegistry, type Entry, type WantedPull } from "./wanted.ts";
 
-/** What an earlier daemon said of an entry, and the entry as that daemon knew it. */
-export type Reports = (entry: Entry) => { status: TagStatus; entry: Entry } | undefined;
-
-export function reportsIn(nodeImage: NodeImage | undefined): Reports {
-  const { spec, status: stored } = nodeImage ?? {};
-  const lines = statusLines(stored);
-  const versions = new Map(stored?.requests?.map(({ owner, version = 0 }) => [owner, version]));
-  const unchanged = new Set(spec?.requests?.filter((each) => isObserved(each, stored)).map(({ owner }) => owner));
-  return (entry) => {
-    const { owner } = entry;
-    const status = lines.get(lineId(entry));
-    const version = owner === undefined ? status?.version : versions.get(owner);
-    if (!status || version === undefined) return undefined;
-    if (owner === undefined || unchanged.has(owner)) return { status, entry: { ...entry, version } };
-    // An edit may have added this image, whose line then tells of another owner's pull.
-    if (status.phase === "Failed" && version === entry.version) return undefined;
-    return { status, entry: { ...entry, version, always: false } };
-  };
+/** The entry as an earlier daemon knew it, with what that daemon said. */
+function asReported(entry: Entry, report: Report | undefined): { status: TagStatus; entry: Entry } | undefined {
+  if (!report) return undefined;
+  const { line: status, version, current } = report;
+  if (entry.owner === undefined || current) return { status, entry: { ...entry, version } };
+  // An edit may have added this image, whose line then tells of another owner's pull.
+  if (status.phase === "Failed" && version === entry.version) return undefined;
+  return { status, entry: { ...entry, version, always: false } };
 }
 
 /** Where a pull starts. */
 export function initialState({ entries }: WantedPull, reports: Reports, random: number): PullState {
-  const known = entries.flatMap((entry) => reports(entry) ?? []);
+  const known = entries.flatMap((entry) => asReported(entry, reports(entry)) ?? []);
   const reported = known.map(({ entry }) => entry);
   if (asksAgain(reported, entries)) return newPull(true);
   const status = known[0]?.status;

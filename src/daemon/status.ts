@@ -1,17 +1,17 @@
 // From the state of a node's pulls to the status that reports it.
 import {
-  lineId,
   nodeImageLimits,
   type NodeImageStatus,
   type ObservedRequest,
   type PullPhase,
   type TagStatus,
 } from "../api/v1alpha1/index.ts";
+import { lineId, type Entry } from "../entries/entry.ts";
+import type { WantedPull } from "../entries/wanted.ts";
 import type { BackendName } from "../images/backend.ts";
 import { setOutcome, type Outcome } from "../reconcile/conditions.ts";
 import { timestamp } from "../time/clock.ts";
-import type { PullState } from "./pull-state.ts";
-import type { Entry, WantedPull } from "./wanted.ts";
+import type { PullSummary } from "./pull-state.ts";
 
 export interface PinStatus {
   readonly pinned: boolean;
@@ -20,7 +20,11 @@ export interface PinStatus {
 }
 
 export interface NodeState {
-  readonly pulls: readonly { readonly wanted: Pick<WantedPull, "key" | "entries">; readonly state: PullState }[];
+  readonly pulls: readonly {
+    readonly wanted: Pick<WantedPull, "key" | "entries">;
+    readonly state: PullSummary;
+    readonly unconfirmed?: boolean;
+  }[];
   readonly generation: number | undefined;
   readonly requests?: ObservedRequest[];
   /** By the key of the pull. */
@@ -31,7 +35,7 @@ export interface NodeState {
 
 interface Line {
   readonly entry: Entry;
-  readonly state: PullState;
+  readonly state: PullSummary;
   readonly pin: PinStatus | undefined;
 }
 
@@ -44,7 +48,7 @@ export function statusOf(
   stored: NodeImageStatus | undefined,
   now: number,
 ): NodeImageStatus | undefined {
-  if (pulls.some(({ state }) => state.phase === "Succeeded" && state.step === "inspect")) return undefined;
+  if (pulls.some(({ unconfirmed }) => unconfirmed)) return undefined;
   // A fixed order, so that neither a restart nor a new priority looks like a change.
   const lines = pulls
     .flatMap(({ wanted, state }) => {
@@ -94,7 +98,7 @@ function tagStatus({ entry, state, pin }: Line, message: string | undefined): Ta
   };
 }
 
-function progressOf({ image, progress }: PullState): Pick<TagStatus, "progress" | "bytesDone" | "bytesTotal"> {
+function progressOf({ image, progress }: PullSummary): Pick<TagStatus, "progress" | "bytesDone" | "bytesTotal"> {
   if (image) return { progress: 100, bytesDone: image.size, bytesTotal: image.size };
   if (!progress) return {};
   const { bytesTotal } = progress;

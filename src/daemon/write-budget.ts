@@ -1,6 +1,7 @@
 // When a status may be written. etcd keeps every version of the whole object until it compacts, so a fleet that
 // wrote each change would fill it in minutes.
-import { nodeNotResponding, requestOutcomes, type NodeImage, type NodeImageStatus } from "../api/v1alpha1/index.ts";
+import { nodeNotResponding, type NodeImage, type NodeImageStatus } from "../api/v1alpha1/index.ts";
+import { requestOutcomes } from "../entries/reports.ts";
 
 const writeBudget = { burstBytes: 256 * 1024, bytesPerSecond: 1024, intervalMs: 1000 } as const;
 

@@ -4,7 +4,7 @@ import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 import { apiVersion, confirmedAnnotation } from "../../src/api/v1alpha1/index.ts";
-import { statusAfter } from "../../src/reconcile/task-progress.ts";
+import { statusAfter } from "../../src/entries/task-progress.ts";
 import { dockerConfig, startDistribution } from "../support/distribution.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
 import { sampleImage, thisPlatform } from "../support/image.ts";

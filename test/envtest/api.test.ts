@@ -7,7 +7,7 @@ import { apiVersion, kinds, nodeImageLimits, requestHash } from "../../src/api/v
 import { statusStore } from "../../src/daemon/cluster.ts";
 import { newPull } from "../../src/daemon/pull-state.ts";
 import { statusOf } from "../../src/daemon/status.ts";
-import { wantedPulls } from "../../src/daemon/wanted.ts";
+import { wantedPulls } from "../../src/entries/wanted.ts";
 import { connect } from "../../src/kube/client.ts";
 import { startCluster } from "../support/cluster.ts";
 import { applyImages, nodeImage, nodeImagesPath as path } from "../support/daemon.ts";

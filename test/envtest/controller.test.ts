@@ -92,7 +92,9 @@ async function report(name, tags = []) {
   const status = {
     observedGeneration: (await read(name)).metadata.generation,
     conditions: [{ type: "Ready", status: "True", reason: "Succeeded", message: "", lastTransitionTime: now }],
-    imageStatuses: { app: { tags: tags.map((tag) => ({ phase: "Succeeded", completionTime: now, ...tag })) } },
+    imageStatuses: {
+      app: { tags: tags.map((tag) => ({ version: 0, phase: "Succeeded", completionTime: now, ...tag })) },
+    },
   };
   return cluster.api("PATCH", `${nodeImages}/${name}/status`, { status });
 }

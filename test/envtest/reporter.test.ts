@@ -121,7 +121,7 @@ async function addNodeImage(edge, name, spec, line) {
   const path = `/apis/${apiVersion}/nodeimages`;
   const made = await edge.api("POST", path, { apiVersion, kind: "NodeImage", metadata: { name }, spec });
   const requests = made.spec.requests?.map((request) => ({ owner: request.owner, hash: requestHash(request) }));
-  const imageStatuses = { "registry.example.com/model": { tags: [{ tag: "v3", ...line }] } };
+  const imageStatuses = { "registry.example.com/model": { tags: [{ tag: "v3", version: 0, ...line }] } };
   await edge.api("PATCH", `${path}/${name}/status`, { status: { requests, imageStatuses } });
 }
 

@@ -41,7 +41,7 @@ const status = (...args) => attempt(process.execPath, [nodeimage, "status", ...a
 const watch = (t, ...args) => start(testScope(t), process.execPath, [nodeimage, "status", "-w", ...args], { env });
 const setLine = (name, line) =>
   cluster.api("PATCH", `${nodeImagesPath}/${name}/status`, {
-    status: { imageStatuses: { nginx: { tags: [{ tag: "1", ...line }] } } },
+    status: { imageStatuses: { nginx: { tags: [{ tag: "1", version: 0, ...line }] } } },
   });
 const addNode = (name) => applyImages(cluster, name, { nginx: { tags: [{ tag: "1" }] } });
 

@@ -5,7 +5,7 @@ import { statusStore } from "../../src/daemon/cluster.ts";
 import { newPull } from "../../src/daemon/pull-state.ts";
 import { StatusWriter } from "../../src/daemon/status-writer.ts";
 import { statusOf } from "../../src/daemon/status.ts";
-import { wantedPulls } from "../../src/daemon/wanted.ts";
+import { wantedPulls } from "../../src/entries/wanted.ts";
 import { leases } from "../../src/kube/builtin.ts";
 import { Cache } from "../../src/kube/cache.ts";
 import { connect } from "../../src/kube/client.ts";

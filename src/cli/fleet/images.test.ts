@@ -4,7 +4,7 @@ import { requestHash } from "../../api/v1alpha1/index.ts";
 import { describeLacking, imageRows, nodeFacts, requestFacts } from "./images.ts";
 
 const image = "docker.io/library/app:v3";
-const done = { imageStatuses: { app: { tags: [{ tag: "v3", phase: "Succeeded" }] } } };
+const done = { imageStatuses: { app: { tags: [{ tag: "v3", version: 0, phase: "Succeeded" }] } } };
 const asks = (more = {}) => ({ images: { app: { tags: [{ tag: "v3", ...more }] } } });
 const node = (name, cluster = "a", names = []) =>
   nodeFacts({ cluster, object: { metadata: { name }, status: { images: [{ names }] } } });
@@ -61,6 +61,6 @@ test("an image that is named has a row even in a cluster that never asked for it
 });
 
 test("a copy that cannot be printed fails while it is read, where it is skipped alone", () => {
-  const tags = [{ tag: "v3", phase: "Failed", reason: { toString: null } }];
+  const tags = [{ tag: "v3", version: 0, phase: "Failed", reason: { toString: null } }];
   assert.throws(() => nodeImage("n1", asks(), { imageStatuses: { app: { tags } } }), /expected string/);
 });

@@ -1,17 +1,8 @@
 // From one NodeImage to what `nodeimage status` says of its node.
-import {
-  group,
-  isObserved,
-  kinds,
-  lineId,
-  pullDefaults,
-  statusLines,
-  type NodeImage,
-  type PullPhase,
-  type TagStatus,
-} from "../../api/v1alpha1/index.ts";
+import { group, kinds, type NodeImage, type PullPhase, type TagStatus } from "../../api/v1alpha1/index.ts";
 import { controllerReason } from "../../controllers/node-image/status.ts";
-import { wantedPulls, type Entry, type WantedPull } from "../../daemon/wanted.ts";
+import { currentLine, reportsOf } from "../../entries/reports.ts";
+import { wantedPulls, type WantedPull } from "../../entries/wanted.ts";
 import { canonicalName, hasTagOrDigest, parseReference, repositoryName, type Reference } from "../../oci/reference.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
 
@@ -74,11 +65,11 @@ export function reportNode(nodeImage: NodeImage, filter: Filter): NodeReport | u
   const wanted = wantedPulls(spec).filter((pull) => isChosen(pull, filter));
   if (wanted.length === 0 && filter.images.length + filter.owners.length > 0) return undefined;
 
-  const answerTo = answersOf(nodeImage);
+  const reports = reportsOf(nodeImage);
   const absence = controllerReason(nodeImage) && findCondition(status?.conditions, "Ready");
   const images = wanted
     .map(({ key, entries }): PullReport =>
-      absence ? { image: key, phase: "Unknown" } : reportPull(key, entries.map(answerTo)),
+      absence ? { image: key, phase: "Unknown" } : reportPull(key, entries.map(reports).map(currentLine)),
     )
     .sort((a, b) => phases.indexOf(a.phase) - phases.indexOf(b.phase));
   const state = absence ? "Unavailable" : stateOf(images);
@@ -90,17 +81,6 @@ function isChosen({ reference, entries }: WantedPull, { images, owners }: Filter
   const isOwner = (name: string) => entries.some(({ owner }) => owner?.toLowerCase() === name.toLowerCase());
   if (owners.length > 0 && !owners.some(isOwner)) return false;
   return images.length === 0 || (!(reference instanceof Error) && images.some((matches) => matches(reference)));
-}
-
-/** Gives an entry's line of the status, if that is about the entry as it stands now. */
-function answersOf({ spec, status }: NodeImage): (entry: Entry) => TagStatus | undefined {
-  const lines = statusLines(status);
-  const observed = new Set(spec?.requests?.filter((request) => isObserved(request, status)).map(({ owner }) => owner));
-  return (entry) => {
-    const line = lines.get(lineId(entry));
-    const current = entry.owner ? observed.has(entry.owner) : (line?.version ?? pullDefaults.version) === entry.version;
-    return current ? line : undefined;
-  };
 }
 
 /** A pull waits until the daemon has answered each entry that asks for it. */

@@ -18,7 +18,7 @@ function node(name, lines, status = {}) {
   return {
     metadata: { name },
     spec: { images: byRepository((tag) => [{ tag }]) },
-    status: { imageStatuses: byRepository((tag, line) => (line ? [{ tag, ...line }] : [])), ...status },
+    status: { imageStatuses: byRepository((tag, line) => (line ? [{ tag, version: 0, ...line }] : [])), ...status },
   };
 }
 

@@ -3,13 +3,12 @@ import {
   entryLimitExceeded,
   entryLimitProblem,
   findRequest,
-  isStuck,
   requestHash,
-  requestResults,
   startupTaintKey,
   type ImageRequest,
   type NodeImage,
 } from "../../api/v1alpha1/index.ts";
+import { isStuck, requestResults } from "../../entries/reports.ts";
 import type { Node } from "../../kube/builtin.ts";
 import { whyUnavailable, type Unavailability } from "../rollout/availability.ts";
 import type { NodeState } from "../rollout/planner.ts";

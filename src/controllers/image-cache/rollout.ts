@@ -7,10 +7,10 @@ import {
   nodeImageLimits,
   pullDefaults,
   requestHash,
-  requestResults,
   type ImageRequest,
   type NodeImage,
 } from "../../api/v1alpha1/index.ts";
+import { requestResults } from "../../entries/reports.ts";
 import type { Context } from "../context.ts";
 import { chooseNodes } from "../rollout/node-choice.ts";
 import { planRollout, type RolloutNode } from "../rollout/planner.ts";

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import * as fc from "fast-check";
 import { isFinished, taskNodeLabel } from "../../api/v1alpha1/index.ts";
-import { stateOf, statusAfter } from "../../reconcile/task-progress.ts";
+import { stateOf, statusAfter } from "../../entries/task-progress.ts";
 import { timestamp } from "../../time/clock.ts";
 import { storedSize } from "./fit-lines.ts";
 import { planJob } from "./job-plan.ts";

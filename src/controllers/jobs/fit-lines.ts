@@ -1,7 +1,7 @@
 // Keeps a job within etcd's limit of 1.5 MiB for one object, however many nodes, images and failures it has.
 import { shorten } from "../../telemetry/format.ts";
 import type { Member, Standing } from "./job-plan.ts";
-import type { Line } from "./job.ts";
+import type { NodeLine } from "./job.ts";
 
 /** What is left of etcd's limit is for the rest of the status, and for `managedFields`. */
 const maxObjectBytes = 1280 * 1024;
@@ -22,8 +22,8 @@ export function storedSize(value: unknown): number {
  * Gives each node a brief line, and as many as possible their full one. Where either runs out, failures come first.
  * `otherBytes` is the size of the job without its status. The order of `members` is kept.
  */
-export function fitLines(members: readonly Member[], otherBytes: number): Line[] {
-  const kept = new Map<Member, Line>();
+export function fitLines(members: readonly Member[], otherBytes: number): NodeLine[] {
+  const kept = new Map<Member, NodeLine>();
   let briefRoom = maxObjectBytes - detailBytes - otherBytes;
   let detailRoom = Math.min(detailBytes, maxObjectBytes - otherBytes);
   for (const member of members.toSorted((a, b) => interest.indexOf(a.standing) - interest.indexOf(b.standing))) {

@@ -1,10 +1,10 @@
 // Runs one kind of job: creates its NodeTasks in turn, and sums them up in its status.
 import { isDeepStrictEqual } from "node:util";
 import { isFinished, nodeTaskKind, type NodeTask } from "../../api/v1alpha1/index.ts";
+import { stateOf } from "../../entries/task-progress.ts";
 import { isConflict } from "../../kube/api-error.ts";
 import type { Cache } from "../../kube/cache.ts";
 import { Controller, type Requeue } from "../../reconcile/controller.ts";
-import { stateOf } from "../../reconcile/task-progress.ts";
 import { whyUnavailable } from "../rollout/availability.ts";
 import { chooseNodes } from "../rollout/node-choice.ts";
 import { Starter, writeEach } from "../rollout/starter.ts";

@@ -1,9 +1,9 @@
 // Decides, for a whole job, which nodes start and where each stands.
 import { confirmedAnnotation, isFinished, type NodeTask } from "../../api/v1alpha1/index.ts";
-import { stateOf } from "../../reconcile/task-progress.ts";
+import { stateOf } from "../../entries/task-progress.ts";
 import type { Unavailability } from "../rollout/availability.ts";
 import { planRollout, type NodeState } from "../rollout/planner.ts";
-import { settingsOf, type Job, type Line } from "./job.ts";
+import { settingsOf, type Job, type NodeLine } from "./job.ts";
 import { awaitsConfirmation } from "./upgrade.ts";
 
 export interface Candidate {
@@ -29,7 +29,7 @@ export type Standing = "succeeded" | "failed" | "active" | "waiting" | "unavaila
 
 export interface Member {
   readonly standing: Standing;
-  readonly line: Line;
+  readonly line: NodeLine;
 }
 
 export interface JobPlan {
@@ -116,7 +116,7 @@ function unknownMember(nodeName: string): Member {
   return { standing: "failed", line: { nodeName, state: "Failed", event: "Init", action: "Failure", reason } };
 }
 
-function lineOf(job: Job, task: NodeTask): Line {
+function lineOf(job: Job, task: NodeTask): NodeLine {
   const { conditions: _conditions, observedGeneration: _generation, ...status } = task.status ?? {};
   const line = { nodeName: task.spec.nodeName, ...status, state: stateOf(task) };
   if (job.kind === "NodeUpgradeJob" && awaitsConfirmation(job, task)) {

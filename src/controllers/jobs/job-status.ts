@@ -1,6 +1,6 @@
 import { isFinished, type JobStatus, type NodeTask, type TaskState } from "../../api/v1alpha1/index.ts";
+import { outcomeOf, shortReason } from "../../entries/task-progress.ts";
 import { setCondition, setOutcome, type Outcome } from "../../reconcile/conditions.ts";
-import { outcomeOf, shortReason } from "../../reconcile/task-progress.ts";
 import { timestamp } from "../../time/clock.ts";
 import { fitLines, storedSize } from "./fit-lines.ts";
 import type { JobPlan, Member, Standing } from "./job-plan.ts";

@@ -23,7 +23,7 @@ import { timestamp } from "../../time/clock.ts";
 export type Job = ImagePrePullJob | NodeUpgradeJob;
 
 /** One node in a job's status. */
-export interface Line extends Omit<NodeTaskStatus, "conditions" | "observedGeneration"> {
+export interface NodeLine extends Omit<NodeTaskStatus, "conditions" | "observedGeneration"> {
   readonly nodeName: string;
 }
 
@@ -40,17 +40,17 @@ export interface JobKind<J extends Job> {
   item(job: J): NodeTaskSpec["item"];
   tolerance(job: J, tasks: readonly NodeTask[]): number;
   /** Adds the kind's own fields. `lines` may leave nodes out, and `tasks` never does. */
-  status(common: JobStatus, lines: readonly Line[], tasks: readonly NodeTask[]): J["status"];
+  status(common: JobStatus, lines: readonly NodeLine[], tasks: readonly NodeTask[]): J["status"];
 }
 
-export interface Settings {
+export interface JobSettings {
   readonly choice: NodeChoice;
   readonly concurrency: number;
   readonly timeoutSeconds: number;
   readonly ttlSeconds: number | undefined;
 }
 
-export function settingsOf({ kind, spec }: Job): Settings {
+export function settingsOf({ kind, spec }: Job): JobSettings {
   const given = kind === "ImagePrePullJob" ? spec.imagePrePullTemplate : spec;
   return {
     choice: given,

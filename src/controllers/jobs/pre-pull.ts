@@ -3,12 +3,12 @@ import {
   jobDefaults,
   type ImagePrePullJob,
   type ImageRequest,
-  type ImageResult,
   type ImageStatus,
   type NodeTask,
 } from "../../api/v1alpha1/index.ts";
+import { type ImageResult } from "../../entries/reports.ts";
+import { shortReason, type StepResult } from "../../entries/task-progress.ts";
 import { parseKey } from "../../kube/resource.ts";
-import { shortReason, type StepResult } from "../../reconcile/task-progress.ts";
 import { ownerOf } from "../rollout/requests.ts";
 import { settingsOf, type JobKind } from "./job.ts";
 

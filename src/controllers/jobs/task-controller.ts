@@ -8,13 +8,13 @@ import {
   isFinished,
   nodeTaskKind,
   requestHash,
-  requestResults,
   type ImagePrePullJob,
   type NodeTask,
   type TaskStage,
 } from "../../api/v1alpha1/index.ts";
+import { requestResults } from "../../entries/reports.ts";
+import { stateOf, statusAfter, type StepResult } from "../../entries/task-progress.ts";
 import { Controller, type Requeue, type Source } from "../../reconcile/controller.ts";
-import { recordStep, stateOf, type StepResult } from "../../reconcile/task-progress.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { timestamp } from "../../time/clock.ts";
 import { whyUnavailable } from "../rollout/availability.ts";
@@ -134,7 +134,8 @@ async function open(
 
 async function record(task: NodeTask, result: StepResult, run: Run): Promise<undefined> {
   const { client, tasks, log, clock, signal } = run;
-  tasks.remember(await recordStep(client, task, result, clock.now(), signal));
+  const status = statusAfter(task, result, clock.now());
+  tasks.remember(await client.replace(nodeTaskKind, { ...task, status }, { subresource: "status", signal }));
   const { event, action, reason } = result;
   if (action === "Failure") log.warn({ task: task.metadata.name, event, reason }, "a task's step failed");
 }

@@ -1,6 +1,6 @@
 // Decides the controller's next move for one task.
 import { daemonLeaseDurationSeconds, isFinished, type NodeTask, type TaskStage } from "../../api/v1alpha1/index.ts";
-import { stateOf, type StepResult } from "../../reconcile/task-progress.ts";
+import { stateOf, type StepResult } from "../../entries/task-progress.ts";
 import { settingsOf, type Job } from "./job.ts";
 import { awaitsConfirmation } from "./upgrade.ts";
 

@@ -6,7 +6,7 @@ import {
   type NodeTask,
   type NodeUpgradeJob,
 } from "../../api/v1alpha1/index.ts";
-import { stateOf } from "../../reconcile/task-progress.ts";
+import { stateOf } from "../../entries/task-progress.ts";
 import type { JobKind } from "./job.ts";
 
 export const upgrade: JobKind<NodeUpgradeJob> = {

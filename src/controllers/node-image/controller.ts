@@ -6,6 +6,7 @@ import {
   nodeNotResponding,
   type NodeImage,
 } from "../../api/v1alpha1/index.ts";
+import { tagEntries } from "../../entries/entry.ts";
 import { isNotFound } from "../../kube/api-error.ts";
 import { leases, type Lease } from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
@@ -13,7 +14,6 @@ import { findCondition } from "../../reconcile/conditions.ts";
 import { Controller, type Requeue } from "../../reconcile/controller.ts";
 import type { Runnable } from "../../reconcile/run-together.ts";
 import type { Context } from "../context.ts";
-import { entriesOf } from "./entries.ts";
 import { planExpiry, type Expiry } from "./expiry.ts";
 import { copyLabels, hasLabelsOf, hasMetNode } from "./labels.ts";
 import { Liveness, nodeOfLease } from "./liveness.ts";
@@ -71,7 +71,7 @@ async function reconcile(name: string, run: Run): Promise<Requeue> {
   if (!nodeImage) return undefined;
 
   // The Node is not its owner, because the garbage collector would take a user's entries with it.
-  if (!node && hasMetNode(nodeImage) && entriesOf(nodeImage).length === 0) {
+  if (!node && hasMetNode(nodeImage) && tagEntries(nodeImage.spec).length === 0) {
     const { uid, resourceVersion } = nodeImage.metadata;
     if (await client.delete(nodeImageKind, name, { preconditions: { uid, resourceVersion }, signal })) {
       run.log.info({ node: name }, "deleted the NodeImage of a Node that is gone");
@@ -96,9 +96,9 @@ async function removeExpired(nodeImage: NodeImage, { expired, images }: Expiry, 
   const { name, resourceVersion } = nodeImage.metadata;
   const patch = { metadata: { resourceVersion }, spec: { images } };
   run.nodeImages.remember(await run.client.patch(nodeImageKind, name, patch, { signal: run.signal }));
-  for (const { repository, spec, status } of expired) {
-    const { phase, reason } = status ?? {};
-    run.log.info({ node: name, repository, tag: spec.tag, phase, reason }, "removed an entry at its TTL");
+  for (const { repository, tag, line } of expired) {
+    const { phase, reason } = line ?? {};
+    run.log.info({ node: name, repository, tag, phase, reason }, "removed an entry at its TTL");
   }
 }
 

@@ -9,7 +9,7 @@ import { statusWithoutDaemon } from "./status.ts";
 const finishedAt = Date.parse("2026-01-01T00:00:00Z");
 
 function nodeImage(tag, line, observedGeneration = 2) {
-  const status = { tag: "v1", phase: "Succeeded", completionTime: "2026-01-01T00:00:00Z", ...line };
+  const status = { tag: "v1", version: 0, phase: "Succeeded", completionTime: "2026-01-01T00:00:00Z", ...line };
   return {
     metadata: { name: "node", generation: 2 },
     spec: { images: { app: { tags: [{ tag: "v1", pullPolicy: { ttlSecondsAfterFinished: 10 }, ...tag }] } } },

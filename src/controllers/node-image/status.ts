@@ -1,7 +1,8 @@
 // A NodeImage's status is its daemon's. The controller speaks only while there is no daemon to do so.
 import { findRequest, nodeNotResponding, type NodeImage, type NodeImageStatus } from "../../api/v1alpha1/index.ts";
+import { entriesOf, lineId } from "../../entries/entry.ts";
+import { reportsOf, statusLines } from "../../entries/reports.ts";
 import { findCondition, setOutcome, type Outcome } from "../../reconcile/conditions.ts";
-import { linesOf } from "./entries.ts";
 import type { Verdict } from "./liveness.ts";
 
 const outcomes = {
@@ -40,24 +41,27 @@ export function chooseReason(
 /** Counts follow the spec. The lines of entries that remain are left as they are: a daemon resumes from them. */
 export function statusWithoutDaemon(nodeImage: NodeImage, reason: ControllerReason, now: number): NodeImageStatus {
   const { metadata, status: { imageStatuses: _, requests: observed = [], ...status } = {} } = nodeImage;
-  const entries = linesOf(nodeImage);
+  const [stored, reports] = [statusLines(nodeImage.status), reportsOf(nodeImage)];
+  const lines = [...Map.groupBy(entriesOf(nodeImage.spec), lineId)].map(([id, entries]) => {
+    const line = stored.get(id);
+    const current = entries.every((entry) => reports(entry)?.current);
+    return { repository: entries[0]?.repository ?? "", line, phase: (current && line?.phase) || "Waiting" };
+  });
   // A request that comes back must not find the results of its earlier stay.
   const requests = observed.filter(({ owner }) => findRequest(nodeImage, owner));
-  const count = (phase: string) => entries.filter((entry) => (entry.status?.phase ?? "Waiting") === phase).length;
+  const count = (phase: string) => lines.filter((line) => line.phase === phase).length;
   const reported = Map.groupBy(
-    entries.filter((entry) => entry.reported),
-    (entry) => entry.repository,
+    lines.filter(({ line }) => line),
+    ({ repository }) => repository,
   );
-  const lines = [...reported].map(
-    ([name, group]) => [name, { tags: group.flatMap((entry) => entry.reported ?? []) }] as const,
-  );
+  const kept = [...reported].map(([name, group]) => [name, { tags: group.flatMap(({ line }) => line ?? []) }] as const);
   return {
     ...status,
-    ...(lines.length > 0 && { imageStatuses: Object.fromEntries(lines) }),
+    ...(kept.length > 0 && { imageStatuses: Object.fromEntries(kept) }),
     ...(requests.length > 0 && { requests }),
     observedGeneration: metadata.generation,
     conditions: setOutcome(nodeImage.status?.conditions, { reason, ...outcomes[reason] }, metadata.generation, now),
-    desired: entries.length,
+    desired: lines.length,
     succeeded: count("Succeeded"),
     failed: count("Failed"),
     pulling: count("Pulling") + count("Waiting"),

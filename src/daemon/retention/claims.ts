@@ -1,7 +1,9 @@
 // What the daemon has put on the node for each image name, and so may take away again. Everything here is pure.
 import { z } from "zod";
+import { entryId } from "../../entries/entry.ts";
+import type { WantedPull } from "../../entries/wanted.ts";
 import type { ListedImage } from "../../images/backend.ts";
-import { entryId, type WantedPull } from "../wanted.ts";
+import { byName } from "../inventory.ts";
 
 /** After a NodeImage is deleted or replaced, its entries have this long to come back. */
 export const graceMs = 10 * 60_000;
@@ -36,13 +38,6 @@ export type Claim = z.infer<typeof claimSchema>;
 
 /** The valid entries of the NodeImage, by canonical name and highest priority first. */
 export type Wanted = ReadonlyMap<string, WantedPull>;
-
-/** The node's images, by each of their names. */
-export type Inventory = ReadonlyMap<string, ListedImage>;
-
-export function inventoryOf(images: readonly ListedImage[]): Inventory {
-  return new Map(images.flatMap((image) => image.names.map((name) => [name, image] as const)));
-}
 
 export function inGrace({ graceUntil = -Infinity }: Claim, now: number): boolean {
   return now < graceUntil;
@@ -89,13 +84,13 @@ export function beginPull(claim: Claim, images: readonly ListedImage[]): Claim {
 
 /** Notes what ended pulls brought, and forgets the images that have gone. `running` names the pulls that go on. */
 export function followNode(claims: readonly Claim[], images: readonly ListedImage[], running: ReadonlySet<string>) {
-  const inventory = inventoryOf(images);
+  const named = byName(images);
   const present = new Set(images.map(({ id }) => id));
   const settled = claims.map((claim): Claim => {
     const kept = { ...claim, images: claim.images.filter(({ id }) => present.has(id)) };
     if (!claim.pulling || running.has(claim.name)) return kept;
     const { ownsName, idsBefore } = claim.pulling;
-    const id = inventory.get(claim.name)?.id;
+    const id = named.get(claim.name)?.id;
     const ended = { ...kept, pulling: undefined };
     return id === undefined ? ended : withImage(ended, { id, ownsName, ownsImage: !idsBefore.includes(id) });
   });
@@ -104,7 +99,7 @@ export function followNode(claims: readonly Claim[], images: readonly ListedImag
     settled.flatMap((claim) => claim.images.filter((each) => each.ownsImage).map(({ id }) => id)),
   );
   return settled.map((claim) => {
-    const id = inventory.get(claim.name)?.id;
+    const id = named.get(claim.name)?.id;
     return id !== undefined && brought.has(id) ? withImage(claim, { id, ownsName: false, ownsImage: true }) : claim;
   });
 }

@@ -1,10 +1,10 @@
 // The claims and the plan together, through the life of entries. test/e2e/retention.test.ts has the real backends.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { wantedPulls } from "../wanted.ts";
+import { wantedPulls } from "../../entries/wanted.ts";
 import { beginPull, followNode, followSpec, graceMs, inGrace } from "./claims.ts";
 import { overBudget } from "./pinner.ts";
-import { afterParting, planReclaim } from "./reclaim.ts";
+import { afterRelease, planReclaim } from "./reclaim.ts";
 
 const digest = `sha256:${"a".repeat(64)}`;
 const [v1, v2, byDigest] = ["r.test/app:v1", "r.test/app:v2", `r.test/app@${digest}`];
@@ -13,12 +13,12 @@ const image = (id, ...names) => ({ id, names, pinned: false });
 
 function node(...images) {
   const n = { images, claims: [], wanted: new Map(), running: new Set(), uid: "1", now: 0 };
-  /** One round of the keeper. Gives what it removes. */
+  /** One round of retention. Gives what it removes. */
   const round = () => {
     n.claims = followNode(followSpec(n.claims, n.wanted, n.uid, n.now), n.images, n.running);
-    const partings = planReclaim(n.claims, n.wanted, n.images, n.now);
-    n.claims = partings.reduce(afterParting, n.claims);
-    const removals = partings.flatMap(({ removal }) => removal ?? []);
+    const releases = planReclaim(n.claims, n.wanted, n.images, n.now);
+    n.claims = releases.reduce(afterRelease, n.claims);
+    const removals = releases.flatMap(({ removal }) => removal ?? []);
     for (const { id, names, whole } of removals) {
       const without = (each) => (whole ? [] : { ...each, names: each.names.filter((name) => !names.includes(name)) });
       n.images = n.images.flatMap((each) => (each.id === id ? without(each) : each));
@@ -75,7 +75,7 @@ test("an entry with Retain that comes and goes during another's pull keeps the i
   n.running.add(v1);
   n.apply(deleting("a", v1));
   n.running.clear();
-  // The keeper drops a claim that has nothing left.
+  // Retention drops a claim that has nothing left.
   n.claims = n.claims.filter(({ name }) => name === v1);
   n.images = [image("x", v1, byDigest)];
   n.round();

@@ -4,7 +4,7 @@ import { repositoryOf } from "../../oci/reference.ts";
 import { disown, inGrace, type Claim, type Owned, type Wanted } from "./claims.ts";
 
 /** One image that some claims are done with. */
-export interface Parting {
+export interface Release {
   readonly id: string;
   readonly claims: readonly string[];
   /** An entry with Retain is among those that go. */
@@ -22,7 +22,7 @@ export function planReclaim(claims: readonly Claim[], wanted: Wanted, images: re
     claims.flatMap((claim) => claim.images.map((owned) => ({ claim, owned }))),
     ({ owned }) => owned.id,
   );
-  return images.flatMap((image): Parting[] => {
+  return images.flatMap((image): Release[] => {
     const done = (owners.get(image.id) ?? []).filter(
       ({ claim }) => !inGrace(claim, now) && !(wanted.has(claim.name) && image.names.includes(claim.name)),
     );
@@ -36,7 +36,7 @@ export function planReclaim(claims: readonly Claim[], wanted: Wanted, images: re
   });
 }
 
-export function afterParting(claims: readonly Claim[], { id, claims: names, retained }: Parting): Claim[] {
+export function afterRelease(claims: readonly Claim[], { id, claims: names, retained }: Release): Claim[] {
   const forgotten = claims.map((claim) =>
     names.includes(claim.name) ? { ...claim, images: claim.images.filter((image) => image.id !== id) } : claim,
   );

@@ -1,11 +1,11 @@
 // Follows this node's NodeTasks and takes the steps that are the node's. Its only memory is their status.
 import { isFinished, nodeTaskKind, taskLabelValue, taskNodeLabel, type NodeTask } from "../../api/v1alpha1/index.ts";
+import { stateOf, statusAfter, type StepResult } from "../../entries/task-progress.ts";
 import { isConflict } from "../../kube/api-error.ts";
 import { Cache } from "../../kube/cache.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { Controller } from "../../reconcile/controller.ts";
 import { runTogether } from "../../reconcile/run-together.ts";
-import { recordStep, stateOf, type StepResult } from "../../reconcile/task-progress.ts";
 import type { Metrics } from "../../telemetry/metrics.ts";
 import { retry } from "../../time/backoff.ts";
 import type { Clock } from "../../time/clock.ts";
@@ -76,7 +76,12 @@ async function takeStep(task: NodeTask, runner: Runner, stop: AbortSignal): Prom
 async function report(task: NodeTask, result: StepResult, runner: Runner, signal: AbortSignal): Promise<void> {
   const { client, tasks, log, clock } = runner;
   const { name } = task.metadata;
-  const stored = await retry(() => recordStep(client, tasks.get(name) ?? task, result, clock.now(), signal), {
+  function write(): Promise<NodeTask> {
+    const latest = tasks.get(name) ?? task;
+    const status = statusAfter(latest, result, clock.now());
+    return client.replace(nodeTaskKind, { ...latest, status }, { subresource: "status", signal });
+  }
+  const stored = await retry(write, {
     backoff: { initialMs: 100, maxMs: 5000 },
     onRetry: (err) => log[isConflict(err) ? "debug" : "warn"]({ err, task: name }, "cannot report a task's step"),
     clock,

@@ -1,6 +1,6 @@
 // The steps of a task that are the node's to take.
 import { sameVersion, type NodeTask, type TaskEvent } from "../../api/v1alpha1/index.ts";
-import { stateOf, type StepResult } from "../../reconcile/task-progress.ts";
+import { stateOf, type StepResult } from "../../entries/task-progress.ts";
 import { messageOf, type Logger } from "../../telemetry/logger.ts";
 import { runChecks, type Measure } from "./checks.ts";
 import type { Upgrade, UpgradeHandler } from "./upgrade-handler.ts";
@@ -13,10 +13,10 @@ export interface Agent {
   readonly log: Logger;
 }
 
-type Step = (signal: AbortSignal) => Promise<StepResult>;
+type TaskStep = (signal: AbortSignal) => Promise<StepResult>;
 
 /** Undefined when the task has finished, or the next move is the controller's. A step rejects only if `signal` aborts. */
-export function nextStep(task: NodeTask, agent: Agent): Step | undefined {
+export function nextStep(task: NodeTask, agent: Agent): TaskStep | undefined {
   const upgrade = upgradeOf(task, agent);
   switch (stateOf(task)) {
     case "Init":
@@ -64,7 +64,7 @@ async function accept(
   return { event: "Upgrade", action: "Success", fromVersion: version, reason: "the node runs this version already" };
 }
 
-function step(event: TaskEvent, work: (signal: AbortSignal) => Promise<void>): Step {
+function step(event: TaskEvent, work: (signal: AbortSignal) => Promise<void>): TaskStep {
   return (signal) =>
     work(signal).then(
       () => ({ event, action: "Success" }),

@@ -5,7 +5,7 @@ import type { Reference } from "../../oci/reference.ts";
 import type { Logger } from "../../telemetry/logger.ts";
 import { retry } from "../../time/backoff.ts";
 import type { Clock } from "../../time/clock.ts";
-import { accessTo, type PullSecret } from "../pull-secrets.ts";
+import { loginsFor, type PullSecret } from "../pull-secrets.ts";
 
 export interface FetchOptions {
   /** Opens a native store with the agent's registry settings. The agent's own store may be a runtime's. */
@@ -26,10 +26,10 @@ export async function fetchRelease(
   const { backend } = store;
 
   async function pull(): Promise<void> {
-    const access = accessTo(reference, await readSecrets(signal), true);
+    const ofSecrets = loginsFor(reference, await readSecrets(signal), true);
     const logins = await userCredentials(reference, signal, { warn: (problem) => log.warn({ problem }, "no login") });
-    await backend.pull({ reference, credentials: [...access.credentials, ...logins] }, signal).catch((error) => {
-      throw access.explain(PullError.from(error));
+    await backend.pull({ reference, credentials: [...ofSecrets.credentials, ...logins] }, signal).catch((error) => {
+      throw ofSecrets.explain(PullError.from(error));
     });
   }
   await retry(pull, {

@@ -1,16 +1,14 @@
 // Decides the remote ImageCache that a node's NodeImage becomes, and reads each image's progress out of it.
 import {
   findRequest,
-  isObserved,
-  lineId,
   nodeNotResponding,
-  splitImage,
-  statusLines,
   type ImageCache,
   type ImageCacheSpec,
   type NodeImage,
   type TagStatus,
 } from "../../api/v1alpha1/index.ts";
+import { requestEntries } from "../../entries/entry.ts";
+import { reportsOf } from "../../entries/reports.ts";
 import type { DelegatedPull, DelegatedRequest } from "../../images/delegate.ts";
 import { isDigest } from "../../oci/digest.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
@@ -46,12 +44,11 @@ export function nodeReport(nodeImage: NodeImage, cacheName: string): NodeReport 
   const answered = status?.requests?.find(({ owner }) => owner === request?.owner);
   if (!request || !answered || findCondition(status?.conditions, "Ready")?.reason === nodeNotResponding)
     return { metadata };
-  const all = statusLines(status);
-  const isCurrent = isObserved(request, status);
-  const lines = request.images.flatMap((image) => {
-    const line = all.get(lineId(splitImage(image)));
+  const reports = requestEntries(request).map(reportsOf(nodeImage));
+  const lines = request.images.flatMap((image, at) => {
+    const { line, current } = reports[at] ?? {};
     // An edit does not undo a success, but may cure a failure.
-    return line && (isCurrent || line.phase !== "Failed") ? [[image, line] as const] : [];
+    return line && (current || line.phase !== "Failed") ? [[image, line] as const] : [];
   });
   return { metadata, request: { uid: request.uid, version: answered.version ?? 0, lines: new Map(lines) } };
 }

@@ -1,7 +1,9 @@
 // Each status, against the stores, the registry and the processes themselves. A check throws until it holds.
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { findRequest, lineId, splitImage, statusLines } from "../../../src/api/v1alpha1/index.ts";
+import { findRequest, splitImage } from "../../../src/api/v1alpha1/index.ts";
+import { lineId } from "../../../src/entries/entry.ts";
+import { statusLines } from "../../../src/entries/reports.ts";
 import { findCondition } from "../../../src/reconcile/conditions.ts";
 import { hubPath } from "../../support/fleet.ts";
 import { podProcesses, sortOf } from "./pods.ts";

@@ -1,13 +1,14 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { asksAgain, wantedPulls } from "./wanted.ts";
+import { asksAgain } from "./entry.ts";
+import { wantedPulls } from "./wanted.ts";
 
 const digest = `sha256:${"a".repeat(64)}`;
 
 test("a tag alone gets the documented defaults", () => {
   const [{ key, entries, settings }] = wantedPulls({ images: { nginx: { tags: [{ tag: "1" }] } } });
   assert.equal(key, "docker.io/library/nginx:1");
-  assert.deepEqual(entries, [{ repository: "nginx", tag: "1", version: 0, always: false }]);
+  assert.deepEqual(entries, [{ repository: "nginx", tag: "1", version: 0, always: false, settings: {} }]);
   const { priority, timeoutSeconds, backoffLimit, activeDeadlineSeconds, permanent } = settings;
   assert.deepEqual(
     [priority, timeoutSeconds, backoffLimit, activeDeadlineSeconds, permanent],

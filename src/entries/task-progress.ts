@@ -2,17 +2,15 @@
 import {
   maxReasonLength,
   nextTaskState,
-  nodeTaskKind,
   type NodeTask,
   type NodeTaskStatus,
   type TaskAction,
   type TaskEvent,
   type TaskState,
 } from "../api/v1alpha1/index.ts";
-import type { KubeClient } from "../kube/client.ts";
+import { setOutcome, type Outcome } from "../reconcile/conditions.ts";
 import { shorten } from "../telemetry/format.ts";
 import { timestamp } from "../time/clock.ts";
-import { setOutcome, type Outcome } from "./conditions.ts";
 
 /** The end of a step. Its other fields join the status. */
 export interface StepResult extends Pick<NodeTaskStatus, "reason" | "imageStatus" | "fromVersion"> {
@@ -33,6 +31,7 @@ export function outcomeOf(state: TaskState, message: string): Outcome {
   return { state: kstatus, reason: state, message };
 }
 
+/** Write it over the version of `task`, so that of a timeout and a node's report exactly one counts. */
 export function statusAfter(task: NodeTask, { reason, ...result }: StepResult, now: number): NodeTaskStatus {
   const { spec, metadata, status: { reason: earlier, ...status } = {} } = task;
   const state = nextTaskState(spec.type, stateOf(task), result.event, result.action);
@@ -49,16 +48,4 @@ export function statusAfter(task: NodeTask, { reason, ...result }: StepResult, n
     observedGeneration: metadata.generation,
     conditions: setOutcome(status.conditions, outcomeOf(state, text), metadata.generation, now),
   };
-}
-
-/** Fails with a conflict if the task has changed, so of a timeout and a node's report exactly one counts. */
-export function recordStep(
-  client: KubeClient,
-  task: NodeTask,
-  result: StepResult,
-  now: number,
-  signal: AbortSignal,
-): Promise<NodeTask> {
-  const status = statusAfter(task, result, now);
-  return client.replace(nodeTaskKind, { ...task, status }, { subresource: "status", signal });
 }
