@@ -5,6 +5,7 @@ import { closeSync, mkdirSync, openSync, readFileSync, symlinkSync, writeFileSyn
 import { writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { describe, test } from "node:test";
+import { parse } from "yaml";
 import { createAuthority } from "../../test/support/pki.ts";
 import { never } from "../../test/support/pulling.ts";
 import { testScope } from "../../test/support/scope.ts";
@@ -20,6 +21,7 @@ import { readHostFolders } from "../oci/registry/hosts-toml.ts";
 import { loadTls } from "../oci/registry/tls.ts";
 import { systemClock } from "../time/clock.ts";
 import { readRemoteConfig } from "../virtual-node/remote/config.ts";
+import { parseManifests } from "./manifests.ts";
 import { readTextFile } from "./text.ts";
 
 const scope = testScope();
@@ -112,7 +114,7 @@ const forms = {
     "a List": (text) => `kind: List\nitems:\n-\n${text.replaceAll(/^/gm, "  ")}`,
   },
 };
-const endless = { toml: `a = ${"[".repeat(20_000)}`, yaml: "[".repeat(1e6) };
+const endless = { toml: `a = ${"[".repeat(20_000)}`, yaml: "[".repeat(20_000) };
 const broken = { toml: "\nkey = hunter2", yaml: "\nkey: *hunter2" };
 
 function place(name = "file") {
@@ -181,4 +183,25 @@ test("a pipe is read until its writer has ended", async () => {
   await writeFile(file, text);
   closeSync(writer);
   assert.equal(await reading, text);
+});
+
+test("YAML's anchors and merge keys mean what the library takes them to", () => {
+  for (const text of [
+    "a: &x {k: 1}\nb: *x\nc: &x [2]\nd: *x",
+    "a: &a {k: 1, l: 1}\nb: &b {k: 2, m: 2}\nc: {l: 3, <<: [*a, *b], m: 3}",
+    'a: {"<<": {k: 1}, <<x: 2}\n__proto__: {b: [yes, 0x10, 1.5, x: z]}',
+    "a: &a [&b 1, *b]\nb: &b 2\nc: *a",
+  ]) {
+    assert.deepEqual(parseManifests("f", text)[0].value, parse(text, { version: "1.1" }), text);
+  }
+  for (const [text, message] of [
+    ["a:\n  - b: 1\n    'b': 2", /f:3: .*keys must be unique/],
+    ['{"a": {"1": 1,\n1: 2}}', /f:2: .*keys must be unique/],
+    ["a: &a 1\n---\nb: *a", /f:3: an alias has no anchor/],
+    ["a: &a {<<: *a}", /an alias refers to itself/],
+    ["a: {<<: 1}", /f:1: only mappings can be merged/],
+    [`${"[".repeat(65)}${"]".repeat(65)}`, /nested more than 64 levels/],
+  ]) {
+    assert.throws(() => parseManifests("f", text), message);
+  }
 });

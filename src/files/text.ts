@@ -1,7 +1,10 @@
 // Turns a file that a person saved into text. Every such file is read here, so all share these rules and limits.
-import { constants, open, type FileHandle } from "node:fs/promises";
-import { setTimeout as sleep } from "node:timers/promises";
-import { getSystemErrorMessage } from "node:util";
+import { isUtf8 } from "node:buffer";
+import { constants, createReadStream, fstatSync, open, readSync } from "node:fs";
+import { Socket } from "node:net";
+import { getSystemErrorMessage, promisify } from "node:util";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
+import { errorCode } from "../linux/errno.ts";
 
 /** docs/cli.md states these. */
 export const fileLimits = { bytes: 16 * 2 ** 20, depth: 64, aliases: 10_000, pipeSeconds: 10 } as const;
@@ -37,40 +40,39 @@ export async function readText(name: string, stream: AsyncIterable<Buffer>, opti
   }
 }
 
-/** With no byte order mark, and with LF for every line end. Windows PowerShell's `>` writes UTF-16 with a mark. */
+/** The WHATWG "decode" algorithm, which follows a byte order mark, with LF for every line end. */
 export function decodeText(bytes: Buffer, { lenient = false }: TextOptions = {}): string {
-  const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";
-  try {
-    return new TextDecoder(encoding, { fatal: !lenient }).decode(bytes).replaceAll(/\r\n?/g, "\n");
-  } catch {
-    throw new Error(`it is not ${encoding.toUpperCase()} text: save it as UTF-8`);
-  }
+  const text = legacyHookDecode(bytes).replaceAll(/\r\n?/g, "\n");
+  if (!lenient && text.includes("\uFFFD") && !isUtf8(bytes)) throw new Error("it is not UTF-8 text: save it as UTF-8");
+  return text;
 }
 
-/** A pipe is welcome, as in `--kubeconfig <(command)`. But a blocking read of one could hold a thread for good. */
+/** A pipe is welcome, as in `--kubeconfig <(command)`. A blocking read could hold a thread, so it is read as a socket. */
 async function* chunksOf(path: string): AsyncGenerator<Buffer> {
-  await using file = await open(path, constants.O_RDONLY | constants.O_NONBLOCK);
-  const deadline = performance.now() + fileLimits.pipeSeconds * 1000;
-  let isEmpty = true;
-  for (let chunk = await readAvailable(file); chunk?.length !== 0; chunk = await readAvailable(file)) {
-    if (chunk) {
-      isEmpty = false;
-      yield chunk;
-    } else if (performance.now() < deadline) await sleep(10);
-    else throw new Error(`it did not end within ${fileLimits.pipeSeconds} s`);
+  const fd = await promisify(open)(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  if (!fstatSync(fd).isFIFO()) return yield* createReadStream(path, { fd });
+  const pipe = new Socket({ fd, writable: false });
+  const late = () => pipe.destroy(new Error(`it did not end within ${fileLimits.pipeSeconds} s`));
+  const timer = setTimeout(late, fileLimits.pipeSeconds * 1000);
+  try {
+    yield firstByte(fd);
+    yield* pipe;
+  } finally {
+    clearTimeout(timer);
+    pipe.destroy();
   }
-  if (isEmpty && (await file.stat()).isFIFO()) throw new Error("it is a pipe that nothing writes to");
 }
 
-/** Empty at the end of the file, and undefined while a pipe's writer has nothing yet. */
-async function readAvailable(file: FileHandle): Promise<Buffer | undefined> {
+/** Only a read tells a pipe with no writer from one whose writer has nothing yet. */
+function firstByte(fd: number): Buffer {
+  const byte = Buffer.alloc(1);
   try {
-    const { buffer, bytesRead } = await file.read();
-    return Buffer.from(buffer.subarray(0, bytesRead));
+    if (readSync(fd, byte) === 1) return byte;
   } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === "EAGAIN") return undefined;
+    if (errorCode(error) === "EAGAIN") return Buffer.alloc(0);
     throw error;
   }
+  throw new Error("it is a pipe that nothing writes to");
 }
 
 function sizeOf(bytes: number): string {

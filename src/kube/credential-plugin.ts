@@ -1,10 +1,9 @@
 // Runs a kubeconfig's credential plugin: https://kubernetes.io/docs/reference/config-api/client-authentication.v1/
 // The client library's runner sets no KUBERNETES_EXEC_INFO, and waits for ever for a plugin that hangs or reads input.
-import { spawn } from "node:child_process";
 import type { RequestOptions } from "node:https";
 import { isatty } from "node:tty";
 import * as z from "zod";
-import { errorCode } from "../linux/errno.ts";
+import { runProgram } from "../linux/program.ts";
 import { messageOf } from "../telemetry/logger.ts";
 import type { Clock } from "../time/clock.ts";
 import type { ClusterAccess } from "./kubeconfig.ts";
@@ -20,7 +19,6 @@ type Exec = NonNullable<ClusterAccess["user"]["exec"]>;
 
 /** For a plugin that has no terminal. A person may take any time to log in. */
 const timeoutMs = 60_000;
-const mostOutput = 1 << 20;
 
 const execCredentialSchema = z.object({
   status: z.object({
@@ -67,36 +65,18 @@ async function outputOf(
   clock: Clock,
   signal: AbortSignal,
 ): Promise<string> {
-  const { interactive } = request.spec;
   const variables = Object.fromEntries(env.map(({ name, value }) => [name, value]));
-  const child = spawn(command, args, {
+  const program = {
+    command,
+    args,
     env: { ...process.env, ...variables, KUBERNETES_EXEC_INFO: JSON.stringify(request) },
-    stdio: [interactive ? "inherit" : "ignore", "pipe", "inherit"],
-    signal,
-  });
-  const { promise, resolve, reject } = Promise.withResolvers<string>();
-  const fail = (why: string) => reject(new Error(why));
-  child.on("error", (error) =>
-    fail(errorCode(error) === "ENOENT" ? `it is not installed. ${installHint ?? ""}`.trim() : error.message),
-  );
-  // It did not start, and the error follows. After EMFILE it has no streams.
-  if (child.pid === undefined) return promise;
-  const cancel = interactive ? undefined : clock.after(timeoutMs, () => fail(`no answer within ${timeoutMs / 1000} s`));
-  let output = "";
-  child.stdout.setEncoding("utf8").on("data", (text: string) => {
-    output += text;
-    if (output.length > mostOutput) fail("it printed more than 1 MiB");
-  });
-  child.on("close", (code, killer) =>
-    code === 0 ? resolve(output) : fail(`it ended with ${killer ?? `exit code ${code}`}`),
-  );
-  try {
-    return await promise;
-  } finally {
-    cancel?.();
-    child.stdout.destroy();
-    child.kill("SIGKILL");
-  }
+    foreground: true,
+    ...(!request.spec.interactive && { input: "", timeoutMs }),
+  };
+  const { stdout, failure, code } = await runProgram(program, signal, clock);
+  if (code === "ENOENT") throw new Error(`it is not installed. ${installHint ?? ""}`.trim());
+  if (failure) throw new Error(`it ${failure}`);
+  return stdout;
 }
 
 function parseOutput(output: string): Issued {

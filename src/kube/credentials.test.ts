@@ -107,7 +107,7 @@ test("an exec plugin that fails is named with the cause, and never quoted", asyn
     [plugin("echo s3cret; exit 3"), "sh failed: it ended with exit code 3"],
     [plugin("echo s3cret"), "sh failed: its output is not an ExecCredential with a status"],
     [plugin(printing({})), "sh failed: it gave neither a token nor a certificate with its key"],
-    [plugin("head -c 2000000 /dev/zero 2>&-"), "sh failed: it printed more than 1 MiB"],
+    [plugin("head -c 2000000 /dev/zero 2>&-"), "sh failed: it printed more than 1 MiB, and was killed"],
     [
       plugin("", { command: "no-such", installHint: "See the wiki." }),
       "no-such failed: it is not installed. See the wiki.",
@@ -133,7 +133,7 @@ test("an exec plugin that hangs holds up no cancelled request, and is ended afte
     await failed;
     await until("the plugin to end", () => !existsSync(`/proc/${pid}`));
   }
-  await hangUntil(() => clock.advance(60_000), /no answer within 60 s/);
+  await hangUntil(() => clock.advance(60_000), /did not answer within 60 s/);
   await hangUntil(() => connection.close(), /aborted/);
 });
 
@@ -165,6 +165,6 @@ test("an exec plugin that finds no file descriptor left fails, and does not end 
   const node = [process.execPath, "--input-type=module", "--eval", script];
   assert.equal(
     await run("sh", ["-c", 'ulimit -n 256; exec "$@"', "sh", ...node]),
-    "the credential plugin sh failed: spawn sh EMFILE",
+    "the credential plugin sh failed: it could not be started (EMFILE)",
   );
 });

@@ -5,7 +5,6 @@ import { parseToml } from "../files/toml.ts";
 import { parseGoDuration } from "../oci/go-duration.ts";
 import { parseQuantity } from "../kube/quantity.ts";
 
-/** Finding the line of an error parses the file once for each line. */
 const largestFile = 64 * 1024;
 
 /** A Go duration such as `1m30s`, as milliseconds. */
@@ -39,44 +38,20 @@ export async function readConfigFile<Schema extends z.ZodType>(
   return parseConfig(await readTextFile(path, { maxBytes: largestFile }), schema, path);
 }
 
-function parseConfig<Schema extends z.ZodType>(text: string, schema: Schema, file: string): z.output<Schema> {
+async function parseConfig<Schema extends z.ZodType>(
+  text: string,
+  schema: Schema,
+  file: string,
+): Promise<z.output<Schema>> {
   const result = schema.safeParse(parseToml(file, text));
   if (result.success) return result.data;
   const [issue] = result.error.issues;
   const unknown = issue?.code === "unrecognized_keys" ? issue.keys.slice(0, 1) : [];
   const key = [...(issue?.path ?? []), ...unknown];
-  const line = lineOf(text, key) ?? lineOf(text, key.slice(0, -1));
+  const { lineOfKey } = await import("../files/toml-line.ts");
+  const line = lineOfKey(text, key);
   const problem = unknown.length > 0 ? "unknown key" : issue?.message.replace(/^Invalid (input|option): /, "");
   throw new Error(
     `${file}${line ? `, line ${line}` : ""}: ${key.length > 0 ? `${z.core.toDotPath(key)}: ` : ""}${problem}`,
   );
-}
-
-/** The parser keeps no positions, so this finds the statement with which the file first has `key`. */
-function lineOf(text: string, key: PropertyKey[]): number | undefined {
-  const name = key.findLast((part) => typeof part === "string");
-  if (name === undefined) return undefined;
-  const lines = text.split("\n");
-  let statementStart = 0;
-  for (let end = 1; end <= lines.length; end++) {
-    if (end === statementStart + 1 && /^\s*(#|$)/.test(lines[statementStart] ?? "")) {
-      statementStart = end;
-      continue;
-    }
-    let found: unknown;
-    try {
-      found = parseToml("", lines.slice(0, end).join("\n"));
-    } catch {
-      // The statement goes on in the next line.
-      continue;
-    }
-    for (const part of key) found = (found as Record<PropertyKey, unknown> | undefined)?.[part];
-    if (found !== undefined) {
-      // In a list that spans lines, the name alone cannot tell the items apart.
-      const naming = lines.slice(statementStart, end).flatMap((line, index) => (line.includes(name) ? [index] : []));
-      return statementStart + 1 + (naming.length === 1 ? (naming[0] ?? 0) : 0);
-    }
-    statementStart = end;
-  }
-  return undefined;
 }

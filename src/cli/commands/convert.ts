@@ -5,7 +5,7 @@ import { parseManifests, type Manifest } from "../../files/manifests.ts";
 import { readText } from "../../files/text.ts";
 import type { LogLevel } from "../../telemetry/logger.ts";
 import { exitWhenOutputCloses } from "../closed-output.ts";
-import { convert } from "../convert/convert.ts";
+import { convert } from "../../convert/convert.ts";
 import { logLevelOption, outputOption } from "../flags.ts";
 import { namespaceName } from "../names.ts";
 import { printable } from "../table.ts";

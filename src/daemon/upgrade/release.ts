@@ -5,7 +5,7 @@ import { basename, dirname, extname, join, relative } from "node:path";
 import * as z from "zod";
 import { sameVersion } from "../../api/v1alpha1/index.ts";
 import { readStored, storedText } from "../../files/stored.ts";
-import { runProgram } from "../../oci/credentials/program.ts";
+import { runProgram } from "../../linux/program.ts";
 import { exists, unlessMissing } from "../../linux/missing.ts";
 
 const releaseFormat = 1;

@@ -1,4 +1,4 @@
-import { addAbortListener } from "node:events";
+import { addAbortListener, once } from "node:events";
 import type * as Grpc from "@grpc/grpc-js";
 import { GrpcError } from "./grpc-error.ts";
 import type { Input, Message } from "./protobuf.ts";
@@ -25,7 +25,8 @@ export interface CallOptions {
   readonly timeoutMs?: number;
 }
 
-export const defaultTimeoutMs = 120_000;
+const defaultTimeoutMs = 120_000;
+const deadlineExceeded = 4;
 
 const channelOptions: Grpc.ChannelOptions = {
   "grpc.default_authority": "localhost",
@@ -90,6 +91,51 @@ export class Connection {
     } finally {
       cancellation[Symbol.dispose]();
       call.on("error", () => {}).cancel();
+    }
+  }
+
+  /**
+   * A call with many requests and replies. A request is encoded before the next is asked for, so it may reuse a buffer.
+   * The time limit is for each reply.
+   */
+  async *duplex<Request, Response>(
+    method: Method<Request, Response>,
+    requests: AsyncIterable<Input<Request>>,
+    signal: AbortSignal,
+    { timeoutMs = defaultTimeoutMs, ...options }: CallOptions = {},
+  ): AsyncGenerator<Response> {
+    const { client, metadata } = await this.#prepare(signal, options);
+    const call = client.makeBidiStreamRequest(method.path, (bytes: Buffer) => bytes, codec(method)[2], metadata);
+    const stop = new AbortController();
+    const stopped = AbortSignal.any([signal, stop.signal]);
+    const cancellation = addAbortListener(stopped, () => call.cancel());
+    const frozen = () => {
+      const details = `Deadline exceeded after ${timeoutMs} ms`;
+      stop.abort(new GrpcError({ socket: this.socket, path: method.path }, deadlineExceeded, details));
+    };
+    const timer = setTimeout(frozen, timeoutMs);
+    const send = async () => {
+      for await (const request of requests) {
+        if (!call.write(method.request.encode(request))) await once(call, "drain", { signal: stopped });
+        stopped.throwIfAborted();
+      }
+      call.end();
+    };
+    let callError: unknown;
+    call.on("error", (error) => (callError = error));
+    // The call's own failure is reported below, with its replies.
+    send().catch((error: unknown) => error === callError || stop.abort(error));
+    try {
+      for await (const reply of call as AsyncIterable<Response>) {
+        timer.refresh();
+        yield reply;
+      }
+    } catch (error) {
+      throw this.#failure(method.path, error, stopped);
+    } finally {
+      clearTimeout(timer);
+      stop.abort();
+      cancellation[Symbol.dispose]();
     }
   }
 

@@ -6,7 +6,7 @@ import type { Logger } from "../../telemetry/logger.ts";
 import { jsonOf } from "../../files/json.ts";
 import { repositoryName, type Reference } from "../reference.ts";
 import { matchCredentials, matchesImage, type FoundCredentials, type Login } from "./logins.ts";
-import { runProgram } from "./program.ts";
+import { runProgram } from "../../linux/program.ts";
 import { durationSchema, type Provider } from "./provider-config.ts";
 
 const responseSchema = z.object({

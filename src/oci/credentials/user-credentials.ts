@@ -9,7 +9,7 @@ import type { Reference } from "../reference.ts";
 import type { Credential } from "../registry/repository.ts";
 import { parseDockerConfig } from "./docker-config.ts";
 import { matchCredentials, normalizePattern } from "./logins.ts";
-import { runProgram } from "./program.ts";
+import { runProgram } from "../../linux/program.ts";
 
 const replySchema = z.object({ Username: z.string(), Secret: z.string() });
 

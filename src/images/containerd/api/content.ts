@@ -4,8 +4,7 @@ import { retry } from "../../../time/backoff.ts";
 import { service } from "../../runtime/connection.ts";
 import { GrpcError, hasStatus, unless } from "../../runtime/grpc-error.ts";
 import { bytes, empty, enumeration, integer, message, repeated, string } from "../../runtime/protobuf.ts";
-import { stringMap, timestamp, type ValueOf } from "../../runtime/protobuf.ts";
-import { UploadCall } from "../../runtime/upload-call.ts";
+import { stringMap, timestamp, type Input, type ValueOf } from "../../runtime/protobuf.ts";
 import { fieldMask, labelMask, listRequest, type Filters, type Labels, type Session } from "./session.ts";
 
 const info = message({ digest: [1, string], size: [2, integer], createdAt: [3, timestamp], labels: [5, stringMap] });
@@ -23,9 +22,9 @@ const writeRequest = message({
   total: [3, integer],
   expected: [4, string],
   offset: [5, integer],
+  data: [6, bytes],
   labels: [7, stringMap],
 });
-const writeDataField = 6;
 
 const method = service("containerd.services.content.v1.Content");
 const methods = {
@@ -110,21 +109,24 @@ export class Content {
   }
 
   async #upload({ ref, digest, size, labels, source }: BlobWrite, signal: AbortSignal): Promise<void> {
-    const call = new UploadCall(this.#session.connection.socket, methods.write, this.#session.headers, signal);
-    try {
-      let { offset } = await call.ask({ action: "stat", ref, total: size, expected: digest });
+    const stored = Promise.withResolvers<number>();
+    async function* requests(): AsyncGenerator<Input<ValueOf<typeof writeRequest>>> {
+      yield { action: "stat", ref, total: size, expected: digest };
+      let offset = await stored.promise;
       for await (const chunk of offset < size ? source(offset) : []) {
         for (let start = 0; start < chunk.length; start += maxMessageBytes) {
           const data = chunk.subarray(start, start + maxMessageBytes);
-          await call.send({ action: "write", offset }, { field: writeDataField, data });
+          yield { action: "write", offset, data };
           offset += data.length;
         }
       }
       // Even in a commit, offset 0 would truncate the ingest.
-      await call.ask({ action: "commit", offset, labels });
-    } finally {
-      call.close();
+      yield { action: "commit", offset, labels };
     }
+    const { connection, headers } = this.#session;
+    // Only the first reply counts. The call ends without an error once the commit has succeeded.
+    for await (const { offset } of connection.duplex(methods.write, requests(), signal, { headers }))
+      stored.resolve(offset);
   }
 }
 

@@ -9,7 +9,7 @@ import {
   pullSettingsSchema,
   type ImageCacheSpec,
   type ImagePrePullJob,
-} from "../../api/v1alpha1/index.ts";
+} from "../api/v1alpha1/index.ts";
 import type { Converter, Draft, Source } from "./source.ts";
 
 const templateSchema = z.object({

@@ -1,7 +1,7 @@
 // KubeEdge's jobs. Ours have their shape, and v1alpha2 differs from v1alpha1 only in how an upgrade gives its digest.
 import * as z from "zod";
-import { imagePrePullJobSchema, nodeUpgradeJobSchema, type NodeChoice } from "../../api/v1alpha1/index.ts";
-import type { Path } from "../../files/manifests.ts";
+import { imagePrePullJobSchema, nodeUpgradeJobSchema, type NodeChoice } from "../api/v1alpha1/index.ts";
+import type { Path } from "../files/manifests.ts";
 import type { Converter, Source } from "./source.ts";
 
 export const imagePrePullJob: Converter = (source) => {

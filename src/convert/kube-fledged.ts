@@ -1,6 +1,6 @@
 // kube-fledged's ImageCache. Each of its lists has its own nodes, so each becomes a cache.
 import * as z from "zod";
-import { labelSelectorSchema, objectNameSchema, splitImage, type ImageCacheSpec } from "../../api/v1alpha1/index.ts";
+import { labelSelectorSchema, objectNameSchema, splitImage, type ImageCacheSpec } from "../api/v1alpha1/index.ts";
 import type { Converter } from "./source.ts";
 
 const listSchema = z.object({

@@ -1,8 +1,8 @@
 // One object of another project, and what there is to say about its conversion.
 import * as z from "zod";
-import { objectNameSchema } from "../../api/v1alpha1/index.ts";
-import type { Manifest, Path } from "../../files/manifests.ts";
-import { lastAppliedAnnotation } from "../../kube/resource.ts";
+import { objectNameSchema } from "../api/v1alpha1/index.ts";
+import type { Manifest, Path } from "../files/manifests.ts";
+import { lastAppliedAnnotation } from "../kube/resource.ts";
 
 export interface Draft {
   kind: string;

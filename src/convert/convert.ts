@@ -1,11 +1,11 @@
 // Turns other projects' objects into ours.
 import * as z from "zod";
-import { apiVersion, kinds, type ObjectMeta } from "../../api/v1alpha1/index.ts";
-import { messageOf } from "../../telemetry/logger.ts";
+import { apiVersion, kinds, type ObjectMeta } from "../api/v1alpha1/index.ts";
+import { messageOf } from "../telemetry/logger.ts";
 import * as kruise from "./kruise.ts";
 import * as kubeFledged from "./kube-fledged.ts";
 import * as kubeEdge from "./kubeedge.ts";
-import type { Manifest } from "../../files/manifests.ts";
+import type { Manifest } from "../files/manifests.ts";
 import { Source, type Converter, type Draft } from "./source.ts";
 
 const projects: { group: string; versions: string[]; converters: Record<string, Converter> }[] = [

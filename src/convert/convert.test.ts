@@ -4,10 +4,10 @@ import { Readable } from "node:stream";
 import { test } from "node:test";
 import { parseAllDocuments, stringify } from "yaml";
 import { convert } from "./convert.ts";
-import { fileLimits, readText } from "../../files/text.ts";
-import { parseManifests } from "../../files/manifests.ts";
+import { fileLimits, readText } from "../files/text.ts";
+import { parseManifests } from "../files/manifests.ts";
 
-const fixture = (name) => readFileSync(new URL(`../../../test/fixtures/convert/${name}.yaml`, import.meta.url), "utf8");
+const fixture = (name) => readFileSync(new URL(`../../test/fixtures/convert/${name}.yaml`, import.meta.url), "utf8");
 const run = (text, namespace?) => JSON.parse(JSON.stringify(convert(parseManifests("f", text), namespace)));
 const specs = ({ objects }) =>
   Object.fromEntries(objects.map((each) => [`${each.kind}/${each.metadata.name}`, each.spec]));
@@ -180,7 +180,7 @@ test("input past a limit is refused", async () => {
     `a0: &a0 {k: 1}\n${Array.from({ length: 40 }, (_, n) => `a${n + 1}: &a${n + 1} ${use(`*a${n}, *a${n}`)}\n`).join("")}`;
   for (const [text, message] of [
     ["[".repeat(1e6), /nested more than 64 levels/],
-    ["- ".repeat(1e6), /nested more than 64 levels/],
+    ["- ".repeat(1e5), /nested more than 64 levels/],
     ["a: &a [*a]", /an alias refers to itself/],
     [bomb((twice) => `[${twice}]`), /alias count/],
     [bomb((twice) => `{<<: [${twice}]}`), /alias count/],
