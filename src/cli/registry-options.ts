@@ -1,6 +1,7 @@
 // The flags of every command that pulls.
 import { stat } from "node:fs/promises";
 import { InvalidArgumentError, Option, type Command } from "commander";
+import { kubeletCredentials, kubeletDockerConfigs } from "../oci/credentials/kubelet-config.ts";
 import { readProviderConfig } from "../oci/credentials/provider-config.ts";
 import { providerPlugins } from "../oci/credentials/provider-plugins.ts";
 import { createRegistries, defaultRegistrySettings, type Registries } from "../oci/registry/registries.ts";
@@ -15,6 +16,7 @@ export interface RegistryOptions {
   readonly registryCa?: string[];
   readonly hostsDir?: string[];
   readonly mirrorWaitSeconds: number;
+  readonly kubeletDockerConfig?: string[];
   readonly imageCredentialProviderConfig?: string;
   readonly imageCredentialProviderBinDir?: string;
   readonly maxConnections: number;
@@ -41,6 +43,11 @@ export function addRegistryOptions(command: Command): Command {
       "wait this long for a mirror that has not started yet",
       integer(0, 3600),
       0,
+    )
+    .option(
+      "--kubelet-docker-config <file>",
+      "the kubelet's config.json, if it is not in a usual place (repeatable)",
+      repeated(String),
     )
     .option("--image-credential-provider-config <path>", "the kubelet's credential provider config")
     .option("--image-credential-provider-bin-dir <dir>", "the folder of the kubelet's credential provider plugins")
@@ -75,8 +82,18 @@ export async function openRegistries(options: RegistryOptions, logger: Logger): 
     mirrorWaitMs: options.mirrorWaitSeconds * 1000,
     connections: options.maxConnections,
     bytesPerSecond: options.maxBandwidth ?? 0,
-    nodeCredentials: await openPlugins(options, logger),
+    nodeCredentials: await openNodeCredentials(options, logger),
   });
+}
+
+/** In the kubelet's order. */
+async function openNodeCredentials(options: RegistryOptions, logger: Logger): Promise<Registries["nodeCredentials"]> {
+  const plugins = await openPlugins(options, logger);
+  const files = options.kubeletDockerConfig ?? kubeletDockerConfigs;
+  return async (reference, signal) => {
+    const found = await Promise.all([kubeletCredentials(files, reference, logger), plugins(reference, signal)]);
+    return { credentials: found.flatMap((each) => each.credentials), problems: found.flatMap((each) => each.problems) };
+  };
 }
 
 async function openPlugins(options: RegistryOptions, logger: Logger): Promise<Registries["nodeCredentials"]> {

@@ -1,5 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
-import { Pool, ProxyAgent, type Dispatcher } from "undici";
+// Loading all of undici gives every dispatcher its `request`.
+import "undici";
+import type { Dispatcher } from "undici";
+import { createAgent } from "../net/agent.ts";
 import { messageOf } from "../telemetry/logger.ts";
 import { retry } from "../time/backoff.ts";
 import { systemClock, unlessAborted, type Clock } from "../time/clock.ts";
@@ -126,9 +129,7 @@ export class Connection {
 
   #unreachable(error: unknown, signal: AbortSignal | undefined): unknown {
     if (signal?.aborted) return error;
-    // A name with several addresses fails with one error for each, and no message of its own.
-    const cause: unknown = error instanceof AggregateError ? error.errors[0] : error;
-    return new Error(`cannot reach the API server at ${this.#server.host}: ${messageOf(cause)}`, { cause });
+    return new Error(`cannot reach the API server at ${this.#server.host}: ${messageOf(error)}`, { cause: error });
   }
 
   /** A rotated certificate needs a new connection. The old one closes when its requests have ended. */
@@ -137,18 +138,18 @@ export class Connection {
     const { cluster, user } = this.access;
     // Over HTTP/2 undici joins a repeated header with commas, and the server would take the groups for one.
     const allowH2 = (user["as-groups"]?.length ?? 0) < 2;
-    const connect = {
-      ...tls,
-      // As in Go, the cluster's CA need not be a root.
-      allowPartialTrustChain: true,
-      servername: cluster["tls-server-name"],
-      rejectUnauthorized: cluster["insecure-skip-tls-verify"] !== true,
+    const dispatcher = createAgent({
       allowH2,
-    };
-    const shared = { allowH2, h2Options: { pingInterval: this.#options.pingIntervalMs } };
-    const dispatcher = cluster["proxy-url"]
-      ? new ProxyAgent({ ...shared, uri: cluster["proxy-url"], requestTls: connect })
-      : new Pool(this.#server.origin, { ...shared, connect });
+      h2Options: { pingInterval: this.#options.pingIntervalMs },
+      tls: {
+        ...tls,
+        // As in Go, the cluster's CA need not be a root.
+        allowPartialTrustChain: true,
+        servername: cluster["tls-server-name"],
+        rejectUnauthorized: cluster["insecure-skip-tls-verify"] !== true,
+      },
+      proxy: cluster["proxy-url"] ? new URL(cluster["proxy-url"]) : undefined,
+    });
     const retired = this.#current?.dispatcher;
     retired?.close(() => this.#dispatchers.delete(retired));
     this.#dispatchers.add(dispatcher);

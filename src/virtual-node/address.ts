@@ -1,7 +1,7 @@
 import { createSocket } from "node:dgram";
 import { lookup } from "node:dns/promises";
 import { once } from "node:events";
-import { hostAndPort } from "../oci/registry/endpoint.ts";
+import { hostAndPort } from "../net/dial.ts";
 import type { Logger } from "../telemetry/logger.ts";
 import { retry } from "../time/backoff.ts";
 import type { Clock } from "../time/clock.ts";

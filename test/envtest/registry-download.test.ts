@@ -174,9 +174,33 @@ describe("broken streams", { concurrency: true }, () => {
   });
 
   test("headers and then silence is a stall", async (t) => {
-    const { proxy, repository } = await setUp(t, { stallMs: 200, retries: 0 });
+    const { proxy, repository } = await setUp(t, { silenceMs: 200, retries: 0 });
     proxy.inject(blobs, { stallAfter: 0 });
     await assert.rejects(downloadWhole(repository, small), { reason: "RegistryUnavailable", message: /stalled/ });
+  });
+
+  for (const [when, fault] of [
+    ["its headers", (until) => ({ hold: until })],
+    ["its first byte", (until) => ({ holdAt: { offset: 0, until } })],
+  ]) {
+    test(`a cache that is silent before ${when} for longer than a stall is not left`, async (t) => {
+      const { proxy, repository } = await setUp(t, { stallMs: 1500 });
+      const filled = Promise.withResolvers();
+      proxy.inject(blobs, fault(filled.promise));
+      const done = downloadWhole(repository, small);
+      await until("the stall time to pass", () => Date.now() > proxy.requests[0].time + 3500);
+      filled.resolve();
+      await done;
+      assert.equal(proxy.requests.length, 1);
+    });
+  }
+
+  test("a host that has had the runtime's whole wait is not asked again", async (t) => {
+    const runtime = { traits: { release: [1, 7, 24], progressTimeout: "1s" } };
+    const { proxy, repository } = await setUp(t, { runtime });
+    proxy.inject(blobs, { hold: new Promise(() => {}) });
+    await assert.rejects(downloadWhole(repository, small), { message: /sent nothing for 1 s/ });
+    assert.equal(proxy.requests.length, 1);
   });
 
   test("a stalled stream resumes where it stopped", async (t) => {

@@ -185,6 +185,20 @@ describe("refusals", { concurrency: true }, () => {
     assert.equal(asked, 1);
   });
 
+  test("a plugin's empty login is anonymous, and is tried even after a wrong one", async (t) => {
+    const empty = { source: "credential provider acr", kind: "password", username: "", password: "" };
+    const nodeCredentials = async () => ({ credentials: [empty], problems: [] });
+    const { scope, proxy, client, name } = await setUp(t, token, { path: "public/empty", nodeCredentials });
+    const tokens = await proxyTokenServer(scope, proxy);
+    assert.equal(await client.pull(name), app.digest);
+    assert.deepEqual(
+      tokens.requests.map(({ headers }) => headers.authorization),
+      [undefined],
+    );
+    assert.equal(await client.pull(name, [wrongLogin]), app.digest);
+    assert.equal(await client.pull(name, [{ ...empty, username: "no-password" }]), app.digest);
+  });
+
   test("a failed plugin is named, and containerd's own login is still tried", async (t) => {
     const nodeCredentials = async () => ({ credentials: [], problems: ["credential provider ecr hung"] });
     const { proxy, client, name } = await setUp(t, basic, { nodeCredentials });

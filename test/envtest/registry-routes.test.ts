@@ -1,19 +1,17 @@
 // Mirrors, TLS and proxies. Names under .test reach only the HTTP proxy that a test starts, which leads to loopback.
 import assert from "node:assert/strict";
-import { once } from "node:events";
 import { copyFile, mkdir, readFile, writeFile } from "node:fs/promises";
-import { createServer, request } from "node:http";
-import { connect } from "node:net";
 import { join } from "node:path";
-import { pipeline } from "node:stream";
 import { describe, test } from "node:test";
 import { hostPlatform } from "../../src/oci/registry/platform.ts";
 import { parseRuntimeRegistryConfig } from "../../src/oci/registry/runtime-config.ts";
 import { account, dockerConfig, startDistribution } from "../support/distribution.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
+import { startHttpProxy, startSocksProxy } from "../support/forward-proxy.ts";
 import { sampleImage } from "../support/image.ts";
 import { createAuthority } from "../support/pki.ts";
-import { run } from "../support/process.ts";
+import { freePort, run } from "../support/process.ts";
+import { attemptPull } from "../support/pulling.ts";
 import { downloadWhole, memorySink, never, startClient } from "../support/registry-client.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
@@ -131,9 +129,57 @@ describe("mirrors", { concurrency: true }, () => {
   test("a mirror whose authority cannot be read fails the pull, and is not bypassed", async (t) => {
     const toml = ({ host }) => `[host."https://${host}"]\nca = "not-mounted.pem"`;
     const { origin, client, name } = await withMirror(t, { toml });
-    await assert.rejects(client.pull(name), { reason: "PullFailed", message: /not-mounted\.pem/ });
+    await assert.rejects(client.pull(name), { reason: "PullFailed", clientLimit: true, message: /not-mounted\.pem/ });
     assert.deepEqual(origin.requests, []);
   });
+
+  test("a mirror is asked for the rewritten path, in its token's scope too, and the origin for the real one", async (t) => {
+    await plain.push("project/team/app:v1", app);
+    const toml = ({ origin }) => `[host."${origin}/v2".rewrite]\n"^team/(.*)" = "project/team/$1"`;
+    const { origin, mirror, client } = await withMirror(t, { toml });
+    mirror.inject({ path: "/token" }, { status: 200, body: '{"token": "t"}' });
+    const challenge = { "www-authenticate": `Bearer realm="${mirror.origin}/token"` };
+    mirror.inject({ kind: "manifest" }, { status: 401, headers: challenge }, { times: 1 });
+    assert.equal(await client.pull(`${origin.host}/team/app:v1`), app.digest);
+    assert.deepEqual(origin.requests, []);
+    assert.equal(mirror.matching({ path: "/token" })[0].query.scope, "repository:project/team/app:pull");
+
+    await assert.rejects(client.pull(`${origin.host}/team/gone:v1`), /as project\/team\/gone/);
+    assert.deepEqual(
+      origin.requests.map(({ repository }) => repository),
+      ["team/gone"],
+    );
+  });
+
+  test("with no runtime, an unknown key is logged once and the mirror is used", async (t) => {
+    const { origin, client, name } = await withMirror(t, {
+      toml: ({ origin }) => `[host."${origin}"]\nspeed = "hunter2"`,
+    });
+    await client.pull(name);
+    await client.pull(name);
+    assert.deepEqual(origin.requests, []);
+    assert.equal(client.log.filter((line) => /"level":40.*the key \\"speed\\" in .*hosts\.toml/.test(line)).length, 1);
+    assert.doesNotMatch(client.log.join(), /hunter2/);
+  });
+
+  test("a mirror whose certificate we do not trust is left to the runtime, or else passed over", async (t) => {
+    const { origin, client, name } = await withMirror(t, { toml: () => `[host."https://${secure.host}"]` });
+    await assert.rejects(client.pull(name, [], {}), { clientLimit: true, message: /is not trusted/ });
+    assert.deepEqual(origin.requests, []);
+    assert.equal(await client.pull(name), app.digest);
+  });
+
+  for (const [fault, clientLimit] of [
+    [{ status: 404 }, true],
+    [{ status: 429 }, false],
+  ]) {
+    test(`a mirror that we cannot use, before an origin that answers ${fault.status}, is ${clientLimit ? "" : "not "}for the runtime`, async (t) => {
+      const { origin, mirror, client, name } = await withMirror(t);
+      mirror.inject({}, { status: 406 });
+      origin.inject({}, fault);
+      await assert.rejects(client.pull(name), { clientLimit });
+    });
+  }
 
   test("a mirror's headers reach a token server at its own address, and no other", async (t) => {
     const toml = ({ origin }) => `[host."${origin}"]\nheader = { X-Gateway = "key" }`;
@@ -204,7 +250,7 @@ describe("mirrors", { concurrency: true }, () => {
     const root = await hostsFolder(scope, "_default", `server = "${server.origin}/v2/hub"\noverride_path = true`);
     const runtime = parseRuntimeRegistryConfig({ configPath: `${scope.tempDir()}:${root}`, mirrors: null });
     // Were the route ignored, the request would end at this proxy and not at Docker Hub.
-    const { environment } = await startHttpProxy(scope, plain);
+    const { environment } = await proxyTo(scope, plain);
     assert.equal(await startClient(scope, { runtime, environment }).pull("app:v1"), app.digest);
     const [{ path, query }] = server.requests;
     assert.deepEqual([path, query], ["/v2/hub/library/app/manifests/v1", { ns: "docker.io" }]);
@@ -225,6 +271,40 @@ describe("mirrors", { concurrency: true }, () => {
     });
     assert.equal(await startClient(scope, { runtime }).pull(origin.through(plainName)), app.digest);
     assert.deepEqual(origin.requests, []);
+  });
+});
+
+describe("the runtime may do better", { concurrency: true }, () => {
+  const bearer = (realm) => ({ status: 401, headers: { "www-authenticate": `Bearer realm="${realm}"` } });
+  const tokenAnswer =
+    (status) =>
+    ({ path, headers }) =>
+      path === "/token" ? { status } : bearer(`http://${headers.host}/token`);
+  for (const [what, fault, clientLimit] of [
+    ["a status that we do not know", { status: 406 }, true],
+    ["a login page", { status: 200, body: "<html>" }, true],
+    ["a compressed manifest", { status: 200, headers: { "content-encoding": "br" }, body: "x" }, true],
+    ["headers that are too long", { headers: { "x-long": "x".repeat(100_000) } }, true],
+    ["a token server that takes no GET", tokenAnswer(405), true],
+    ["a token server that refuses us", tokenAnswer(401), false],
+    ["a token server that is down", tokenAnswer(503), false],
+    ["a reset", { reset: true }, false],
+    ["silence", { hold: new Promise(() => {}) }, false],
+    ...[401, 403, 404, 408, 429, 500, 502, 503].map((status) => [status, { status }, false]),
+  ]) {
+    test(`${clientLimit ? "" : "not "}with ${what}`, async (t) => {
+      const scope = testScope(t);
+      const server = await startFaultProxy(scope, plain.host);
+      server.inject({}, fault);
+      const client = startClient(scope, { retries: 0, ...(fault.hold && { silenceMs: 200 }) });
+      await assert.rejects(client.pull(server.through(plainName)), { clientLimit });
+    });
+  }
+
+  test("not with a port that is closed", async (t) => {
+    await assert.rejects(startClient(testScope(t)).pull(`127.0.0.1:${await freePort()}/app:v1`), {
+      clientLimit: false,
+    });
   });
 });
 
@@ -295,28 +375,9 @@ describe("TLS", { concurrency: true }, () => {
 });
 
 /** An HTTP proxy that wants a login, and leads every name to `registry`. */
-async function startHttpProxy(scope, registry) {
-  const [host, port] = registry.host.split(":");
-  const targets = new Set();
-  const admits = ({ headers }) => headers["proxy-authorization"] === `Basic ${btoa("me:hunter2")}`;
-  const server = createServer((incoming, response) => {
-    if (!admits(incoming)) return response.writeHead(407).end();
-    const { origin, pathname } = new URL(incoming.url);
-    targets.add(origin);
-    const { method, headers } = incoming;
-    request({ host, port, method, headers, path: pathname, agent: false }, (answer) =>
-      answer.pipe(response.writeHead(answer.statusCode, answer.headers)),
-    ).end();
-  });
-  server.on("connect", (incoming, socket) => {
-    if (!admits(incoming)) return socket.end("HTTP/1.1 407 Login\r\n\r\n");
-    targets.add(incoming.url);
-    socket.write("HTTP/1.1 200 OK\r\n\r\n");
-    pipeline(socket, connect(Number(port), host), socket, () => {});
-  });
-  await once(server.listen(0, "127.0.0.1"), "listening");
-  scope.defer(() => server.close().closeAllConnections());
-  const url = `http://me:hunter2@127.0.0.1:${server.address().port}`;
+async function proxyTo(scope, registry) {
+  const { targets, address } = await startHttpProxy(scope, registry.host, { login: "me:hunter2" });
+  const url = `http://me:hunter2@${address}`;
   return { targets, url, environment: { HTTPS_PROXY: url, http_proxy: url } };
 }
 
@@ -325,16 +386,64 @@ describe("proxies", { concurrency: true }, () => {
 
   test("HTTPS_PROXY tunnels to the registry, whose certificate is still checked", async (t) => {
     const scope = testScope(t);
-    const { environment, targets } = await startHttpProxy(scope, secure);
+    const { environment, targets } = await proxyTo(scope, secure);
     const client = startClient(scope, { environment, caFiles: [authority.cert] });
     assert.equal(await client.pull(name), app.digest);
     assert.deepEqual([...targets], ["registry.test:443"]);
     await assert.rejects(client.pull(`other.${name}`), /certificate of other.registry.test .* is not trusted/);
   });
 
+  const password = "p@ss:w/rd%";
+  const userinfo = `me:${encodeURIComponent(password)}@`;
+  for (const [prefix, start, options] of [
+    ["", startHttpProxy, {}],
+    [userinfo, startHttpProxy, { login: `me:${password}` }],
+    ["HTTP://me@", startHttpProxy, { login: "me:" }],
+    [`https://${userinfo}`, startHttpProxy, { login: `me:${password}`, tls: true }],
+    ["socks5://", startSocksProxy, {}],
+    [`socks5h://${userinfo}`, startSocksProxy, { login: `me:${password}` }],
+  ]) {
+    test(`"${prefix}HOST:PORT" carries HTTPS and HTTP, to a name that only the proxy looks up`, async (t) => {
+      const scope = testScope(t);
+      const tls = options.tls && { cert: await readFile(serverFiles.cert), key: await readFile(serverFiles.key) };
+      for (const [variable, registry, scheme] of [
+        ["HTTPS_PROXY", secure, "https"],
+        ["HTTP_PROXY", plain, "http"],
+      ]) {
+        const { address, targets } = await start(scope, registry.host, { login: options.login, tls });
+        const hostsDirs = [await hostsFolder(scope, "registry.test", `server = "${scheme}://registry.test"`)];
+        const environment = { [variable]: prefix + address };
+        assert.equal(
+          await startClient(scope, { environment, hostsDirs, caFiles: [authority.cert] }).pull(name),
+          app.digest,
+        );
+        assert.match([...targets].join(), /^(registry\.test:(443|80)|http:\/\/registry\.test)$/);
+      }
+    });
+  }
+
+  test("trouble with the proxy itself is for the runtime, and a server that is down behind it is not", async (t) => {
+    const scope = testScope(t);
+    const closed = `127.0.0.1:${await freePort()}`;
+    const socks = await startSocksProxy(scope, secure.host, { login: "me:other" });
+    for (const [HTTPS_PROXY, message, clientLimit] of [
+      [`socks5://me:hunter2@${socks.address}`, /SOCKS5 handshake failed: Authentication failed/, true],
+      [`socks4://me:hunter2@${socks.address}`, /^HTTPS_PROXY is not an http, https, socks5 or socks5h URL/, true],
+      [closed, /cannot reach the proxy/, true],
+      [(await startHttpProxy(scope, closed)).address, /the proxy answered 502/, false],
+    ]) {
+      const error = await startClient(scope, { environment: { HTTPS_PROXY } })
+        .pull(name)
+        .catch((error) => error);
+      assert.match(error.message, message);
+      assert.doesNotMatch(error.message, /hunter2/);
+      assert.equal(error.clientLimit, clientLimit, error.message);
+    }
+  });
+
   test("a proxy that refuses is named, without its password", async (t) => {
     const scope = testScope(t);
-    const { url } = await startHttpProxy(scope, secure);
+    const { url } = await proxyTo(scope, secure);
     const client = startClient(scope, { environment: { HTTPS_PROXY: url.replace("me:", "you:") } });
     const { message } = await client.pull(name).catch((error) => error);
     assert.match(message, /through the proxy 127.0.0.1.*407/);
@@ -343,7 +452,7 @@ describe("proxies", { concurrency: true }, () => {
 
   test("a registry that is not on loopback may speak plain HTTP only if it is listed as insecure", async (t) => {
     const scope = testScope(t);
-    const { environment } = await startHttpProxy(scope, plain);
+    const { environment } = await proxyTo(scope, plain);
     const strict = startClient(scope, { environment, skipVerifyHosts: ["registry.test"], retries: 0 });
     await assert.rejects(strict.pull(name), /does not speak TLS.*--insecure-registry/);
     assert.equal(await startClient(scope, { environment, insecureHosts: ["registry.test"] }).pull(name), app.digest);
@@ -356,7 +465,7 @@ test("the built command takes hosts.toml, a proxy, an authority and a plugin's l
   await registry.push("team/app:v1", app);
   const tls = { cert: await readFile(serverFiles.cert), key: await readFile(serverFiles.key) };
   const front = await startFaultProxy(scope, registry.host, { tls });
-  const { url, targets } = await startHttpProxy(scope, front);
+  const { url, targets } = await proxyTo(scope, front);
   const dir = await hostsFolder(scope, "origin.test", '[host."https://registry.test"]');
 
   const apiVersion = "credentialprovider.kubelet.k8s.io/v1";
@@ -385,4 +494,32 @@ test("the built command takes hosts.toml, a proxy, an authority and a plugin's l
   assert.deepEqual([...targets], ["registry.test:443"]);
   assert.equal(front.matching({ status: 401 }).length, 2, "no login, then the Docker config's");
   assert.ok(front.requests.every(({ headers }) => headers["user-agent"] === "fleet/7"));
+});
+
+test("the built command logs in with the first usable one of the kubelet's Docker configs", async (t) => {
+  const scope = testScope(t);
+  const registry = await startDistribution(scope, { auth: "basic" });
+  const name = await registry.push("team/app:v1", app);
+  const dir = scope.tempDir();
+  const files = {
+    "empty.json": "",
+    "broken.json": '{"auths": hunter2',
+    "config.json": `\uFEFF${dockerConfig(registry.host)}\r\n`,
+    "other.json": dockerConfig("other.test"),
+    ".dockercfg": JSON.stringify({ [registry.host]: { username: account.username, password: account.password } }),
+  };
+  for (const [file, text] of Object.entries(files)) await writeFile(join(dir, file), text);
+  const pull = (...configs) => {
+    const flags = configs.map((file) => `--kubelet-docker-config=${join(dir, file)}`);
+    return attemptPull([name, "--backend=native", `--data-dir=${scope.tempDir()}`, ...flags]);
+  };
+  const [found, legacy, shadowed] = await Promise.all([
+    pull("gone.json", ".", "empty.json", "broken.json", "config.json"),
+    pull(".dockercfg"),
+    pull("other.json", "config.json"),
+  ]);
+  assert.deepEqual([found.code, legacy.code], [0, 0], found.stderr + legacy.stderr);
+  assert.match(found.stderr, /broken\.json is not a Docker config/);
+  assert.doesNotMatch(found.stderr, /hunter2/);
+  assert.match(shadowed.stderr, /401 Unauthorized.*none matched it/);
 });

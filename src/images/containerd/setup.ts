@@ -3,6 +3,7 @@ import { access, constants } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { z } from "zod";
 import { isPrivileged } from "../../oci/layer/attributes.ts";
+import { parseRelease } from "../../oci/registry/release.ts";
 import { parseRuntimeRegistryConfig } from "../../oci/registry/runtime-config.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import type { CriClient } from "../cri/client.ts";
@@ -26,6 +27,7 @@ const status = z.object({
   containerdRootDir: z.string(),
   containerd: z.object({ discardUnpackedLayers: z.boolean().optional() }),
   registry: z.unknown().optional(),
+  imagePullProgressTimeout: z.string().optional(),
 });
 
 /** Rejects if the runtime does not answer. */
@@ -36,7 +38,7 @@ export async function readSetup(
 ): Promise<Setup | NotUnderstood> {
   const { runtimeName, runtimeVersion } = await cri.version(signal);
   if (runtimeName !== "containerd") return { why: `it is ${runtimeName}, not containerd` };
-  const [major, minor] = releaseOf(runtimeVersion);
+  const [major, minor] = parseRelease(runtimeVersion);
   if (minor === undefined || !(major === 2 || (major === 1 && minor >= 6))) {
     return { why: `the fast path knows containerd 1.6 to 2.x, and this is ${runtimeVersion}` };
   }
@@ -68,20 +70,17 @@ export async function readSettings(
   configFile: string | undefined,
   signal: AbortSignal,
 ): Promise<(ImageSettings & { root: string }) | NotUnderstood> {
-  const [major, minor = 0] = releaseOf(runtimeVersion);
+  const release = parseRelease(runtimeVersion);
   const { info } = await cri.status(signal);
   const config = status.safeParse(JSON.parse(info["config"] ?? "null")).data;
   if (!config) return { why: "it does not report its config" };
   const root = config.containerdRootDir;
   try {
-    if (major === 2) return { root, ...(await readImageSettings(root, minor, configFile)) };
+    if (release[0] === 2) return { root, ...(await readImageSettings(root, release, configFile)) };
     const { discardUnpackedLayers = false } = config.containerd;
-    return { root, registry: parseRuntimeRegistryConfig(config.registry), discardUnpackedLayers };
+    const traits = { release, progressTimeout: config.imagePullProgressTimeout };
+    return { root, registry: parseRuntimeRegistryConfig(config.registry, traits), discardUnpackedLayers };
   } catch (error) {
     return { why: `its registry settings are unknown: ${messageOf(error)}. Name its config with --containerd-config` };
   }
-}
-
-function releaseOf(version: string): number[] {
-  return (/^v?(\d+)\.(\d+)/.exec(version) ?? []).slice(1).map(Number);
 }

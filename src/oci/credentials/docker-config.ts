@@ -41,7 +41,7 @@ export function parseDockerConfig(content: string, source: string): DockerConfig
 }
 
 /** Reads `.dockercfg`, which is the `auths` object alone. */
-function parseLegacyDockerConfig(content: string, source: string): Login[] {
+export function parseLegacyDockerConfig(content: string, source: string): Login[] {
   return loginsOf(parseJson(authsSchema, content, source), source);
 }
 

@@ -7,6 +7,9 @@ const defaultBatchBytes = 1 << 20;
 /** A slow stream's bytes wait no longer than this for their batch to fill. */
 const batchDelayMs = 50;
 
+/** A body had begun, and stopped. */
+export class Stall extends Error {}
+
 /** A response whose headers have arrived. Its body must be read or discarded. */
 export class Answer {
   readonly url: URL;
@@ -18,21 +21,24 @@ export class Answer {
   #batchBytes = defaultBatchBytes;
   #outcome: { error?: unknown } | undefined;
   #wake: (() => void) | undefined;
+  #begun = false;
+  readonly #stallMs: number;
 
-  private constructor(url: URL) {
+  private constructor(url: URL, stallMs: number) {
     this.url = url;
+    this.#stallMs = stallMs;
   }
 
-  /** `explain` turns a network error into the one that callers see. */
+  /** `stallMs` is how long a body that has begun may keep its reader waiting. `explain` turns a network error into the one that callers see. */
   static async of(
     dispatcher: Dispatcher,
     url: URL,
-    options: Omit<Dispatcher.DispatchOptions, "origin" | "path">,
+    { stallMs, ...options }: Omit<Dispatcher.DispatchOptions, "origin" | "path"> & { stallMs: number },
     signal: AbortSignal,
     explain: (error: Error) => Error,
   ): Promise<Answer> {
     signal.throwIfAborted();
-    const answer = new Answer(url);
+    const answer = new Answer(url, stallMs);
     const started = Promise.withResolvers<Answer>();
     const finish = (outcome: { error?: unknown }) => {
       signal.removeEventListener("abort", cancel);
@@ -119,6 +125,7 @@ export class Answer {
 
   #receive(chunk: Buffer): void {
     if (chunk.length === 0) return;
+    this.#begun = true;
     this.#chunks.push(chunk);
     this.#queued += chunk.length;
     const full = this.#queued >= this.#batchBytes;
@@ -128,7 +135,11 @@ export class Answer {
 
   async #batchReady(): Promise<void> {
     const woken = () => new Promise<void>((resolve) => (this.#wake = resolve));
-    if (!this.#outcome && this.#queued === 0) await woken();
+    if (!this.#outcome && this.#queued === 0) {
+      const stall = this.#begun ? setTimeout(() => this.#controller?.abort(new Stall()), this.#stallMs) : undefined;
+      await woken();
+      clearTimeout(stall);
+    }
     if (this.#outcome || this.#queued >= this.#batchBytes) return;
     const timer = setTimeout(() => this.#wake?.(), batchDelayMs);
     await woken();

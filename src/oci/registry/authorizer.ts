@@ -1,4 +1,5 @@
 // Logs in to one server for one repository, and goes through the credentials until one is accepted.
+import { isDeepStrictEqual } from "node:util";
 import PQueue from "p-queue";
 import type { FoundCredentials } from "../credentials/logins.ts";
 import { PullError } from "../pull-error.ts";
@@ -36,10 +37,12 @@ export class Authorizer {
   #grant: Grant | undefined;
   /** Often the only word of the real cause: a locked account, or a wrong address in the challenge. */
   #tokenRefusal: string | undefined;
+  /** The token server took issue with the form of a request. containerd asks in another, by POST. */
+  #misunderstood = false;
 
   constructor(options: AuthorizerOptions) {
     this.#options = options;
-    this.#candidates = [...options.credentials];
+    this.#candidates = options.credentials.flatMap(candidatesOf);
   }
 
   /** What to send with a request. Nothing is sent until the server has asked. */
@@ -81,7 +84,10 @@ export class Authorizer {
     // A credential plugin that failed may work next time.
     const recovery = problems.length > 0 ? "retryable" : "permanent";
     const refusals = this.#tokenRefusal ? `${refusal}, and ${this.#tokenRefusal}` : refusal;
-    return new PullError("Unauthorized", [`${refusals}: ${advice}`, ...problems].join("; "), { recovery });
+    return new PullError("Unauthorized", [`${refusals}: ${advice}`, ...problems].join("; "), {
+      recovery,
+      clientLimit: this.#misunderstood,
+    });
   }
 
   #replace(used: Grant | undefined, moveOn: boolean, signal: AbortSignal): Promise<Grant | undefined> {
@@ -103,7 +109,9 @@ export class Authorizer {
     if (this.#position >= this.#candidates.length && !this.#problems) {
       const found = await this.#options.more?.(signal);
       this.#problems = found?.problems ?? [];
-      this.#candidates.push(...(found?.credentials ?? []));
+      // For root, the user's Docker config is the kubelet's too. A login that is refused twice may lock its account.
+      const isNew = (credential: Credential) => !this.#candidates.some((each) => isDeepStrictEqual(each, credential));
+      this.#candidates.push(...(found?.credentials ?? []).filter(isNew).flatMap(candidatesOf));
       if (this.#candidates.length === 0) this.#candidates.push(undefined);
     }
     return this.#position < this.#candidates.length;
@@ -119,6 +127,13 @@ export class Authorizer {
     const issued = await readToken(answer, this.secrets);
     if ("token" in issued) return grant(`Bearer ${issued.token}`, Date.now() + 0.9 * issued.lifetimeMs);
     this.#tokenRefusal = issued.refusal;
+    this.#misunderstood ||= answer.status !== 401 && answer.status !== 403;
     return undefined;
   }
+}
+
+/** A credential plugin says "anonymous" with an empty login. containerd takes one that is half empty for the same. */
+function candidatesOf(credential: Credential): (Credential | undefined)[] {
+  if (credential.kind !== "password" || (credential.username && credential.password)) return [credential];
+  return credential.username || credential.password ? [credential, undefined] : [undefined];
 }

@@ -1,5 +1,6 @@
 import { isIPv4 } from "node:net";
 import type { Credential } from "./repository.ts";
+import type { Rewrite } from "./rewrite.ts";
 
 export type Scheme = "http" | "https";
 
@@ -9,6 +10,13 @@ export interface TlsSettings {
   /** Trusted as well as the system's authorities. */
   readonly caFiles?: readonly string[] | undefined;
   readonly client?: { readonly certFile: string; readonly keyFile: string } | undefined;
+}
+
+/** How long a server may be silent before its answer starts. 0 is no limit. */
+export interface SilenceLimits {
+  readonly headersMs: number;
+  /** Between the headers and the body's first byte. */
+  readonly firstByteMs: number;
 }
 
 /** One server that may hold a registry's images: the registry itself, or a mirror. */
@@ -26,6 +34,10 @@ export interface Endpoint {
   readonly tls: TlsSettings;
   readonly headers?: Readonly<Record<string, string>> | undefined;
   readonly connectTimeoutMs?: number | undefined;
+  readonly silence?: SilenceLimits | undefined;
+  readonly rewrites?: readonly Rewrite[] | undefined;
+  /** What its settings hold that we cannot follow, each with its place. */
+  readonly unknownSettings?: readonly string[] | undefined;
   /** From the runtime's own config. */
   readonly credential?: Credential | undefined;
 }
@@ -50,9 +62,4 @@ export function isLoopback(host: string): boolean {
 export function httpUrl(text: string, base?: URL): URL | undefined {
   const url = URL.parse(text, base?.href);
   return url?.protocol === "http:" || url?.protocol === "https:" ? url : undefined;
-}
-
-/** An IPv6 host comes without its brackets, and a default port is spelled out. */
-export function hostAndPort({ hostname, port, protocol }: URL): { host: string; port: string } {
-  return { host: hostname.replaceAll(/[[\]]/g, ""), port: port || (protocol === "https:" ? "443" : "80") };
 }

@@ -3,7 +3,7 @@ import type { Logger } from "../../telemetry/logger.ts";
 import { backoffDelay, retry } from "../../time/backoff.ts";
 import { pauseOrThrow, systemClock } from "../../time/clock.ts";
 import { PullError, type Recovery } from "../pull-error.ts";
-import { ConnectionError, LocalFailure } from "./failures.ts";
+import { ConnectionError, LocalFailure, unusableSetUp } from "./failures.ts";
 import type { Session } from "./session.ts";
 
 export interface FailoverOptions {
@@ -14,6 +14,8 @@ export interface FailoverOptions {
   readonly backoffMs: number;
   /** How long a mirror that has never answered is waited for, once. */
   readonly mirrorWaitMs: number;
+  /** A container runtime can take over a pull that fails with `clientLimit`. */
+  readonly hasRuntime: boolean;
 }
 
 /** What a blob's download knows besides. */
@@ -40,7 +42,7 @@ export class Failover {
     signal: AbortSignal,
     { remaining = () => 0, isDistrusted = () => false }: Partial<BlobWork> = {},
   ): Promise<T> {
-    const { retries, backoffMs } = this.#options;
+    const { retries, backoffMs, hasRuntime } = this.#options;
     const failures = new Map<Session, PullError>();
     let hopeful = this.#inOrder(sessions, isDistrusted);
     for (let round = 0; ; round++) {
@@ -53,6 +55,8 @@ export class Failover {
           if (error instanceof LocalFailure) throw PullError.from(error.cause);
           // PullFailed is about this node's set-up, such as a mirror's missing certificate. Going on would bypass it.
           if (!(error instanceof PullError) || error.reason === "PullFailed") throw PullError.from(error);
+          // The node may trust an authority that our container lacks, and then the runtime would stay with this mirror.
+          if (hasRuntime && session.isMirror && error instanceof ConnectionError && error.aboutCertificate) throw error;
           if (error instanceof ConnectionError) this.#silent.add(session);
           if (remaining() < before) round = 0;
           failures.set(session, error);
@@ -119,7 +123,7 @@ export class Failover {
 }
 
 function mayRecover(error: PullError | undefined, round: number): boolean {
-  if (error instanceof ConnectionError) return !error.aboutCertificate;
+  if (error instanceof ConnectionError) return !error.aboutCertificate && !error.timedOut;
   return error?.reason === "RegistryUnavailable" || (error?.reason === "DigestMismatch" && round === 0);
 }
 
@@ -131,8 +135,12 @@ function summarize(errors: readonly PullError[]): PullError {
   const hope: Record<Recovery, number> = { permanent: 0, retryable: 1, waiting: 2 };
   const last = errors.at(-1);
   const [best] = errors.toReversed().sort((a, b) => hope[b.recovery] - hope[a.recovery]);
-  if (!best) return new PullError("PullFailed", 'hosts.toml gives no host the "pull" or "resolve" capability needed');
+  if (!best) return unusableSetUp('hosts.toml gives no host the "pull" or "resolve" capability needed');
   const main = last?.recovery === "permanent" && best.recovery !== "waiting" ? last : best;
   const message = [main, ...errors.filter((error) => error !== main)].map((error) => error.message).join("; also, ");
-  return new PullError(main.reason, message, { recovery: best.recovery, retryAt: best.retryAt });
+  // The runtime would ask a host that limits us at once, and would be sent the same wrong bytes.
+  const clientLimit =
+    errors.some((error) => error.clientLimit) &&
+    !errors.some(({ reason }) => reason === "RateLimited" || reason === "DigestMismatch");
+  return new PullError(main.reason, message, { recovery: best.recovery, retryAt: best.retryAt, clientLimit });
 }

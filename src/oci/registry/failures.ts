@@ -2,18 +2,25 @@
 import { STATUS_CODES } from "node:http";
 import { z } from "zod";
 import { jsonOf } from "../../files/json.ts";
+import { errorCode } from "../../linux/errno.ts";
+import { hasNoRoute } from "../../net/dial.ts";
+import { ProxyError } from "../../net/proxy-error.ts";
 import { PullError } from "../pull-error.ts";
-import type { Answer } from "./answer.ts";
+import { Stall, type Answer } from "./answer.ts";
+import type { SilenceLimits } from "./endpoint.ts";
 
 /** No answer came, or it broke off. */
 export class ConnectionError extends PullError {
   /** The server spoke TLS, and one side did not accept the other's certificate. */
   readonly aboutCertificate: boolean;
+  /** The server has had all the time that containerd would give it. */
+  readonly timedOut: boolean;
 
-  constructor(server: string, error: Error, stallMs: number) {
-    const code = "code" in error ? String(error.code) : "";
-    const untrusted = /CERT|UNABLE_TO_VERIFY/.test(code) && !code.includes("ALERT");
+  constructor(server: string, error: Error, limits: SilenceLimits & { stallMs: number }) {
+    const code = errorCode(error) ?? "";
+    const untrusted = /CERT|UNABLE_TO_VERIFY|INVALID_(CA|PURPOSE)|PATH_LENGTH/.test(code) && !code.includes("ALERT");
     const refusedUs = /ALERT_.*(CERTIFICATE|UNKNOWN_CA|HANDSHAKE_FAILURE)/.test(code);
+    const waitedMs = { UND_ERR_HEADERS_TIMEOUT: limits.headersMs, UND_ERR_BODY_TIMEOUT: limits.firstByteMs }[code];
     let message = `the connection to ${server} failed: ${readable(error.message) || code}`;
     if (untrusted) {
       message = `the certificate of ${server} is not trusted (${readable(error.message)}): give its authority with --registry-ca`;
@@ -21,12 +28,23 @@ export class ConnectionError extends PullError {
       message = `${server} refused the TLS handshake (${code}): it may need a client certificate, set in hosts.toml`;
     } else if (/WRONG_VERSION_NUMBER|PACKET_LENGTH_TOO_LONG/.test(code)) {
       message = `${server} does not speak TLS: allow plain HTTP with --insecure-registry`;
-    } else if (/(HEADERS|BODY)_TIMEOUT/.test(code)) {
-      message = `${server} stalled: it sent nothing for ${stallMs / 1000} s`;
+    } else if (waitedMs !== undefined || error instanceof Stall) {
+      message = `${server} stalled: it sent nothing for ${(waitedMs ?? limits.stallMs) / 1000} s`;
     }
-    super("RegistryUnavailable", message);
+    super("RegistryUnavailable", message, { clientLimit: untrusted || refusedUs || mayBeOursAlone(error, code) });
     this.aboutCertificate = untrusted || refusedUs;
+    this.timedOut = waitedMs !== undefined;
   }
+}
+
+/** The runtime has its own proxy, name servers, routes, TLS library and HTTP parser. A server that is down is not here. */
+function mayBeOursAlone(error: Error, code: string): boolean {
+  return (
+    error instanceof ProxyError ||
+    hasNoRoute(error) ||
+    error.name === "HTTPParserError" ||
+    /^(ENOTFOUND|EAI_|EPROTO|ERR_SSL_|ERR_TLS_|HPE_|UND_ERR_(HEADERS_OVERFLOW|INVALID_ARG))/.test(code)
+  );
 }
 
 /** Wraps an error of this machine, such as a full disk, which no other host would mend. */
@@ -34,6 +52,21 @@ export class LocalFailure extends Error {}
 
 export function unavailable(message: string): PullError {
   return new PullError("RegistryUnavailable", message);
+}
+
+/** An answer that is no outage, and that we cannot or will not go on from. Another client might. */
+export function notUnderstood(message: string): PullError {
+  return new PullError("RegistryUnavailable", message, { clientLimit: true });
+}
+
+/** A setting of this node, or a file that one names, that we cannot use. No other host is tried in its place. */
+export function unusableSetUp(message: string): PullError {
+  return new PullError("PullFailed", message, { clientLimit: true });
+}
+
+/** The server is in trouble, as it would be for any client. */
+export function isOutage({ status }: Answer): boolean {
+  return (status >= 500 && status !== 501 && status !== 505) || status === 408;
 }
 
 /** Reads an error's body, and gives `404 Not Found (manifest unknown)`. `secrets` are cut out if it echoes them. */
@@ -46,7 +79,7 @@ export async function describeAnswer(answer: Answer, secrets: readonly string[])
 
 export function notARegistry(answer: Answer, what: string): PullError {
   const type = readable(answer.header("content-type") ?? "content of no type");
-  return unavailable(`${answer.url.host} sent ${type} instead of ${what}: is a proxy or a login page in the way?`);
+  return notUnderstood(`${answer.url.host} sent ${type} instead of ${what}: is a proxy or a login page in the way?`);
 }
 
 const errorsSchema = z.object({

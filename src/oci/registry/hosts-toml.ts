@@ -6,11 +6,13 @@ import { describeIssues } from "../../files/issues.ts";
 import { readTextFile } from "../../files/text.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { parseGoDuration } from "../go-duration.ts";
-import { PullError } from "../pull-error.ts";
 import { httpUrl, originEndpoint, type Endpoint, type TlsSettings } from "./endpoint.ts";
+import { unusableSetUp } from "./failures.ts";
+import { isBefore, type Release } from "./release.ts";
+import { parseRewrites } from "./rewrite.ts";
 
 const oneOrMore = z.union([z.string(), z.array(z.string())]).transform((value) => [value].flat());
-const hostSchema = z.object({
+const hostSchema = z.looseObject({
   capabilities: z
     .array(
       z
@@ -25,14 +27,19 @@ const hostSchema = z.object({
   header: z.record(z.string(), oneOrMore).default({}),
   override_path: z.boolean().default(false),
   dial_timeout: z.string().optional(),
+  rewrite: z.record(z.string(), z.string()).default({}),
 });
 const fileSchema = hostSchema.extend({
   server: z.string().default(""),
-  host: z.record(z.string(), hostSchema).default({}),
+  host: z.record(z.string(), hostSchema).optional(),
 });
 
-/** Undefined if no folder under `roots` speaks for `registry`. */
-export async function readHostFolders(roots: readonly string[], registry: string): Promise<Endpoint[] | undefined> {
+/** Undefined if no folder under `roots` speaks for `registry`. `release` is that of the containerd that reads them. */
+export async function readHostFolders(
+  roots: readonly string[],
+  registry: string,
+  release?: Release,
+): Promise<Endpoint[] | undefined> {
   const names = new Set([registry.replace(/:(\d+)$/, "_$1_"), registry, "_default"]);
   for (const folder of roots.flatMap((root) => [...names].map((name) => join(root, name)))) {
     const files = await readdir(folder).catch((error: NodeJS.ErrnoException) => {
@@ -42,21 +49,31 @@ export async function readHostFolders(roots: readonly string[], registry: string
     const text = files.includes("hosts.toml")
       ? await readTextFile(join(folder, "hosts.toml"), { lenient: true }).catch(failPull)
       : "";
-    if (text) return parseHostsToml(text, folder, registry);
-    return [{ ...originEndpoint(registry), tls: dockerCertificates(folder, files) }];
+    const endpoints = text ? await parseHostsToml(text, folder, registry, release) : undefined;
+    return endpoints ?? [{ ...originEndpoint(registry), tls: dockerCertificates(folder, files) }];
   }
   return undefined;
 }
 
-/** Mirrors in the file's order, then the server. A broken file is an error: ignoring it would bypass its mirrors. */
-export async function parseHostsToml(text: string, folder: string, registry: string): Promise<Endpoint[]> {
+/**
+ * Mirrors in the file's order, then the server. A broken file is an error: ignoring it would bypass its mirrors.
+ * Undefined for a file that this `release` of containerd passes over.
+ */
+export async function parseHostsToml(
+  text: string,
+  folder: string,
+  registry: string,
+  release?: Release,
+): Promise<Endpoint[] | undefined> {
   const file = join(folder, "hosts.toml");
-  const broken = (why: string) => new PullError("PullFailed", `${file} is broken: ${why}`);
+  const broken = (why: string) => unusableSetUp(`${file} is broken: ${why}`);
   const { parseToml } = await import("../../files/toml.ts");
   const parsed = fileSchema.safeParse(await Promise.try(parseToml, file, text).catch(failPull));
   if (!parsed.success) throw broken(describeIssues(parsed.error));
 
-  const hosts = [...Object.entries(parsed.data.host), [parsed.data.server, parsed.data] as const];
+  const { server: lastServer, host: mirrors, ...lastSettings } = parsed.data;
+  if (!mirrors && isBefore(release, 1, 7, 32)) return undefined;
+  const hosts = [...Object.entries(mirrors ?? {}), [lastServer, lastSettings] as const];
   return hosts.map(([server, settings]) => {
     const address = server ? addressOf(server, settings.override_path) : originEndpoint(registry);
     if (!address) throw broken("a host or the server is not an HTTP URL");
@@ -67,6 +84,8 @@ export async function parseHostsToml(text: string, folder: string, registry: str
     const hasTls = ca !== undefined || client !== undefined || skip_verify !== undefined;
     // Given TLS settings for an http:// host, containerd tries HTTPS first.
     const ambiguous = hasTls && address.schemes.includes("http") && /:(?!80$)\d+$/.test(address.host);
+    const { rewrites, unusable } = parseRewrites(settings.rewrite);
+    const unknownKeys = Object.keys(settings).filter((key) => !Object.hasOwn(hostSchema.shape, key));
     return {
       ...address,
       schemes: ambiguous ? ["https", "http"] : address.schemes,
@@ -80,7 +99,12 @@ export async function parseHostsToml(text: string, folder: string, registry: str
           : undefined,
       },
       headers: joinHeaders(header),
-      connectTimeoutMs: parseGoDuration(dial_timeout ?? ""),
+      connectTimeoutMs: isBefore(release, 2, 0, 7) ? undefined : parseGoDuration(dial_timeout ?? ""),
+      rewrites,
+      unknownSettings: [
+        ...unknownKeys.map((key) => `the key "${key}" in ${file}`),
+        ...unusable.map((expression) => `the rewrite "${expression}" in ${file}`),
+      ],
     };
   });
 }
@@ -115,5 +139,5 @@ function dockerCertificates(folder: string, files: readonly string[]): TlsSettin
 }
 
 function failPull(problem: unknown): never {
-  throw new PullError("PullFailed", messageOf(problem));
+  throw unusableSetUp(messageOf(problem));
 }

@@ -1,9 +1,13 @@
 // Reads HTTPS_PROXY, HTTP_PROXY and NO_PROXY as Go does, so that a request takes the route that containerd's would.
 import { BlockList, isIP } from "node:net";
-import { PullError } from "../pull-error.ts";
-import { hostAndPort, isLoopback } from "./endpoint.ts";
+import { domainToASCII } from "node:url";
+import { hostAndPort } from "../../net/dial.ts";
+import { isLoopback } from "./endpoint.ts";
+import { unusableSetUp } from "./failures.ts";
 
 export type Environment = Readonly<Record<string, string | undefined>>;
+
+const proxySchemes = ["http:", "https:", "socks5:", "socks5h:"];
 
 export function proxyFor(url: URL, environment: Environment): string | undefined {
   const read = (name: string) => environment[name] || environment[name.toLowerCase()] || "";
@@ -13,7 +17,11 @@ export function proxyFor(url: URL, environment: Environment): string | undefined
   if (!proxy || isLoopback(url.host) || exceptions.some((entry) => exempts(entry.trim(), url))) return undefined;
   const parsed = URL.parse(proxy.includes("://") ? proxy : `http://${proxy}`);
   // The value is not quoted: it may hold a password.
-  if (!parsed) throw new PullError("PullFailed", `${variable} is not a URL such as http://proxy.example.com:3128`);
+  if (!parsed?.hostname || !proxySchemes.includes(parsed.protocol)) {
+    throw unusableSetUp(
+      `${variable} is not an http, https, socks5 or socks5h URL such as http://proxy.example.com:3128`,
+    );
+  }
   return parsed.href;
 }
 
@@ -24,9 +32,10 @@ function exempts(entry: string, url: URL): boolean {
   if (network) return inSubnet(hostname, network, Number(bits));
 
   const [, name = entry, port] = (isIP(entry) ? null : /^\[?(.*?)\]?(?::(\d+))?$/.exec(entry)) ?? [];
-  if (!name || (port && port !== urlPort)) return false;
-  if (isIP(hostname)) return hostname === name;
-  const domain = name.replace(/^\*\./, ".");
+  if (!name || (port && port !== String(urlPort))) return false;
+  if (isIP(name)) return inSubnet(hostname, name, isIP(name) === 4 ? 32 : 128);
+  if (isIP(hostname)) return false;
+  const domain = name.replace(/^\*\./, ".").replace(/[^.]*[^ -~][^.]*/g, domainToASCII);
   return domain.startsWith(".") ? hostname.endsWith(domain) : hostname === domain || hostname.endsWith(`.${domain}`);
 }
 

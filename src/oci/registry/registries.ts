@@ -7,16 +7,21 @@ import { ConnectionSlots } from "./connection-slots.ts";
 import type { DownloadOptions } from "./download.ts";
 import { originEndpoint, type Endpoint } from "./endpoint.ts";
 import type { FailoverOptions } from "./failover.ts";
+import { unusableSetUp } from "./failures.ts";
 import { RateGate } from "./rate-gate.ts";
 import { RemoteRepository } from "./remote-repository.ts";
 import type { Credential, Repository } from "./repository.ts";
 import { endpointsFor, withFlags, type RouteOptions } from "./routes.ts";
-import type { RuntimeRegistryConfig } from "./runtime-config.ts";
+import { defaultSilenceMs, type RuntimeRegistryConfig } from "./runtime-config.ts";
 import { Session, type HostState, type SessionLogins } from "./session.ts";
 import { Transport, type TransportOptions } from "./transport.ts";
 
 export interface RegistrySettings
-  extends TransportOptions, RouteOptions, Omit<FailoverOptions, "logger">, Pick<DownloadOptions, "rangeBytes"> {
+  extends
+    TransportOptions,
+    RouteOptions,
+    Omit<FailoverOptions, "logger" | "hasRuntime">,
+    Pick<DownloadOptions, "rangeBytes"> {
   /** For layers, to each host. */
   readonly connections: number;
   /** For all layers together. 0 is no limit. */
@@ -28,7 +33,10 @@ export interface RegistrySettings
 }
 
 export interface Registries extends Pick<RegistrySettings, "nodeCredentials"> {
-  /** `credentials` are tried in order. `routes` are the mirrors, TLS settings and logins of the runtime's own config. */
+  /**
+   * `credentials` are tried in order. `routes` are the mirrors, TLS settings and logins of the runtime's own config,
+   * and are left out where there is no runtime.
+   */
   repository(reference: Reference, credentials: readonly Credential[], routes?: RuntimeRegistryConfig): Repository;
   close(): Promise<void>;
 }
@@ -44,6 +52,7 @@ export const defaultRegistrySettings: RegistrySettings = {
   rangeBytes: 2 << 20,
   bytesPerSecond: 0,
   stallMs: 30_000,
+  silenceMs: defaultSilenceMs,
   retries: 4,
   backoffMs: 250,
   rateLimitMs: 5000,
@@ -56,6 +65,7 @@ export function createRegistries(logger: Logger, overrides: Partial<RegistrySett
   const transport = new Transport(settings);
   const bandwidth = settings.bytesPerSecond > 0 ? new BandwidthCap(settings.bytesPerSecond) : undefined;
   const hosts = new Map<string, HostState>();
+  const reported = new Set<string>();
 
   function session(endpoint: Endpoint, reference: Reference, logins: SessionLogins): Session {
     const host = hosts.get(endpoint.host) ?? {
@@ -66,8 +76,19 @@ export function createRegistries(logger: Logger, overrides: Partial<RegistrySett
     return new Session(transport, endpoint, host, reference, logins);
   }
 
+  /** One of them may change the route. If no runtime can take over, we go on without it, as stock containerd does. */
+  function reportUnknownSettings(endpoints: readonly Endpoint[], leaveToRuntime: boolean): void {
+    const unknown = [...new Set(endpoints.flatMap(({ unknownSettings = [] }) => unknownSettings))];
+    if (leaveToRuntime && unknown.length > 0) throw unusableSetUp(`nodeimage does not know ${unknown.join(", or ")}`);
+    for (const setting of unknown.filter((each) => !reported.has(each))) {
+      logger.warn({ setting }, "ignoring a registry setting that nodeimage does not know");
+      reported.add(setting);
+    }
+  }
+
   return {
-    repository(reference, credentials, routes = {}) {
+    repository(reference, credentials, routes) {
+      const hasRuntime = routes !== undefined;
       const loginsFor = ({ credential }: Endpoint): SessionLogins => ({
         credentials,
         async more(signal) {
@@ -77,7 +98,9 @@ export function createRegistries(logger: Logger, overrides: Partial<RegistrySett
       });
       const route = {
         async sessions() {
-          const endpoints = await endpointsFor(reference.host, routes, settings);
+          const endpoints = await endpointsFor(reference.host, routes ?? {}, settings);
+          // The runtime does not read the folders of --hosts-dir, so it is no better placed than we are.
+          reportUnknownSettings(endpoints, hasRuntime && settings.hostsDirs.length === 0);
           return endpoints.map((endpoint) => session(endpoint, reference, loginsFor(endpoint)));
         },
         foreignSession(url: URL) {
@@ -88,7 +111,7 @@ export function createRegistries(logger: Logger, overrides: Partial<RegistrySett
           return session(withFlags(endpoint, settings), { ...reference, host: url.host }, { credentials: [] });
         },
       };
-      return new RemoteRepository(reference, route, { ...settings, bandwidth, logger });
+      return new RemoteRepository(reference, route, { ...settings, bandwidth, logger, hasRuntime });
     },
     nodeCredentials: settings.nodeCredentials,
     close: () => transport.close(),

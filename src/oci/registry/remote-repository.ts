@@ -67,20 +67,23 @@ export class RemoteRepository implements Repository {
       return digest && bytes && digestOf(bytes, digest) === digest ? { digest, bytes } : undefined;
     };
     // Docker Hub counts GETs and not HEADs, so a manifest that may be at hand is first asked for by HEAD.
+    let rewritten = false;
     const fetchTarget = async (session: Session) => {
+      rewritten = session.isRewritten;
       const stated = cached && (await headDocument(session, this.#target, signal));
       return (await fromCache(stated)) ?? this.#getTarget(session, stated, signal);
     };
     const root = await this.#failover.run(await this.#resolvers(), fetchTarget, signal);
 
     const name = this.#target.what;
-    return resolveImage(name, root, { platform, asContainerd }, async (kind, { digest, size }) => {
+    const image = await resolveImage(name, root, { platform, asContainerd }, async (kind, { digest, size }) => {
       const what = `${kind === "blobs" ? "the config" : "a manifest"} of ${name}`;
       const get = (session: Session) => getDocument(session, { kind, name: digest, what, size }, signal);
       const bytes = (await fromCache(digest))?.bytes ?? (await this.#failover.run(await this.#pullers(), get, signal));
       if (bytes.length === size) return bytes;
       throw new PullError("InvalidImage", `${what} has ${bytes.length} bytes, and is listed with ${size}`);
     });
+    return { ...image, rewritten };
   }
 
   async download(blob: Descriptor, sink: BlobSink, signal: AbortSignal): Promise<void> {

@@ -43,6 +43,8 @@ export interface ResolvedImage {
   readonly config: Document;
   /** Lowest first. */
   readonly layers: readonly Layer[];
+  /** A `rewrite` rule led to it, so a runtime that ignores those cannot find it by this name. */
+  readonly rewritten?: boolean;
 }
 
 /** Takes a blob's bytes in any order. Checking the digest is its owner's job. */

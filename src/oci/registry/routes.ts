@@ -1,7 +1,13 @@
 // Decides where a registry's images come from: the node's own set-up, with our flags on top.
 import { originEndpoint, serverOf, type Endpoint } from "./endpoint.ts";
 import { joinHeaders, readHostFolders } from "./hosts-toml.ts";
-import { legacyEndpoints, runtimeCredential, type RuntimeRegistryConfig } from "./runtime-config.ts";
+import {
+  legacyEndpoints,
+  runtimeCredential,
+  runtimeSilence,
+  unknownRuntimeSettings,
+  type RuntimeRegistryConfig,
+} from "./runtime-config.ts";
 
 export interface RouteOptions {
   /** Hosts that may speak plain HTTP, or show any certificate. */
@@ -20,14 +26,17 @@ export async function endpointsFor(
   options: RouteOptions,
 ): Promise<Endpoint[]> {
   const { hostsDirs } = options;
+  const release = hostsDirs.length > 0 ? undefined : runtime.traits?.release;
   const roots = hostsDirs.length > 0 ? hostsDirs : (runtime.configPath ?? "").split(":").filter(Boolean);
   const endpoints =
-    (await readHostFolders(roots, registry)) ??
+    (await readHostFolders(roots, registry, release)) ??
     (runtime.configPath ? [originEndpoint(registry)] : legacyEndpoints(runtime, registry));
   return endpoints.map((endpoint) => ({
     ...withFlags(endpoint, options),
     headers: { ...joinHeaders(runtime.headers ?? {}), ...endpoint.headers },
     credential: runtimeCredential(runtime, endpoint.host),
+    silence: runtimeSilence(runtime),
+    unknownSettings: [...(endpoint.unknownSettings ?? []), ...unknownRuntimeSettings(runtime, endpoint.host)],
   }));
 }
 

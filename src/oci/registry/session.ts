@@ -6,8 +6,9 @@ import { Authorizer, type AuthorizerOptions } from "./authorizer.ts";
 import { parseChallenge } from "./challenge.ts";
 import type { ConnectionSlots } from "./connection-slots.ts";
 import { httpUrl, serverOf, type Endpoint, type Scheme } from "./endpoint.ts";
-import { ConnectionError, describeAnswer, unavailable } from "./failures.ts";
+import { ConnectionError, describeAnswer, isOutage, notUnderstood, unavailable } from "./failures.ts";
 import type { RateGate } from "./rate-gate.ts";
+import { rewritePath } from "./rewrite.ts";
 import type { HttpRequest, Transport } from "./transport.ts";
 
 const maxRedirects = 10;
@@ -38,6 +39,8 @@ export class Session {
   readonly host: HostState;
   readonly #transport: Transport;
   readonly #reference: Reference;
+  /** The repository as this endpoint knows it. */
+  readonly #path: string;
   readonly #ownLogin: Authorizer;
   /** A server that we are redirected to may want a token too, but gets none of our credentials. */
   readonly #anonymousLogins = new Map<string, Authorizer>();
@@ -47,6 +50,7 @@ export class Session {
     this.host = host;
     this.#transport = transport;
     this.#reference = reference;
+    this.#path = rewritePath(reference.path, endpoint.rewrites);
     this.#ownLogin = this.#authorizer(logins);
   }
 
@@ -54,9 +58,13 @@ export class Session {
     return this.endpoint.host !== serverOf(this.#reference.host);
   }
 
+  get isRewritten(): boolean {
+    return this.#path !== this.#reference.path;
+  }
+
   url(kind: "manifests" | "blobs", name: string): URL {
     const { schemes, host, path } = this.endpoint;
-    const url = new URL(`${schemes[0]}://${host}${path}/${this.#reference.path}/${kind}/${name}`);
+    const url = new URL(`${schemes[0]}://${host}${path}/${this.#path}/${kind}/${name}`);
     if (this.isMirror) url.searchParams.set("ns", this.#reference.host);
     return url;
   }
@@ -71,16 +79,21 @@ export class Session {
     const { host } = answer.url;
     const description = await describeAnswer(answer, this.#ownLogin.secrets);
     if (answer.status === 404) {
-      return new PullError("NotFound", `${host} does not have ${what}: ${description}; check the name and the tag`);
+      return new PullError(
+        "NotFound",
+        `${host} does not have ${what}${this.isRewritten ? ` as ${this.#path}` : ""}: ${description}; check the name and the tag`,
+      );
     }
-    return unavailable(`${host} answered ${description} for ${what}`);
+    // Outside our own login, a refusal comes from the storage behind a redirect, and is the same for any client.
+    const isShared = isOutage(answer) || answer.status === 401 || answer.status === 403;
+    return (isShared ? unavailable : notUnderstood)(`${host} answered ${description} for ${what}`);
   }
 
   async #follow(first: RegistryRequest, send: (hop: RegistryRequest) => Promise<Answer>): Promise<Answer> {
     let request = first;
     for (let redirects = 0; ; redirects++) {
       if (request.unverified && request.url.protocol === "http:" && !this.endpoint.schemes.includes("http")) {
-        throw unavailable(
+        throw notUnderstood(
           `${this.endpoint.host} sent us to ${request.url.host} over plain HTTP: fix its external URL, or allow that with --insecure-registry`,
         );
       }
@@ -89,7 +102,7 @@ export class Session {
       if (!location) return answer;
       answer.discard();
       const url = httpUrl(location, answer.url);
-      if (!url) throw unavailable(`${answer.url.host} redirected to something that is not an HTTP URL`);
+      if (!url) throw notUnderstood(`${answer.url.host} redirected to something that is not an HTTP URL`);
       if (redirects === maxRedirects) throw unavailable(`${first.url.host} redirected more than ${maxRedirects} times`);
       const { authorization: _, ...headers } = request.headers ?? {};
       request = url.origin === answer.url.origin ? { ...request, url } : { ...request, url, headers, body: undefined };
@@ -178,12 +191,12 @@ export class Session {
   #authorizer(logins: SessionLogins): Authorizer {
     return new Authorizer({
       ...logins,
-      scope: `repository:${this.#reference.path}:pull`,
+      scope: `repository:${this.#path}:pull`,
       send: (request, signal) => this.#follow({ ...request, unverified: true }, (hop) => this.#send(hop, signal)),
     });
   }
 }
 
 function maySpeakOtherScheme(error: unknown): boolean {
-  return error instanceof ConnectionError && !error.aboutCertificate;
+  return error instanceof ConnectionError && !error.aboutCertificate && !error.timedOut;
 }

@@ -6,7 +6,10 @@ import { parseHostsToml } from "./hosts-toml.ts";
 import { parsePlatform } from "./platform.ts";
 import { proxyFor } from "./proxy.ts";
 import { RateGate } from "./rate-gate.ts";
-import { legacyEndpoints, runtimeCredential } from "./runtime-config.ts";
+import { defaultRegistrySettings } from "./registries.ts";
+import { parseRewrites, rewritePath } from "./rewrite.ts";
+import { endpointsFor } from "./routes.ts";
+import { legacyEndpoints, parseRuntimeRegistryConfig, runtimeCredential, runtimeSilence } from "./runtime-config.ts";
 
 const addresses = (endpoints) => endpoints.map(({ schemes, host, path }) => `${schemes.join("|")}://${host}${path}`);
 
@@ -45,6 +48,12 @@ test("NO_PROXY means what it means to containerd", () => {
     ["10.0.0.0/8,10.0.0.0/99", "11.1.2.3", false],
     ["fd00::/8", "[fd00::1]", true],
     ["fd00::1", "[fd00::1]:5000", true],
+    ["[fd00:0::0001]:5000", "[fd00::1]:5000", true],
+    ["[fd00::1]:5000", "[fd00::1]", false],
+    ["10.1.2.3:443", "10.1.2.3", true],
+    [".2.3", "10.1.2.3", false],
+    [",, :443", "a.test", false],
+    [".bücher.test", "x.xn--bcher-kva.test", true],
   ]) {
     const proxy = proxyFor(new URL(`https://${host}`), { https_proxy: "proxy.test:3128", NO_PROXY });
     assert.equal(proxy, direct ? undefined : "http://proxy.test:3128/", `${host} with ${NO_PROXY}`);
@@ -132,4 +141,86 @@ test("capabilities with no server do not limit the registry itself, as in contai
   const can = async (toml) => (await parseHostsToml(toml, "/certs", "a.test")).map(({ canResolve }) => canResolve);
   assert.deepEqual(await can('capabilities = ["pull"]'), [true]);
   assert.deepEqual(await can('server = "b.test"\ncapabilities = ["pull"]'), [false]);
+});
+
+test("a rewrite means what it means to Go", () => {
+  for (const [table, expected] of [
+    [{ "^team/(.*)": "project/team/$1" }, "project/team/my-app"],
+    [{ "(.*)": "cache/$1" }, "cache/team/my-app"],
+    [{ "^": "cache/" }, "cache/team/my-app"],
+    [{ "\\A(?P<owner>\\w+)\\/(my\\-app)\\z": "${2}_x/$owner" }, "my-app_x/team"],
+    [{ "^team/(.*)": "a/$1_x/$0" }, "a/team/my-app"],
+    [{ "(?i)^TEAM": "crew" }, "crew/my-app"],
+    [{ m: "n" }, "tean/ny-app"],
+    [{ "^other/": "x/", "(team)": "$1", "^team/": "first/", "^first/": "second/" }, "first/my-app"],
+    [{ "^other/": "x/" }, "team/my-app"],
+  ]) {
+    const { rewrites, unusable } = parseRewrites(table);
+    assert.deepEqual([rewritePath("team/my-app", rewrites), unusable], [expected, []], JSON.stringify(table));
+  }
+});
+
+test("whatever hosts.toml holds that we cannot follow is named, on the host that has it", async () => {
+  const toml = `
+    region = "eu"
+    [host."a.test"]
+      Skip_Verify = true
+    [host."b.test".rewrite]
+      "^(?!x)" = ""
+      "[[:alpha:]]" = ""
+      "(" = ""
+    [host."c.test"]
+      capabilities = ["pull"]`;
+  const endpoints = await parseHostsToml(toml, "/certs", "o.test");
+  assert.deepEqual(
+    endpoints.map(({ unknownSettings }) => unknownSettings.map((each) => each.replace(" in /certs/hosts.toml", ""))),
+    [
+      ['the key "Skip_Verify"'],
+      ['the rewrite "^(?!x)"', 'the rewrite "[[:alpha:]]"', 'the rewrite "("'],
+      [],
+      ['the key "region"'],
+    ],
+  );
+});
+
+test("an unknown key of containerd's tables counts for the routes that it bears on, if it is set", async () => {
+  const unknown = async (table, registry) => {
+    const endpoints = await endpointsFor(registry, parseRuntimeRegistryConfig(table), defaultRegistrySettings);
+    return [...new Set(endpoints.flatMap(({ unknownSettings }) => unknownSettings))].map((each) => each.split('"')[1]);
+  };
+  const table = {
+    unset: null,
+    mirrors: { "a.test": { endpoint: ["m.test"], weight: 2, rewrite: { "^": "hub/" }, off: false } },
+    configs: { "m.test": { sign: true, tls: { pin: "x" }, auth: { otp: "1" } } },
+  };
+  assert.deepEqual(await unknown(table, "a.test"), ["weight", "sign", "pin", "otp"]);
+  assert.deepEqual(await unknown(table, "b.test"), []);
+  assert.deepEqual(await unknown({ ...table, blocked: ["c.test"] }, "b.test"), ["blocked"]);
+  assert.deepEqual(
+    legacyEndpoints(table, "a.test").map(({ rewrites }) => rewritePath("app", rewrites)),
+    ["hub/app", "app"],
+  );
+});
+
+test("what a release of containerd ignores in hosts.toml, we ignore", async () => {
+  const read = (toml, ...release) => parseHostsToml(toml, "/certs", "a.test", release);
+  assert.equal(await read('server = "b.test"', 1, 7, 31), undefined);
+  assert.deepEqual(addresses(await read('server = "b.test"', 1, 7, 32)), ["https://b.test/v2"]);
+  assert.deepEqual(addresses(await read('server = "b.test"\n[host]', 1, 6, 20)), ["https://b.test/v2"]);
+  const timeoutIn = async (...release) => (await read('dial_timeout = "1s"', ...release))[0].connectTimeoutMs;
+  assert.deepEqual([await timeoutIn(2, 0, 6), await timeoutIn(2, 0, 7)], [undefined, 1000]);
+});
+
+test("a silent server gets the time that the node's containerd gives it", () => {
+  const seconds = (release, progressTimeout?) =>
+    Object.values(runtimeSilence({ traits: { release, progressTimeout } })).map((ms) => ms / 1000);
+  assert.deepEqual(
+    [seconds([2, 2, 7]), seconds([1, 7, 24], "20m0s"), seconds([2, 3, 0])],
+    [
+      [300, 300],
+      [1200, 1200],
+      [30, 300],
+    ],
+  );
+  assert.equal(defaultRegistrySettings.silenceMs, 300_000);
 });

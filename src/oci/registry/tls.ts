@@ -2,8 +2,8 @@ import { createSecureContext, getCACertificates, type ConnectionOptions } from "
 import { readTextFile } from "../../files/text.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { digestOf } from "../digest.ts";
-import { PullError } from "../pull-error.ts";
 import type { TlsSettings } from "./endpoint.ts";
+import { unusableSetUp } from "./failures.ts";
 
 export interface LoadedTls {
   /** Changes when a file does. */
@@ -25,7 +25,7 @@ export async function loadTls({ skipVerify, caFiles = [], client }: TlsSettings)
         const secureContext = createSecureContext({ ca, cert, key, allowPartialTrustChain: true });
         return { secureContext, rejectUnauthorized: !skipVerify };
       } catch (error) {
-        throw new PullError("PullFailed", `cannot use the client certificate ${client?.certFile}: ${messageOf(error)}`);
+        throw unusableSetUp(`cannot use the client certificate ${client?.certFile}: ${messageOf(error)}`);
       }
     },
   };
@@ -34,11 +34,11 @@ export async function loadTls({ skipVerify, caFiles = [], client }: TlsSettings)
 async function readPem(file: string, label: string): Promise<string> {
   const text = await readTextFile(file, { name: `a registry's TLS file, ${file}`, lenient: true }).catch(
     (error: unknown) => {
-      throw new PullError("PullFailed", messageOf(error));
+      throw unusableSetUp(messageOf(error));
     },
   );
   if (!text.includes(`${label}-----`)) {
-    throw new PullError("PullFailed", `${file} holds no ${label.toLowerCase()} in PEM format`);
+    throw unusableSetUp(`${file} holds no ${label.toLowerCase()} in PEM format`);
   }
   return text;
 }

@@ -4,7 +4,7 @@ import { jsonOf } from "../../files/json.ts";
 import type { Answer } from "./answer.ts";
 import type { Challenge } from "./challenge.ts";
 import { httpUrl } from "./endpoint.ts";
-import { describeAnswer, notARegistry, unavailable } from "./failures.ts";
+import { describeAnswer, notARegistry, notUnderstood, unavailable } from "./failures.ts";
 import type { Credential } from "./repository.ts";
 import type { HttpRequest } from "./transport.ts";
 
@@ -25,7 +25,7 @@ export function tokenRequest(
   credential: Credential | undefined,
 ): HttpRequest {
   const url = httpUrl(challenge.realm);
-  if (!url) throw unavailable("the registry names a token server that is not an HTTP URL");
+  if (!url) throw notUnderstood("the registry names a token server that is not an HTTP URL");
   const scopes = challenge.scope || scope;
   const fields = new URLSearchParams(challenge.service ? { service: challenge.service } : {});
   if (credential?.kind === "identityToken") {

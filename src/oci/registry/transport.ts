@@ -1,4 +1,5 @@
 // Keeps connections: one pool for each combination of TLS settings and proxy.
+import type { ConnectionOptions } from "node:tls";
 import type { Dispatcher } from "undici";
 import { Answer } from "./answer.ts";
 import type { Endpoint } from "./endpoint.ts";
@@ -9,8 +10,10 @@ import { loadTls } from "./tls.ts";
 export interface TransportOptions {
   readonly userAgent: string;
   readonly environment: Environment;
-  /** How long a server may send nothing while we are reading. */
+  /** How long a body that has begun may stop. The next request resumes it. */
   readonly stallMs: number;
+  /** How long a server may take to begin an answer, where the runtime's settings do not say. */
+  readonly silenceMs: number;
 }
 
 export interface HttpRequest {
@@ -20,7 +23,7 @@ export interface HttpRequest {
   readonly body?: string | undefined;
 }
 
-export type ConnectionSettings = Pick<Endpoint, "tls" | "connectTimeoutMs">;
+export type ConnectionSettings = Pick<Endpoint, "tls" | "connectTimeoutMs" | "silence">;
 
 export class Transport {
   readonly #options: TransportOptions;
@@ -32,20 +35,23 @@ export class Transport {
 
   /** One request: no redirects, logins or retries. */
   async send({ url, method, headers, body }: HttpRequest, settings: ConnectionSettings, signal: AbortSignal) {
-    const { userAgent, environment, stallMs } = this.#options;
+    const { userAgent, environment, stallMs, silenceMs } = this.#options;
+    const { headersMs = silenceMs, firstByteMs = silenceMs } = settings.silence ?? {};
     const proxy = proxyFor(url, environment);
     const options = {
       method,
       body,
       headers: { "user-agent": userAgent, "accept-encoding": "identity", ...headers },
-      headersTimeout: stallMs,
-      bodyTimeout: stallMs,
+      headersTimeout: headersMs,
+      bodyTimeout: firstByteMs,
+      stallMs,
       // undici closes the connection after a HEAD unless told otherwise.
       reset: false,
     };
     const server = proxy ? `${url.host} (through the proxy ${new URL(proxy).host})` : url.host;
     const dispatcher = await this.#pool(url, settings, proxy);
-    return Answer.of(dispatcher, url, options, signal, (error) => new ConnectionError(server, error, stallMs));
+    const limits = { headersMs, firstByteMs, stallMs };
+    return Answer.of(dispatcher, url, options, signal, (error) => new ConnectionError(server, error, limits));
   }
 
   async close(): Promise<void> {
@@ -59,22 +65,26 @@ export class Transport {
     const old = this.#pools.get(key);
     if (old && old.tlsVersion === secure?.version) return old.dispatcher;
 
-    const dispatcher = createDispatcher({ ...secure?.options(), timeout: connectTimeoutMs ?? 10_000 }, proxy);
+    const dispatcher = createDispatcher(secure?.options(), connectTimeoutMs, proxy);
     this.#pools.set(key, { tlsVersion: secure?.version, dispatcher });
     old?.dispatcher.then((replaced) => replaced.close()).catch(() => {});
     return dispatcher;
   }
 }
 
-/** undici is loaded by the first request, and only in part unless there is a proxy to tunnel through. */
-async function createDispatcher(connect: { timeout: number }, proxy: string | undefined): Promise<Dispatcher> {
+/** undici is loaded by the first request. */
+async function createDispatcher(
+  tls: ConnectionOptions | undefined,
+  connectTimeoutMs: number | undefined,
+  proxy: string | undefined,
+): Promise<Dispatcher> {
+  const { createAgent } = await import("../../net/agent.ts");
   // HTTP/2 would put all ranges on one connection, and servers cap each connection's speed.
-  const options = { allowH2: false, connectTimeout: connect.timeout };
-  if (proxy === undefined) {
-    const { default: Agent } = await import("undici/lib/dispatcher/agent.js");
-    return new Agent({ ...options, connect });
-  }
-  // In the bundle, a CommonJS package that is loaded lazily has only a default export.
-  const { default: undici } = await import("undici");
-  return new undici.ProxyAgent({ ...options, uri: proxy, requestTls: connect, proxyTls: connect });
+  return createAgent({
+    allowH2: false,
+    tls,
+    proxy: proxy ? new URL(proxy) : undefined,
+    proxyTls: tls,
+    connectTimeoutMs,
+  });
 }

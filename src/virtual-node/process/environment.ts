@@ -1,5 +1,5 @@
 // A container's variables and command line, by Kubernetes' rules.
-import { hostAndPort } from "../../oci/registry/endpoint.ts";
+import { hostAndPort } from "../../net/dial.ts";
 import type { PodDependencies } from "../dependency-watcher.ts";
 import type { BoundPod } from "../provider.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
@@ -31,8 +31,8 @@ export function podVariables(container: Container, sources: Sources): Map<string
   const api = hostAndPort(sources.apiServer);
   const variables = new Map([
     ["KUBERNETES_SERVICE_HOST", api.host],
-    ["KUBERNETES_SERVICE_PORT", api.port],
-    ["KUBERNETES_SERVICE_PORT_HTTPS", api.port],
+    ["KUBERNETES_SERVICE_PORT", String(api.port)],
+    ["KUBERNETES_SERVICE_PORT_HTTPS", String(api.port)],
   ]);
   for (const { prefix = "", configMapRef, secretRef } of container.envFrom ?? []) {
     const data = textData(sources, configMapRef ? "configmap" : "secret", configMapRef ?? secretRef ?? {});

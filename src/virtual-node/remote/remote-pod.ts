@@ -1,6 +1,6 @@
 // Decides what a local pod is in the remote cluster.
 import type { Pod } from "../../kube/builtin.ts";
-import { hostAndPort } from "../../oci/registry/endpoint.ts";
+import { hostAndPort } from "../../net/dial.ts";
 import { allContainers } from "../dependencies.ts";
 import type { BoundPod } from "../provider.ts";
 import type { TokenSource } from "../tokens.ts";
@@ -57,7 +57,7 @@ export function environmentFor(localServer: string, overrides: Variable[]): Envi
   const { host, port } = hostAndPort(new URL(localServer));
   const defaults = [
     { name: "KUBERNETES_SERVICE_HOST", value: host },
-    { name: "KUBERNETES_SERVICE_PORT", value: port },
+    { name: "KUBERNETES_SERVICE_PORT", value: String(port) },
   ];
   return { defaults, overrides };
 }
