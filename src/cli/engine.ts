@@ -3,13 +3,14 @@ import { availableParallelism, homedir } from "node:os";
 import { join } from "node:path";
 import { getSystemErrorMessage } from "node:util";
 import { Option, type Command } from "commander";
-import type { BackendName, Engine, ImageBackend } from "../images/backend.ts";
 import { chooseBackend, type BackendChoice } from "../images/choose-backend.ts";
-import { ContainerdBackend } from "../images/containerd/containerd-backend.ts";
-import { CriBackend } from "../images/cri/cri-backend.ts";
-import { NativeBackend } from "../images/native/native-backend.ts";
-import { Connection } from "../images/runtime/connection.ts";
+import type { Engine } from "../images/engine.ts";
+import { NativeStore } from "../images/native/native-store.ts";
+import { openRuntimeStore } from "../images/open-store.ts";
+import type { PullQueue } from "../images/pull-queue.ts";
+import { Puller } from "../images/puller.ts";
 import { discoverRuntime, knownSockets } from "../images/runtime/discovery.ts";
+import type { BackendName, Destination } from "../images/store.ts";
 import { hostPlatform } from "../oci/registry/platform.ts";
 import type { Platform } from "../oci/registry/repository.ts";
 import { WorkerPool } from "../oci/workers/worker-pool.ts";
@@ -27,8 +28,8 @@ export interface EngineOptions extends RegistryOptions {
   readonly platform?: Platform;
 }
 
-export interface OpenEngine<Backend extends ImageBackend = ImageBackend> extends AsyncDisposable {
-  readonly backend: Backend;
+export interface OpenEngine<Store extends Destination = Destination> extends AsyncDisposable {
+  readonly puller: Puller<Store>;
 }
 
 export function addEngineOptions(
@@ -66,24 +67,36 @@ export function runtimeEndpointOption(): Option {
   return new Option("--runtime-endpoint <socket>", "the runtime's socket (default: the first known one that answers)");
 }
 
-export function openEngine(options: EngineOptions, log: Logger, signal: AbortSignal): Promise<OpenEngine> {
-  return withEngine(options, log, async (engine) => {
+/** All engines of a process share one `queue`. */
+export function openEngine(
+  options: EngineOptions,
+  queue: PullQueue,
+  log: Logger,
+  signal: AbortSignal,
+): Promise<OpenEngine> {
+  return withEngine(options, queue, log, async (engine) => {
     const choice = await choose(options, signal);
     log.info({ backend: choice.name, why: choice.why }, "chose a backend");
-    return openBackend(choice, options, engine);
+    if (choice.name === "native") return openNative(options.dataDir, engine);
+    return openRuntimeStore(choice, engine, options.containerdConfig);
   });
 }
 
 /** The native store, whatever `--backend` says. */
-export function openStore(options: EngineOptions, log: Logger): Promise<OpenEngine<NativeBackend>> {
-  return withEngine(options, log, (engine) => openNative(options.dataDir, engine));
+export function openNativeEngine(
+  options: EngineOptions,
+  queue: PullQueue,
+  log: Logger,
+): Promise<OpenEngine<NativeStore>> {
+  return withEngine(options, queue, log, (engine) => openNative(options.dataDir, engine));
 }
 
-async function withEngine<Backend extends ImageBackend>(
+async function withEngine<Store extends Destination>(
   options: EngineOptions,
+  queue: PullQueue,
   log: Logger,
-  open: (engine: Engine) => Promise<Backend>,
-): Promise<OpenEngine<Backend>> {
+  open: (engine: Engine) => Promise<Store>,
+): Promise<OpenEngine<Store>> {
   await using parts = new AsyncDisposableStack();
   const closing = <Part extends { close(): Promise<void> }>(part: Part) => parts.adopt(part, () => part.close());
   const engine: Engine = {
@@ -93,9 +106,9 @@ async function withEngine<Backend extends ImageBackend>(
     maxDiskPercent: options.maxDiskPercent,
     log,
   };
-  const backend = closing(await open(engine));
+  const puller = new Puller(closing(await open(engine)), engine, queue);
   const opened = parts.move();
-  return { backend, [Symbol.asyncDispose]: () => opened.disposeAsync() };
+  return { puller, [Symbol.asyncDispose]: () => opened.disposeAsync() };
 }
 
 async function choose({ backend, runtimeEndpoint }: EngineOptions, signal: AbortSignal): Promise<BackendChoice> {
@@ -104,15 +117,8 @@ async function choose({ backend, runtimeEndpoint }: EngineOptions, signal: Abort
   return chooseBackend(backend, discovery, Boolean(runtimeEndpoint));
 }
 
-async function openBackend(choice: BackendChoice, options: EngineOptions, engine: Engine): Promise<ImageBackend> {
-  if (choice.name === "native") return openNative(options.dataDir, engine);
-  const connection = new Connection(choice.socket);
-  if (choice.name === "cri") return new CriBackend(connection, engine, options.containerdConfig);
-  return new ContainerdBackend(connection, engine, options.containerdConfig);
-}
-
-function openNative(dataDir: string, engine: Engine): Promise<NativeBackend> {
-  return NativeBackend.open(dataDir, engine).catch((error: NodeJS.ErrnoException) => {
+function openNative(dataDir: string, engine: Engine): Promise<NativeStore> {
+  return NativeStore.open(dataDir, engine).catch((error: NodeJS.ErrnoException) => {
     if (!error.errno) throw error;
     const why = getSystemErrorMessage(error.errno);
     throw new Error(`cannot use the data folder ${dataDir}: ${why}. Choose another with --data-dir`);

@@ -1,4 +1,4 @@
-import type { Progress } from "../images/backend.ts";
+import type { Progress } from "../images/pull.ts";
 import { formatBytes } from "../telemetry/format.ts";
 
 export function progressBar(fraction: number, width: number): string {

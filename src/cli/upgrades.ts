@@ -8,8 +8,9 @@ import { HostDir } from "../daemon/upgrade/host-dir.ts";
 import { HostUpgrader } from "../daemon/upgrade/host-upgrader.ts";
 import { trustedRepository } from "../daemon/upgrade/trust.ts";
 import { storeRecords } from "../images/native/record-files.ts";
+import type { PullQueue } from "../images/pull-queue.ts";
 import { bind } from "../linux/syscalls.ts";
-import { openStore, type EngineOptions } from "./engine.ts";
+import { openNativeEngine, type EngineOptions } from "./engine.ts";
 import { checked, integer, repeated } from "./flags.ts";
 import type { Service } from "./service.ts";
 import { version } from "./version.ts";
@@ -38,6 +39,7 @@ export function addUpgradeFlags(command: Command): Command {
 /** Undefined unless a host install's launcher started this process. `moreRecords` are those that a provider keeps. */
 export async function openUpgrader(
   flags: UpgradeFlags & EngineOptions & { nodeName: string },
+  queue: PullQueue,
   { client, namespace, readiness, log, clock }: Omit<Service, "signal">,
   moreRecords: ListRecords = async () => [],
 ): Promise<HostUpgrader | undefined> {
@@ -55,7 +57,7 @@ export async function openUpgrader(
     startSeconds: flags.upgradeStartSeconds,
     proveSeconds: flags.upgradeProveSeconds,
     listRecords: async () => [...(await storeRecords(flags.dataDir)), ...claims, ...(await moreRecords())],
-    openStore: (dataDir) => openStore({ ...flags, dataDir }, log),
+    openStore: (dataDir) => openNativeEngine({ ...flags, dataDir }, queue, log),
     readSecrets: (signal) => Promise.all((flags.upgradePullSecret ?? []).map((name) => readSecret({ name }, signal))),
     stop: () => process.kill(process.pid, "SIGTERM"),
     readiness,

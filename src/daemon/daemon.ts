@@ -1,5 +1,6 @@
 // The daemon of a node that keeps images: it pulls what its NodeImage asks for, and keeps or removes what it pulled.
-import type { ImageBackend } from "../images/backend.ts";
+import type { PullQueue } from "../images/pull-queue.ts";
+import type { Puller } from "../images/puller.ts";
 import { canonicalName } from "../oci/reference.ts";
 import { runTogether, type Runnable } from "../reconcile/run-together.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
@@ -15,38 +16,38 @@ import { statusOf } from "./status.ts";
 import { measureHost } from "./tasks/checks.ts";
 
 export interface DaemonOptions extends ShellOptions {
-  readonly maxParallelPulls: number;
   /** Where the daemon records what it has pulled. */
   readonly dataDir: string;
   /** The share of the image file system that our pins may take. */
   readonly maxPinnedPercent: number;
-  /** The caller opens and closes it. */
-  readonly backend: ImageBackend;
+  /** The caller opens and closes its store. */
+  readonly puller: Puller;
 }
 
 const secretRecheckMs = 30_000;
 const imageRecheckMs = 10_000;
 
-/** Runs until `signal` aborts. It outlasts every failure of the API server, a registry or the backend. */
+/** Runs until `signal` aborts. It outlasts every failure of the API server, a registry or the store. */
 export function runDaemon(options: DaemonOptions, signal: AbortSignal): Promise<void> {
   return runShell(options, (hooks) => openReconciler(options, hooks), signal);
 }
 
 async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promise<Reconciler> {
-  const { nodeName, namespace, maxParallelPulls, maxPinnedPercent, backend, client, log, metrics, clock } = options;
-  const inventory = new Inventory(backend, log);
-  const file = new ClaimsFile(options.dataDir, nodeName, backend.name);
-  const retention = await Retention.open({ ...hooks, store: backend, inventory, file, maxPinnedPercent, clock, log });
+  const { nodeName, namespace, maxPinnedPercent, puller, client, log, metrics, clock } = options;
+  const { store, queue } = puller;
+  const inventory = new Inventory(store, log);
+  const file = new ClaimsFile(options.dataDir, nodeName, store.name);
+  const retention = await Retention.open({ ...hooks, store, inventory, file, maxPinnedPercent, clock, log });
   const reporter = pullReporter({ log, metrics, clock, recordEvent: hooks.recordEvent });
   const pullSet = new PullSet({
     backend: {
       inspect: (reference, signal) => inventory.inspect(reference, signal),
-      head: (request, signal) => backend.head(request, signal),
-      pull: (request, signal) =>
-        retention.track(canonicalName(request.reference), () => backend.pull(request, signal), signal),
+      head: (request, signal) => puller.head(request, signal),
+      pull: (request, slot, signal) =>
+        retention.track(canonicalName(request.reference), () => puller.pull(request, slot, signal), signal),
     },
     clock,
-    maxParallelPulls,
+    slots: queue,
     readSecret: secretReader(client, namespace),
     onChange({ wanted, state }, before) {
       reporter.changed(wanted, state, before);
@@ -54,8 +55,8 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promis
     },
     onNotice: ({ wanted }, reason, message) => reporter.notice(wanted, reason, message),
   });
-  observePulls(metrics, pullSet);
-  log.info({ node: nodeName, backend: backend.name, maxParallelPulls }, "following the node's NodeImage");
+  observePulls(metrics, pullSet, queue);
+  log.info({ node: nodeName, backend: store.name }, "following the node's NodeImage");
 
   async function recheckImages(signal: AbortSignal): Promise<void> {
     const images = await retention.reconcile();
@@ -65,7 +66,7 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promis
   }
 
   return {
-    measure: measureHost(backend, clock),
+    measure: measureHost(store, clock),
     follow(nodeImage) {
       retention.follow(nodeImage);
       pullSet.follow(nodeImage);
@@ -73,7 +74,7 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promis
     status({ metadata, status }) {
       const { pulls, source } = pullSet;
       if (!source || source.uid !== metadata.uid || retention.settling) return undefined;
-      return statusOf({ pulls, ...source, pins: retention.pins, backend: backend.name }, status, clock.now());
+      return statusOf({ pulls, ...source, pins: retention.pins, backend: store.name }, status, clock.now());
     },
     async run(signal) {
       const rechecks = [
@@ -98,12 +99,12 @@ function every(ms: number, clock: Clock, action: (stop: AbortSignal) => Promise<
   };
 }
 
-function observePulls(metrics: Metrics, pullSet: PullSet): void {
+function observePulls(metrics: Metrics, pullSet: PullSet, queue: PullQueue): void {
   metrics.gauge({ name: "nodeimage_pull_queue_depth", help: "Pulls that wait for a slot." }, (gauge) =>
-    gauge.set(pullSet.queued),
+    gauge.set(queue.waiting),
   );
   metrics.gauge({ name: "nodeimage_pulls_in_flight", help: "Pulls that hold a slot." }, (gauge) =>
-    gauge.set(pullSet.running),
+    gauge.set(queue.running),
   );
   metrics.gauge({ name: "nodeimage_images", help: "The node's images, by phase.", labelNames: ["phase"] }, (gauge) => {
     for (const phase of ["Waiting", "Pulling", "Succeeded", "Failed"]) {

@@ -1,6 +1,7 @@
 // Observes which images the node has. It changes nothing.
 import PQueue from "p-queue";
-import type { ImageBackend, ListedImage, LocalImage } from "../images/backend.ts";
+import type { LocalImage } from "../images/pull.ts";
+import type { ImageStore, ListedImage } from "../images/store.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { Logger } from "../telemetry/logger.ts";
 import { ProblemLog } from "./problem-log.ts";
@@ -12,7 +13,7 @@ export function byName(images: readonly ListedImage[]): ImagesByName {
   return new Map(images.flatMap((image) => image.names.map((name) => [name, image] as const)));
 }
 
-type Observed = Pick<ImageBackend, "inspect" | "list" | "damaged">;
+type Observed = Pick<ImageStore, "inspect" | "list" | "damaged">;
 
 export class Inventory {
   readonly #store: Observed;

@@ -5,6 +5,7 @@ import { test } from "node:test";
 import * as fc from "fast-check";
 import { ManualClock } from "../../test/support/clock.ts";
 import { requestResults } from "../entries/reports.ts";
+import { PullQueue } from "../images/pull-queue.ts";
 import { digestOf } from "../oci/digest.ts";
 import { PullError } from "../oci/pull-error.ts";
 import { PullSet } from "./pull-set.ts";
@@ -30,7 +31,7 @@ function node({ slots = 2, clock = new ManualClock(), present = new Map(), regis
       if (answer instanceof Error) throw answer;
       return answer;
     },
-    pull(request, signal) {
+    pull(request, _slot, signal) {
       const { promise, resolve, reject } = Promise.withResolvers();
       const { tag } = request.reference;
       const call = { tag, request, open: true };
@@ -55,12 +56,14 @@ function node({ slots = 2, clock = new ManualClock(), present = new Map(), regis
     const credential = { source: name, kind: "password", username: "u", password: secrets.get(name) };
     return { source: name, logins: [{ pattern: "r.test", credential }] };
   }
-  const set = new PullSet({ backend, clock, readSecret, maxParallelPulls: slots, onChange() {}, onNotice() {} });
+  const queue = new PullQueue(slots);
+  const set = new PullSet({ backend, clock, readSecret, slots: queue, onChange() {}, onNotice() {} });
   let generation = 0;
   let spec;
   const status = () => statusOf({ pulls: set.pulls, ...set.source, backend: "native" }, undefined, 0);
   return {
     set,
+    queue,
     calls,
     clock,
     present,
@@ -152,7 +155,7 @@ test("retries back off, free their slot, and end at the backoff limit", async ()
     await n.calls.at(-1).fail("RegistryUnavailable");
     has(n.tag(), { phase: "Pulling", reason: "RegistryUnavailable" });
     await n.clock.advance(pause * 0.74);
-    assert.equal(n.set.running, 0);
+    assert.equal(n.queue.running, 0);
     await n.clock.advance(pause * 0.26);
     assert.deepEqual(n.open(), ["a"]);
   }
@@ -189,7 +192,7 @@ test("being told to wait uses no attempt and no slot, and a second refusal chang
   const waiting = n.tag();
   has(waiting, { phase: "Waiting", reason: "RateLimited", attempts: 0 });
   await n.clock.advance(minutes - 1);
-  assert.deepEqual([n.calls.length, n.set.running], [1, 0]);
+  assert.deepEqual([n.calls.length, n.queue.running], [1, 0]);
   await n.clock.advance(1);
   assert.deepEqual(n.tag(), waiting);
   await n.calls[1].fail("RateLimited");
@@ -473,7 +476,7 @@ test("under any edits and faults, slots are neither exceeded nor lost, and the c
       else await n.clock.advance(ms);
       const open = n.open();
       const { desired, succeeded, failed, pulling: unfinished } = n.status();
-      assert.ok(open.length === 2 || (open.length < 2 && n.set.queued === 0));
+      assert.ok(open.length === 2 || (open.length < 2 && n.queue.waiting === 0));
       assert.equal(new Set(open).size, open.length);
       assert.ok(open.every((tag) => wanted.some((each) => each.tag === tag)));
       assert.deepEqual([desired, succeeded + failed + unfinished], [wanted.length, wanted.length]);

@@ -9,9 +9,7 @@ import type { PullSecret, ReadSecret } from "./pull-secrets.ts";
 import { Pull, type PullContext } from "./pull.ts";
 import { initialState } from "./restore.ts";
 
-export interface PullSetOptions extends Omit<PullContext, "inspections" | "slots" | "checks"> {
-  readonly maxParallelPulls: number;
-}
+export type PullSetOptions = Omit<PullContext, "inspections" | "attempts" | "checks">;
 
 const parallelChecks = 4;
 
@@ -20,10 +18,10 @@ export class PullSet {
   readonly #pulls = new Map<string, Pull>();
   #source: { uid: string | undefined; generation: number | undefined; requests: ObservedRequest[] } | undefined;
 
-  constructor({ maxParallelPulls, ...context }: PullSetOptions) {
+  constructor(context: PullSetOptions) {
     const queues = {
       inspections: new PQueue({ concurrency: 1 }),
-      slots: new PQueue({ concurrency: maxParallelPulls }),
+      attempts: new PQueue(),
       checks: new PQueue({ concurrency: parallelChecks }),
     };
     this.#context = { ...context, ...queues };
@@ -36,14 +34,6 @@ export class PullSet {
   /** The object and the generation of it that the pulls follow. */
   get source() {
     return this.#source;
-  }
-
-  get queued(): number {
-    return this.#context.slots.size;
-  }
-
-  get running(): number {
-    return this.#context.slots.pending;
   }
 
   /** Undefined, for an object that was deleted, cancels every pull. */
@@ -92,7 +82,7 @@ export class PullSet {
   /** Resolves once the backend has let go of every pull. Their states stay as they were. */
   async stop(): Promise<void> {
     for (const pull of this.#pulls.values()) pull.stop();
-    const { inspections, slots, checks } = this.#context;
-    await Promise.all([inspections.onIdle(), slots.onIdle(), checks.onIdle()]);
+    const { inspections, attempts, checks } = this.#context;
+    await Promise.all([inspections.onIdle(), attempts.onIdle(), checks.onIdle()]);
   }
 }

@@ -1,7 +1,7 @@
 // The life of one pull, as a pure state machine. Times are in milliseconds since the epoch.
 import type { PullPhase } from "../api/v1alpha1/index.ts";
 import type { MergedSettings } from "../entries/wanted.ts";
-import type { LocalImage, Progress, PulledImage } from "../images/backend.ts";
+import type { LocalImage, Progress, PulledImage } from "../images/pull.ts";
 import { PullError } from "../oci/pull-error.ts";
 import { backoffDelay, type Backoff } from "../time/backoff.ts";
 import { timestamp } from "../time/clock.ts";
@@ -52,7 +52,8 @@ export type PullEvent =
   | { readonly type: "failed"; readonly error: PullError }
   /** The node no longer has the image that succeeded. It may have another under the name. */
   | { readonly type: "displaced"; readonly image: LocalImage | undefined }
-  | { readonly type: "checked"; readonly digest: string }
+  /** With no digest, only a pull can tell whether the tag has moved. */
+  | { readonly type: "checked"; readonly digest: string | undefined }
   /** The settings or the credentials are not those that it failed with. */
   | { readonly type: "inputsChanged" }
   /** The entries that wanted the registry asked are gone, and their failure must not stay with the others. */
@@ -115,7 +116,7 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
       return succeed({ ...state, tagDigest: undefined }, { ...event.image, method: "present" }, now);
     case "checked": {
       const { digest: tagDigest } = event;
-      const moved = tagDigest !== state.image?.digest && tagDigest !== state.tagDigest;
+      const moved = !tagDigest || (tagDigest !== state.image?.digest && tagDigest !== state.tagDigest);
       return { ...(moved ? newPull(true) : checkEnded(state, settings, moment)), tagDigest };
     }
     case "inputsChanged":

@@ -3,14 +3,17 @@ import { isDeepStrictEqual } from "node:util";
 import type PQueue from "p-queue";
 import { asksAgain, hasMore, mayNeedRegistry } from "../entries/entry.ts";
 import type { MergedSettings, WantedPull } from "../entries/wanted.ts";
-import type { ImageBackend, LocalImage } from "../images/backend.ts";
+import type { PullQueue } from "../images/pull-queue.ts";
+import type { LocalImage } from "../images/pull.ts";
+import type { Puller } from "../images/puller.ts";
+import type { ImageStore } from "../images/store.ts";
 import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { Clock } from "../time/clock.ts";
 import { readLogins, type ReadSecret } from "./pull-secrets.ts";
 import { advance, alarmAt, newPull, type PullEvent, type PullState } from "./pull-state.ts";
 
-export type ImageSource = Pick<ImageBackend, "inspect" | "pull" | "head">;
+export type ImageSource = Pick<ImageStore, "inspect"> & Pick<Puller, "pull" | "head">;
 
 export interface PullContext {
   readonly backend: ImageSource;
@@ -18,7 +21,9 @@ export interface PullContext {
   readonly clock: Clock;
   /** One at a time, so that pulls reach `slots` in the order of their priority. */
   readonly inspections: PQueue;
-  readonly slots: PQueue;
+  readonly slots: PullQueue;
+  /** Has no limit: it keeps track of the attempts that wait for a slot or hold one. */
+  readonly attempts: PQueue;
   /** For looks at a tag, which must not wait behind long pulls. */
   readonly checks: PQueue;
   readonly onChange: (pull: Pull, before: PullState) => void;
@@ -136,15 +141,15 @@ export class Pull {
   #startStep(): void {
     this.#work.abort();
     this.#work = new AbortController();
-    const { inspections, slots, checks } = this.#context;
+    const { inspections, attempts, checks } = this.#context;
     if (this.#state.step === "inspect") this.#enqueue(inspections, (signal) => this.#inspect(signal));
-    if (this.#state.step === "queue") this.#enqueue(slots, (signal) => this.#attempt(signal));
+    if (this.#state.step === "queue") this.#enqueue(attempts, (signal) => this.#attempt(signal));
     if (this.#state.step === "check") this.#enqueue(checks, (signal) => this.#check(signal));
   }
 
   /**
-   * The queue's own signal fires only while the work waits. Given the real one, p-queue would free the slot of a
-   * cancelled pull before the backend has let go of it.
+   * The queue's own signal fires only while the work waits. Given the real one, p-queue would count cancelled work
+   * as done before the store has let go of it.
    */
   #enqueue(queue: PQueue, work: (signal: AbortSignal) => Promise<PullEvent>): void {
     const { signal } = this.#work;
@@ -182,7 +187,9 @@ export class Pull {
   }
 
   async #attempt(signal: AbortSignal): Promise<PullEvent> {
-    const { backend, onNotice } = this.#context;
+    const { backend, slots, onNotice } = this.#context;
+    using slot = await slots.take(this.#wanted.settings.priority, signal);
+    signal.throwIfAborted();
     this.#dispatch({ type: "started" });
     const image = await this.#withLogins(signal, (target) =>
       backend.pull(
@@ -194,6 +201,7 @@ export class Pull {
           },
           onNotice: (reason, message) => onNotice(this, reason, message),
         },
+        slot,
         signal,
       ),
     );

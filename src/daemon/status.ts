@@ -8,7 +8,7 @@ import {
 } from "../api/v1alpha1/index.ts";
 import { lineId, type Entry } from "../entries/entry.ts";
 import type { WantedPull } from "../entries/wanted.ts";
-import type { BackendName } from "../images/backend.ts";
+import type { BackendName } from "../images/store.ts";
 import { setOutcome, type Outcome } from "../reconcile/conditions.ts";
 import { timestamp } from "../time/clock.ts";
 import type { PullSummary } from "./pull-state.ts";

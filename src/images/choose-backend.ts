@@ -1,4 +1,4 @@
-import type { BackendName } from "./backend.ts";
+import type { BackendName } from "./store.ts";
 import type { Discovery } from "./runtime/discovery.ts";
 
 export type BackendChoice = { readonly why: string } & (

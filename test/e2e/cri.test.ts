@@ -3,16 +3,14 @@ import { mkdirSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { describe, test } from "node:test";
 import { CriClient } from "../../src/images/cri/client.ts";
-import { CriBackend } from "../../src/images/cri/cri-backend.ts";
 import { Connection } from "../../src/images/runtime/connection.ts";
 import { discoverRuntime } from "../../src/images/runtime/discovery.ts";
-import { parseReference } from "../../src/oci/reference.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
 import { image, index, layer, sampleImage } from "../support/image.ts";
 import { startContainerd } from "../support/lab/containerd.ts";
 import { isolate } from "../support/lab/isolate.ts";
+import { openCri } from "../support/lab/runtime.ts";
 import { freePort, run } from "../support/process.ts";
-import { testEngine } from "../support/pulling.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
 import { until } from "../support/wait.ts";
@@ -26,14 +24,7 @@ const { signal } = new AbortController();
 function connect(socket) {
   const connection = new Connection(socket);
   scope.defer(() => connection.close());
-  const backend = new CriBackend(connection, testEngine(scope));
-  return {
-    backend,
-    client: new CriClient(connection),
-    inspect: (name) => backend.inspect(parseReference(name), signal),
-    pull: (name, { cancel = signal, ...request } = {}) =>
-      backend.pull({ reference: parseReference(name), credentials: [], ...request }, cancel),
-  };
+  return { ...openCri(scope, { socket }), client: new CriClient(connection) };
 }
 const { backend, client, inspect, pull } = connect(`unix://${containerd.socket}`);
 
@@ -118,13 +109,11 @@ describe("the cri backend", { concurrency: true }, () => {
     });
   }
 
-  test("says PlatformMismatch for another platform's image, in an index or alone", async () => {
+  test("says PlatformMismatch for an index with no image for this platform", async () => {
     const foreign = image([[{ name: "a" }]], { platform: { os: "linux", architecture: "s390x" } });
-    for (const manifest of [index([foreign]), foreign]) {
-      const { name } = await published("foreign", manifest);
-      await assert.rejects(pull(name), { reason: "PlatformMismatch" });
-      assert.equal(await inspect(name), undefined);
-    }
+    const { name } = await published("foreign", index([foreign]));
+    await assert.rejects(pull(name), { reason: "PlatformMismatch" });
+    assert.equal(await inspect(name), undefined);
   });
 
   test("says InvalidImage for a wrong diff ID", async () => {
@@ -146,7 +135,7 @@ describe("the cri backend", { concurrency: true }, () => {
     const { name, proxy, manifest } = await published("cancelled");
     const lift = proxy.inject(layerOf(manifest), { stallAfter: 0 });
     const controller = new AbortController();
-    const outcome = pull(name, { cancel: controller.signal }).catch((error) => error);
+    const outcome = pull(name, { signal: controller.signal }).catch((error) => error);
     const request = await until("the download", () => proxy.matching(layerOf(manifest))[0]);
     controller.abort(new Error("enough"));
     assert.equal(await outcome, controller.signal.reason);

@@ -3,16 +3,14 @@ import { mkdirSync, rmSync, statfsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 import { measureHost, runChecks } from "../../src/daemon/tasks/checks.ts";
-import { CriBackend } from "../../src/images/cri/cri-backend.ts";
-import { Connection } from "../../src/images/runtime/connection.ts";
 import { systemClock } from "../../src/time/clock.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
 import { image, sampleImage } from "../support/image.ts";
 import { startContainerd } from "../support/lab/containerd.ts";
 import { isolate } from "../support/lab/isolate.ts";
-import { lookInto, openFastPath } from "../support/lab/runtime.ts";
+import { lookInto, openCri, openFastPath } from "../support/lab/runtime.ts";
 import { run } from "../support/process.ts";
-import { byName, never, openStore, testEngine } from "../support/pulling.ts";
+import { never, openStore, testEngine } from "../support/pulling.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
 import { until } from "../support/wait.ts";
@@ -33,11 +31,7 @@ async function runtimeOn(scope, volume) {
 const backends = {
   native: (scope, dataDir) => openStore(scope, { dataDir, engine: testEngine(scope, limit) }),
   containerd: async (scope, volume) => openFastPath(scope, await runtimeOn(scope, volume), limit),
-  async cri(scope, volume) {
-    const backend = new CriBackend(new Connection((await runtimeOn(scope, volume)).socket), testEngine(scope, limit));
-    scope.defer(() => backend.close());
-    return byName(backend);
-  },
+  cri: async (scope, volume) => openCri(scope, await runtimeOn(scope, volume), limit),
 };
 
 /** A backend on a volume of 100 MiB, of which it may fill half. */

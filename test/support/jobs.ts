@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { apiVersion, isFinished, taskJobLabel } from "../../src/api/v1alpha1/index.ts";
 import { runDaemon } from "../../src/daemon/daemon.ts";
+import { PullQueue } from "../../src/images/pull-queue.ts";
 import { connect } from "../../src/kube/client.ts";
 import { EventRecorder } from "../../src/kube/events.ts";
 import { createLogger } from "../../src/telemetry/logger.ts";
@@ -28,7 +29,7 @@ export async function startJobCluster(scope, clusterOptions = {}) {
   /** Registers a Node in the pool that its name starts with: `pool-1`. Its daemon is started by `start`. */
   async function addNode(owner, name, { maxDiskPercent = 100, server = cluster.server } = {}) {
     await cluster.api("POST", "/api/v1/nodes", { metadata: { name, labels: { pool: name.replace(/-\d+$/, "") } } });
-    const store = await openStore(owner, { engine: { ...engine, maxDiskPercent } });
+    const store = await openStore(owner, { engine: { ...engine, maxDiskPercent }, queue: new PullQueue(3) });
     const kubeconfig = await daemonConfig({ server });
     let stop = async () => {};
     owner.defer(() => stop());
@@ -43,7 +44,7 @@ export async function startJobCluster(scope, clusterOptions = {}) {
       async start(options = {}) {
         stop = await startDaemonHere(kubeconfig, {
           nodeName: name,
-          backend: store.backend,
+          puller: store.puller,
           dataDir: store.dataDir,
           ...options,
         });
@@ -102,7 +103,7 @@ async function startDaemonHere(kubeconfig, options) {
   const client = await connect({ kubeconfig });
   const events = new EventRecorder({ client, component: "nodeimage-daemon", log });
   const service = { client, events, log, metrics: new Metrics(), readiness: new Readiness(), clock: systemClock };
-  const settings = { namespace: "nodeimage-system", maxParallelPulls: 3, maxPinnedPercent: 50, version: "1.0.0" };
+  const settings = { namespace: "nodeimage-system", maxPinnedPercent: 50, version: "1.0.0" };
   const stopping = new AbortController();
   const stopped = runDaemon({ ...service, ...settings, ...options }, stopping.signal).finally(async () => {
     await events.close(AbortSignal.timeout(1000));

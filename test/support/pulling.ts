@@ -1,7 +1,9 @@
 // The pull engine, in this process and as the command line.
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { NativeBackend } from "../../src/images/native/native-backend.ts";
+import { NativeStore } from "../../src/images/native/native-store.ts";
+import { PullQueue } from "../../src/images/pull-queue.ts";
+import { Puller } from "../../src/images/puller.ts";
 import { parseReference } from "../../src/oci/reference.ts";
 import { hostPlatform } from "../../src/oci/registry/platform.ts";
 import { createRegistries } from "../../src/oci/registry/registries.ts";
@@ -12,7 +14,7 @@ import { nodeimage } from "./tools.ts";
 
 export const never = new AbortController().signal;
 
-/** What a streaming backend is given. `registry` holds settings of the registry client. */
+/** What a puller and its store share. `registry` holds settings of the registry client. */
 export function testEngine(scope, { registry = {}, ...overrides } = {}) {
   const log = createLogger("silent");
   const registries = createRegistries(log, { backoffMs: 1, ...registry });
@@ -21,8 +23,9 @@ export function testEngine(scope, { registry = {}, ...overrides } = {}) {
   return { registries, workers, platform: hostPlatform, maxDiskPercent: 100, log, ...overrides };
 }
 
-/** Calls a backend by image name, and records what it reports. */
-export function byName(backend) {
+/** Pulls into a store by image name, and records what the puller reports. */
+export function byName(backend, engine, queue = new PullQueue(Infinity)) {
+  const puller = new Puller(backend, engine, queue);
   const progress = [];
   const notices = [];
   const listeners = {
@@ -31,18 +34,25 @@ export function byName(backend) {
   };
   return {
     backend,
+    puller,
     progress,
     notices,
-    pull: (name, { signal = never, ...request } = {}) =>
-      backend.pull({ reference: parseReference(name), credentials: [], ...listeners, ...request }, signal),
+    async pull(name, { signal = never, priority = 0, ...request } = {}) {
+      using slot = await queue.take(priority, signal);
+      return await puller.pull(
+        { reference: parseReference(name), credentials: [], ...listeners, ...request },
+        slot,
+        signal,
+      );
+    },
     inspect: (name) => backend.inspect(parseReference(name), never),
   };
 }
 
-export async function openStore(scope, { dataDir = scope.tempDir(), engine = testEngine(scope) } = {}) {
-  const backend = await NativeBackend.open(dataDir, engine);
+export async function openStore(scope, { dataDir = scope.tempDir(), engine = testEngine(scope), queue } = {}) {
+  const backend = await NativeStore.open(dataDir, engine);
   scope.defer(() => backend.close());
-  return { ...byName(backend), dataDir };
+  return { ...byName(backend, engine, queue), dataDir };
 }
 
 /** What is in these folders of a store. With none named, whatever an unfinished pull could leave. */

@@ -1,5 +1,6 @@
 import { Option, type Command } from "commander";
 import { runDaemon } from "../../daemon/daemon.ts";
+import { PullQueue } from "../../images/pull-queue.ts";
 import { addEngineOptions, openEngine, type EngineOptions } from "../engine.ts";
 import { integer } from "../flags.ts";
 import { nodeName } from "../names.ts";
@@ -37,19 +38,19 @@ export function define(command: Command): void {
   addDaemonFlags(command)
     .description("Pulls the images that this node's NodeImage asks for, and reports each pull in its status.")
     .action((flags: DaemonFlags) => {
-      const { nodeName, dataDir, maxParallelPulls, maxPinnedPercent } = flags;
+      const { nodeName, dataDir, maxPinnedPercent } = flags;
+      const queue = new PullQueue(flags.maxParallelPulls);
       return runService({ component: "nodeimage-daemon", host: nodeName }, flags, async ({ signal, ...service }) => {
-        await using upgradeHandler = await openUpgrader(flags, service);
-        await using engine = await openEngine(flags, service.log, signal);
+        await using upgradeHandler = await openUpgrader(flags, queue, service);
+        await using engine = await openEngine(flags, queue, service.log, signal);
         await runDaemon(
           {
             ...service,
             version,
             upgradeHandler,
-            backend: engine.backend,
+            puller: engine.puller,
             nodeName,
             dataDir,
-            maxParallelPulls,
             maxPinnedPercent,
           },
           signal,

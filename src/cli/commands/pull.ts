@@ -1,8 +1,9 @@
 import { readdir } from "node:fs/promises";
 import type { Command } from "commander";
-import PQueue from "p-queue";
-import type { ImageBackend, PulledImage } from "../../images/backend.ts";
-import { NativeBackend } from "../../images/native/native-backend.ts";
+import { NativeStore } from "../../images/native/native-store.ts";
+import { PullQueue } from "../../images/pull-queue.ts";
+import type { PulledImage } from "../../images/pull.ts";
+import type { Puller } from "../../images/puller.ts";
 import { userCredentials } from "../../oci/credentials/user-credentials.ts";
 import { unlessMissing } from "../../linux/missing.ts";
 import { PullError, type PullReason } from "../../oci/pull-error.ts";
@@ -63,16 +64,15 @@ async function pullAll(names: string[], options: Options): Promise<number> {
   process.once("SIGINT", () => interrupt.abort(130)).once("SIGTERM", () => interrupt.abort(143));
   const { signal } = interrupt;
   const display = new ProgressDisplay(process.stderr);
-  const queue = new PQueue({ concurrency: parallelPulls });
 
-  await using engine = await openEngine(options, createLogger(options.logLevel), signal);
+  await using engine = await openEngine(options, new PullQueue(parallelPulls), createLogger(options.logLevel), signal);
   const pullAndPrint = async (name: string) => {
-    const result = await pullOne(name, engine.backend, options, display, signal);
+    const result = await pullOne(name, engine.puller, options, display, signal);
     display.hide(name);
     if (!signal.aborted) display.above(() => print(result, options));
     return result;
   };
-  const results = await queue.addAll(names.map((name) => () => pullAndPrint(name)));
+  const results = await Promise.all(names.map(pullAndPrint));
 
   if (signal.aborted) {
     console.error("nodeimage: interrupted; the same command carries on from here");
@@ -84,15 +84,16 @@ async function pullAll(names: string[], options: Options): Promise<number> {
 
 async function pullOne(
   name: string,
-  backend: ImageBackend,
+  puller: Puller,
   options: Options,
   display: ProgressDisplay,
   signal: AbortSignal,
 ): Promise<Result> {
-  const started = performance.now();
   const say = (message: string) => display.above(() => console.error(`${name}: ${message}`));
   try {
     const reference = parseReference(name.replace(/^docker:\/\//, ""));
+    using slot = await puller.queue.take(0, signal);
+    const started = performance.now();
     display.show(name);
     const request = {
       reference,
@@ -100,9 +101,14 @@ async function pullOne(
       onProgress: display.show.bind(display, name),
       onNotice: (_reason: string, message: string) => say(message),
     };
-    const { digest, id, size, method } = await withRetries(() => backend.pull(request, signal), options, say, signal);
-    if (options.rootfs !== undefined && backend instanceof NativeBackend) {
-      await writeRootfs(backend, reference, options.rootfs, signal);
+    const { digest, id, size, method } = await withRetries(
+      () => puller.pull(request, slot, signal),
+      options,
+      say,
+      signal,
+    );
+    if (options.rootfs !== undefined && puller.store instanceof NativeStore) {
+      await writeRootfs(puller.store, reference, options.rootfs, signal);
     }
     const seconds = Math.round(performance.now() - started) / 1000;
     return { image: canonicalName(reference), digest, imageID: id, bytes: size, method, seconds };
@@ -133,7 +139,7 @@ function withRetries(
   });
 }
 
-async function writeRootfs(store: NativeBackend, reference: Reference, rootfs: string, signal: AbortSignal) {
+async function writeRootfs(store: NativeStore, reference: Reference, rootfs: string, signal: AbortSignal) {
   const image = await store.open(reference);
   if (!image) throw new PullError("PullFailed", "the image was removed from the store before it could be copied");
   await store.flatten(image, rootfs, signal);

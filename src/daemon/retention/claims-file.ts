@@ -3,7 +3,7 @@ import { mkdir } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { z } from "zod";
 import { readStored, storedText } from "../../files/stored.ts";
-import type { BackendName } from "../../images/backend.ts";
+import type { BackendName } from "../../images/store.ts";
 import { writeDurably } from "../../linux/durable.ts";
 import { claimSchema, type Claim } from "./claims.ts";
 

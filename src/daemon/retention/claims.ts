@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { entryId } from "../../entries/entry.ts";
 import type { WantedPull } from "../../entries/wanted.ts";
-import type { ListedImage } from "../../images/backend.ts";
+import type { ListedImage } from "../../images/store.ts";
 import { byName } from "../inventory.ts";
 
 /** After a NodeImage is deleted or replaced, its entries have this long to come back. */

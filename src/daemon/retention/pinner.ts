@@ -1,5 +1,5 @@
 // Keeps our pins on the images that should have them, within a share of the disk.
-import type { Pins } from "../../images/backend.ts";
+import type { Pins } from "../../images/store.ts";
 import { formatBytes } from "../../telemetry/format.ts";
 
 /** Bytes on disk, by the part of the image that takes them. */

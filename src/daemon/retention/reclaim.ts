@@ -1,5 +1,5 @@
 // Decides what `reclaimPolicy: Delete` removes.
-import type { ListedImage, Removal } from "../../images/backend.ts";
+import type { ListedImage, Removal } from "../../images/store.ts";
 import { repositoryOf } from "../../oci/reference.ts";
 import { disown, inGrace, type Claim, type Owned, type Wanted } from "./claims.ts";
 

@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { NodeImage } from "../../api/v1alpha1/index.ts";
 import { wantedPulls } from "../../entries/wanted.ts";
-import type { ImageBackend, ListedImage } from "../../images/backend.ts";
+import type { ImageStore, ListedImage } from "../../images/store.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { parseReference } from "../../oci/reference.ts";
 import { messageOf, type Logger } from "../../telemetry/logger.ts";
@@ -17,7 +17,7 @@ import { Pinner } from "./pinner.ts";
 import { afterRelease, planReclaim } from "./reclaim.ts";
 
 export interface RetentionOptions extends ShellHooks {
-  readonly store: Pick<ImageBackend, "pins" | "remove" | "abandon">;
+  readonly store: Pick<ImageStore, "pins" | "remove" | "abandon">;
   readonly inventory: Inventory;
   readonly file: ClaimsFile;
   readonly maxPinnedPercent: number;

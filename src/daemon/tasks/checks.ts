@@ -1,6 +1,6 @@
 import { cpus, freemem, totalmem } from "node:os";
 import type { CheckItem } from "../../api/v1alpha1/index.ts";
-import type { ImageBackend } from "../../images/backend.ts";
+import type { ImageStore } from "../../images/store.ts";
 import { diskRoom } from "../../oci/disk-limit.ts";
 import { pause, type Clock } from "../../time/clock.ts";
 
@@ -16,7 +16,7 @@ const maxLoadPercent = 80;
 const cpuSampleMs = 1000;
 
 /** Measures the whole host, also from within a container. */
-export function measureHost(backend: Pick<ImageBackend, "diskLimit">, clock: Clock): Measure {
+export function measureHost(store: Pick<ImageStore, "diskLimit">, clock: Clock): Measure {
   return async (item, signal) => {
     switch (item) {
       case "cpu": {
@@ -30,7 +30,7 @@ export function measureHost(backend: Pick<ImageBackend, "diskLimit">, clock: Clo
         // On Linux, freemem() is MemAvailable, so the page cache does not count as used.
         return { percent: 100 * (1 - freemem() / totalmem()), maxPercent: maxLoadPercent };
       case "disk": {
-        const limit = await backend.diskLimit(signal);
+        const limit = await store.diskLimit(signal);
         return limit && { percent: diskRoom(limit).usedPercent, maxPercent: limit.maxPercent };
       }
     }

@@ -1,4 +1,6 @@
-import type { NativeBackend } from "../../images/native/native-backend.ts";
+import type { NativeStore } from "../../images/native/native-store.ts";
+import { urgent } from "../../images/pull-queue.ts";
+import type { Puller } from "../../images/puller.ts";
 import { userCredentials } from "../../oci/credentials/user-credentials.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { Reference } from "../../oci/reference.ts";
@@ -8,8 +10,8 @@ import type { Clock } from "../../time/clock.ts";
 import { loginsFor, type PullSecret } from "../pull-secrets.ts";
 
 export interface FetchOptions {
-  /** Opens a native store with the agent's registry settings. The agent's own store may be a runtime's. */
-  readonly openStore: (dataDir: string) => Promise<AsyncDisposable & { backend: NativeBackend }>;
+  /** Opens a native store with the agent's registry settings and queue. The agent's own store may be a runtime's. */
+  readonly openStore: (dataDir: string) => Promise<AsyncDisposable & { puller: Puller<NativeStore> }>;
   readonly readSecrets: (signal: AbortSignal) => Promise<PullSecret[]>;
   readonly log: Logger;
   readonly clock: Clock;
@@ -22,15 +24,18 @@ export async function fetchRelease(
   { openStore, readSecrets, log, clock }: FetchOptions,
   signal: AbortSignal,
 ): Promise<void> {
-  await using store = await openStore(dataDir);
-  const { backend } = store;
+  await using engine = await openStore(dataDir);
+  const { puller } = engine;
 
   async function pull(): Promise<void> {
+    using slot = await puller.queue.take(urgent, signal);
     const ofSecrets = loginsFor(reference, await readSecrets(signal), true);
     const logins = await userCredentials(reference, signal, { warn: (problem) => log.warn({ problem }, "no login") });
-    await backend.pull({ reference, credentials: [...ofSecrets.credentials, ...logins] }, signal).catch((error) => {
-      throw ofSecrets.explain(PullError.from(error));
-    });
+    await puller
+      .pull({ reference, credentials: [...ofSecrets.credentials, ...logins] }, slot, signal)
+      .catch((error) => {
+        throw ofSecrets.explain(PullError.from(error));
+      });
   }
   await retry(pull, {
     backoff: { initialMs: 1000, maxMs: 15_000 },
@@ -42,7 +47,7 @@ export async function fetchRelease(
     clock,
     signal,
   });
-  const image = await backend.open(reference);
+  const image = await puller.store.open(reference);
   if (!image) throw new Error("the release was removed before it could be copied");
-  await backend.flatten(image, tree, signal);
+  await puller.store.flatten(image, tree, signal);
 }

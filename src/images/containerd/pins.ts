@@ -5,7 +5,7 @@ import { isDigest } from "../../oci/digest.ts";
 import { diskRoom } from "../../oci/disk-limit.ts";
 import { exists } from "../../linux/missing.ts";
 import { pause, systemClock } from "../../time/clock.ts";
-import type { Pins } from "../backend.ts";
+import type { Pins } from "../store.ts";
 import { CriClient } from "../cri/client.ts";
 import { chainOfConfig } from "../image-config.ts";
 import type { Connection } from "../runtime/connection.ts";

@@ -7,6 +7,7 @@ import { parseRelease } from "../../oci/registry/release.ts";
 import { parseRuntimeRegistryConfig } from "../../oci/registry/runtime-config.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import type { CriClient } from "../cri/client.ts";
+import type { NotUnderstood } from "../store.ts";
 import { readImageSettings, type ImageSettings } from "./config-file.ts";
 
 export const snapshotter = "overlayfs";
@@ -16,11 +17,6 @@ export interface Setup extends ImageSettings {
   readonly snapshotDir: string;
   /** Holds `ALGORITHM/HEX` for each blob of the content store. */
   readonly blobDir: string;
-}
-
-/** Completes "the runtime pulls this image itself, because". */
-export interface NotUnderstood {
-  readonly why: string;
 }
 
 const status = z.object({

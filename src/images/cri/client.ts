@@ -1,5 +1,4 @@
 // The part of the Container Runtime Interface that we use. Field numbers: k8s.io/cri-api, runtime/v1/api.proto.
-import type { Platform } from "../../oci/registry/repository.ts";
 import { service, type Connection } from "../runtime/connection.ts";
 import { boolean, empty, enumeration, integer, message, optional, repeated, string } from "../runtime/protobuf.ts";
 import { stringMap, type Input, type ValueOf } from "../runtime/protobuf.ts";
@@ -40,11 +39,7 @@ const images = service("runtime.v1.ImageService");
 const runtime = service("runtime.v1.RuntimeService");
 const methods = {
   pullImage: images("PullImage", pullRequest, message({ imageRef: [1, string] })),
-  imageStatus: images(
-    "ImageStatus",
-    message({ image: [1, imageSpec], verbose: [2, boolean] }),
-    message({ image: [1, optional(image)], info: [2, stringMap] }),
-  ),
+  imageStatus: images("ImageStatus", imageRequest, message({ image: [1, optional(image)] })),
   listImages: images("ListImages", empty, message({ images: [1, repeated(image)] })),
   removeImage: images("RemoveImage", imageRequest, empty),
   imageFsInfo: images("ImageFsInfo", empty, message({ fileSystems: [1, repeated(fileSystem)] })),
@@ -59,7 +54,6 @@ const methods = {
 
 export type CriAuth = Input<ValueOf<typeof auth>>;
 export type CriImage = ValueOf<typeof image>;
-export type CriImageDetails = CriImage & { readonly platform: Platform | undefined };
 export type CriContainer = ValueOf<typeof container>;
 export type CriVersion = ValueOf<typeof version>;
 
@@ -84,12 +78,6 @@ export class CriClient {
   /** `name` may be an image ID. */
   async imageStatus(name: string, signal: AbortSignal): Promise<CriImage | undefined> {
     return (await this.#connection.call(methods.imageStatus, { image: { image: name } }, signal)).image;
-  }
-
-  /** Also gives the platform in the image's config, where the runtime tells it, as containerd and CRI-O do. */
-  async imageDetails(name: string, signal: AbortSignal): Promise<CriImageDetails | undefined> {
-    const reply = await this.#connection.call(methods.imageStatus, { image: { image: name }, verbose: true }, signal);
-    return reply.image && { ...reply.image, platform: platformIn(reply.info.info) };
   }
 
   async listImages(signal: AbortSignal): Promise<CriImage[]> {
@@ -119,17 +107,5 @@ export class CriClient {
   /** In every state. */
   async listContainers(signal: AbortSignal): Promise<CriContainer[]> {
     return (await this.#connection.call(methods.listContainers, {}, signal)).containers;
-  }
-}
-
-function platformIn(info = "{}"): Platform | undefined {
-  try {
-    const { os, architecture } = (JSON.parse(info) as { imageSpec: Record<string, unknown> }).imageSpec;
-    return typeof os === "string" && typeof architecture === "string" && os && architecture
-      ? { os, architecture }
-      : undefined;
-  } catch {
-    // CRI gives verbose output no format.
-    return undefined;
   }
 }

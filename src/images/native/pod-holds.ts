@@ -1,5 +1,5 @@
 import type { Reference } from "../../oci/reference.ts";
-import { asPullErrors } from "../backend.ts";
+import { asPullErrors } from "../store.ts";
 import type { Catalog, StoredImage } from "./catalog.ts";
 import { readLayers } from "./layer-store.ts";
 import type { Layout } from "./layout.ts";

@@ -4,7 +4,7 @@ import { chainIds, type Digest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { Repository, ResolvedImage } from "../../oci/registry/repository.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
-import type { Progress } from "../backend.ts";
+import type { LocalImage, Progress } from "../pull.ts";
 import type { DiskGuard } from "./disk-guard.ts";
 import { flushingAhead } from "./flush-ahead.ts";
 import { LayerPull } from "./layer-pull.ts";
@@ -22,7 +22,12 @@ export interface LayersRequest {
   readonly image: ResolvedImage;
   readonly repository: Repository;
   readonly target: LayerTarget;
-  readonly onProgress: ((progress: Progress) => void) | undefined;
+}
+
+/** An image's missing layers, with their claim on the disk. */
+export interface AdmittedLayers extends Disposable {
+  /** Downloads, verifies and unpacks them side by side, and commits them in order. */
+  fetch(onProgress: ((progress: Progress) => void) | undefined, signal: AbortSignal): Promise<void>;
 }
 
 const parallelDownloads = 4;
@@ -33,16 +38,16 @@ export function isWorthResuming(error: unknown): boolean {
   return !["InvalidImage", "UnsupportedImage", "DigestMismatch", "DiskPressure"].includes(PullError.from(error).reason);
 }
 
-export function compressedSize(image: Pick<ResolvedImage, "layers">): number {
-  return image.layers.reduce((total, { size }) => total + size, 0);
+export function localImageOf({ config, target, layers }: ResolvedImage): LocalImage {
+  return { id: config.digest, digest: target.digest, size: layers.reduce((total, { size }) => total + size, 0) };
 }
 
-/** Downloads, verifies and unpacks an image's layers side by side, and commits them in order. False if all were there. */
-export async function pullLayers(
+/** Finds the layers that are missing, and claims the disk for them. Undefined if all are there. */
+export async function admitLayers(
   { work, workers, disk }: Pipeline,
-  { image, repository, target, onProgress }: LayersRequest,
+  { image, repository, target }: LayersRequest,
   signal: AbortSignal,
-): Promise<boolean> {
+): Promise<AdmittedLayers | undefined> {
   const context = {
     repository,
     target,
@@ -57,31 +62,35 @@ export async function pullLayers(
     (layer, index) => new LayerPull(layer, chain.slice(0, index + 1).reverse() as [Digest, ...Digest[]], context),
   );
   const sum = (of: (pull: LayerPull) => number) => pulls.reduce((total, pull) => total + of(pull), 0);
-  const report = () =>
-    onProgress?.({
-      bytesTotal: compressedSize(image),
-      bytesDone: sum((pull) => pull.bytesDone),
-      bytesUnpacked: sum((pull) => pull.bytesUnpacked),
-    });
+  const progress = () => ({
+    bytesTotal: sum((pull) => pull.layer.size),
+    bytesDone: sum((pull) => pull.bytesDone),
+    bytesUnpacked: sum((pull) => pull.bytesUnpacked),
+  });
 
   await Promise.all(pulls.map((pull) => pull.survey(signal)));
   await Promise.all(pulls.map((pull) => pull.dropLeftover()));
-  if (!pulls.some((pull) => pull.isNeeded)) return false;
+  if (!pulls.some((pull) => pull.isNeeded)) return undefined;
 
-  using claim = disk.admit(image.manifest.digest, () => sum((pull) => pull.bytesToWrite));
-  report();
-  using _reporting = setInterval(report, progressEveryMs);
-  try {
-    const flushing = { flush: work.flush, bytesUnpacked: () => sum((pull) => pull.bytesUnpacked) };
-    await flushingAhead(flushing, signal, (stop) => runLayers(pulls, stop));
-  } catch (error) {
-    if (signal.aborted || isWorthResuming(error)) throw error;
-    if (PullError.from(error).reason === "DiskPressure") claim.outgrew(sum((pull) => pull.bytesOnDisk));
-    for (const { digest } of image.layers) await work.dropBlob(digest);
-    throw error;
-  }
-  report();
-  return true;
+  const claim = disk.admit(image.manifest.digest, () => sum((pull) => pull.bytesToWrite));
+  return {
+    async fetch(onProgress, fetching) {
+      const report = () => onProgress?.(progress());
+      report();
+      using _reporting = setInterval(report, progressEveryMs);
+      try {
+        const flushing = { flush: work.flush, bytesUnpacked: () => sum((pull) => pull.bytesUnpacked) };
+        await flushingAhead(flushing, fetching, (stop) => runLayers(pulls, stop));
+      } catch (error) {
+        if (fetching.aborted || isWorthResuming(error)) throw error;
+        if (PullError.from(error).reason === "DiskPressure") claim.outgrew(sum((pull) => pull.bytesOnDisk));
+        for (const { digest } of image.layers) await work.dropBlob(digest);
+        throw error;
+      }
+      report();
+    },
+    [Symbol.dispose]: () => claim[Symbol.dispose](),
+  };
 }
 
 /** Runs all side by side. Each is handed the run of the layer below, which it awaits before it commits. */

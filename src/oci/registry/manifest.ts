@@ -76,13 +76,9 @@ export function parseManifest(bytes: Buffer, name: string): Manifest {
   return { kind: "image", mediaType: mediaType ?? ociManifest, config, layers: layers ?? [] };
 }
 
-/** Pairs the manifest's layers with their diff IDs. `platform` is undefined if the config states none. */
-export function parseConfig(
-  bytes: Buffer,
-  descriptors: readonly Descriptor[],
-  name: string,
-): { platform: Platform | undefined; layers: Layer[] } {
-  const { rootfs, ...platform } = parse(configSchema, bytes, `config of ${name}`);
+/** Pairs the manifest's layers with their diff IDs. */
+export function layersOf(bytes: Buffer, descriptors: readonly Descriptor[], name: string): Layer[] {
+  const { rootfs } = parse(configSchema, bytes, `config of ${name}`);
   const diffIds = rootfs.diff_ids ?? [];
   const layers = descriptors.map((descriptor, position) => {
     const diffId = diffIds[position];
@@ -92,10 +88,13 @@ export function parseConfig(
     const counts = `${descriptors.length} layers in its manifest and ${diffIds.length} in its config`;
     throw new PullError("InvalidImage", `${name} has ${counts}: build it again`);
   }
-  return {
-    platform: platform.os && platform.architecture ? platform : undefined,
-    layers: layers.filter((layer) => layer !== undefined),
-  };
+  return layers.filter((layer) => layer !== undefined);
+}
+
+/** The platform that a config states, if it does. */
+export function configPlatform(bytes: Buffer): Platform | undefined {
+  const platform = platformSchema.safeParse(jsonOf(bytes)).data;
+  return platform?.os && platform.architecture ? platform : undefined;
 }
 
 /** The entries that may hold an image for `platform`, best first. Those that state no platform come last. */

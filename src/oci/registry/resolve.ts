@@ -1,6 +1,6 @@
 // Walks from what a name points at to the image for one platform.
 import { PullError } from "../pull-error.ts";
-import { candidatesFor, parseConfig, parseManifest } from "./manifest.ts";
+import { candidatesFor, configPlatform, layersOf, parseManifest } from "./manifest.ts";
 import { formatPlatform, platformDistance } from "./platform.ts";
 import type { Descriptor, Document, Platform, ResolvedImage } from "./repository.ts";
 
@@ -32,7 +32,8 @@ export async function resolveImage(
     const document = { mediaType: parsed.mediaType, digest, size: bytes.length, bytes };
     if (parsed.kind === "image") {
       const config = { ...parsed.config, bytes: await fetchDocument("blobs", parsed.config) };
-      const { platform: builtFor, layers } = parseConfig(config.bytes, parsed.layers, name);
+      const layers = layersOf(config.bytes, parsed.layers, name);
+      const builtFor = configPlatform(config.bytes);
       if (vouched || !builtFor || platformDistance(platform, builtFor) !== undefined) {
         return { target: indexes[0] ?? document, indexes, manifest: document, config, layers };
       }

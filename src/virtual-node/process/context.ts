@@ -1,4 +1,4 @@
-import type { NativeBackend } from "../../images/native/native-backend.ts";
+import type { NativeStore } from "../../images/native/native-store.ts";
 import type { BoundPod, NodeContext } from "../provider.ts";
 import type { ProcessConfig } from "./config.ts";
 import type { Sources } from "./environment.ts";
@@ -12,7 +12,7 @@ export interface Machine extends NodeContext {
   readonly config: ProcessConfig;
   readonly conmon: string;
   readonly isolation: Isolation;
-  readonly backend: NativeBackend;
+  readonly backend: NativeStore;
   readonly images: PodImages;
   readonly allocatable: Record<string, string>;
 }

@@ -1,8 +1,10 @@
-// Gets a container's image, by the engine and the store that the NodeImage daemon uses.
+// Gets a container's image, by the puller that the NodeImage daemon uses.
 import PQueue from "p-queue";
 import type { StoredImage } from "../../images/native/catalog.ts";
-import type { NativeBackend } from "../../images/native/native-backend.ts";
+import type { NativeStore } from "../../images/native/native-store.ts";
 import type { Holder } from "../../images/native/pod-holds.ts";
+import { urgent } from "../../images/pull-queue.ts";
+import type { Puller } from "../../images/puller.ts";
 import type { Secret } from "../../kube/builtin.ts";
 import { parsePullSecret } from "../../oci/credentials/docker-config.ts";
 import { matchCredentials } from "../../oci/credentials/logins.ts";
@@ -20,8 +22,8 @@ export interface ImageRequest {
 }
 
 export class PodImages {
-  readonly #backend: NativeBackend;
-  readonly #queue: PQueue;
+  readonly #store: NativeStore;
+  readonly #puller: Puller<NativeStore>;
   readonly #timeoutSeconds: number;
   /** Replicas of one image take turns, so that one pulls it, and the rest hold no slot meanwhile. */
   readonly #turns = new Turns();
@@ -30,9 +32,9 @@ export class PodImages {
   /** By image ID. Undefined for an image that is not whole. */
   #sizes = new Map<string, number | undefined>();
 
-  constructor(backend: NativeBackend, maxParallelPulls: number, timeoutSeconds: number) {
-    this.#backend = backend;
-    this.#queue = new PQueue({ concurrency: maxParallelPulls });
+  constructor(puller: Puller<NativeStore>, timeoutSeconds: number) {
+    this.#store = puller.store;
+    this.#puller = puller;
     this.#timeoutSeconds = timeoutSeconds;
   }
 
@@ -40,7 +42,7 @@ export class PodImages {
   async provide(request: ImageRequest, signal: AbortSignal): Promise<StoredImage> {
     const { image: name = "", imagePullPolicy } = request.container;
     const reference = referenceOf(name);
-    const hold = () => this.#holds.add(() => this.#backend.holds.hold(request.holder, reference, signal));
+    const hold = () => this.#holds.add(() => this.#store.holds.hold(request.holder, reference, signal));
     const present = async () => {
       const image = imagePullPolicy === "Always" ? undefined : await hold();
       if (image) request.event("Normal", "Pulled", `Container image "${name}" already present on machine`);
@@ -70,15 +72,15 @@ export class PodImages {
   /** Frees what only this pod kept. */
   release(pod: string, signal: AbortSignal): Promise<void> {
     // Pods that start go first.
-    return this.#holds.add(() => this.#backend.holds.release(pod, signal), { priority: -1 });
+    return this.#holds.add(() => this.#store.holds.release(pod, signal), { priority: -1 });
   }
 
   /** For the Node's status, by which the scheduler prefers a node that has a pod's image. */
   async list(signal: AbortSignal): Promise<{ names: string[]; sizeBytes: number }[]> {
-    const images = await this.#backend.list(signal);
+    const images = await this.#store.list(signal);
     const sizes = new Map<string, number | undefined>();
     for (const { id, names } of images) {
-      const measure = async () => (await this.#backend.inspect(parseReference(names[0] ?? ""), signal))?.size;
+      const measure = async () => (await this.#store.inspect(parseReference(names[0] ?? ""), signal))?.size;
       sizes.set(id, this.#sizes.get(id) ?? (await measure()));
     }
     this.#sizes = sizes;
@@ -100,16 +102,14 @@ export class PodImages {
     });
     const credentials = matchCredentials(logins, reference);
     const onNotice = (reason: string, message: string) => request.event("Warning", reason, message);
-    const pull = async () => {
-      request.event("Normal", "Pulling", `Pulling image "${request.container.image}"`);
-      const timeout = AbortSignal.timeout(this.#timeoutSeconds * 1000);
-      await this.#backend
-        .pull({ reference, credentials, onNotice }, AbortSignal.any([signal, timeout]))
-        .catch((error: unknown) => {
-          throw timeout.aborted ? new Error(`it took longer than max_timeout, ${this.#timeoutSeconds} s`) : error;
-        });
-    };
-    await this.#queue.add(pull, { signal });
+    using slot = await this.#puller.queue.take(urgent, signal);
+    request.event("Normal", "Pulling", `Pulling image "${request.container.image}"`);
+    const timeout = AbortSignal.timeout(this.#timeoutSeconds * 1000);
+    await this.#puller
+      .pull({ reference, credentials, onNotice }, slot, AbortSignal.any([signal, timeout]))
+      .catch((error: unknown) => {
+        throw timeout.aborted ? new Error(`it took longer than max_timeout, ${this.#timeoutSeconds} s`) : error;
+      });
   }
 }
 

@@ -1,7 +1,8 @@
 // Runs a node's pods as processes, straight from the native store.
 import { mkdir, realpath } from "node:fs/promises";
 import { join } from "node:path";
-import type { NativeBackend } from "../../images/native/native-backend.ts";
+import type { NativeStore } from "../../images/native/native-store.ts";
+import type { Puller } from "../../images/puller.ts";
 import { tryFileLock, type FileLock } from "../../linux/file-lock.ts";
 import { aborted } from "../../time/clock.ts";
 import {
@@ -37,8 +38,7 @@ import type { Failure } from "./state.ts";
 export interface ProcessOptions {
   readonly config: ProcessConfig;
   readonly workDir: string;
-  readonly backend: NativeBackend;
-  readonly maxParallelPulls: number;
+  readonly puller: Puller<NativeStore>;
   readonly maxDiskPercent: number;
 }
 
@@ -53,7 +53,8 @@ interface Opened {
 }
 
 export async function openProcessProvider(context: NodeContext, options: ProcessOptions): Promise<Provider> {
-  const { config, workDir, backend, maxParallelPulls, maxDiskPercent } = options;
+  const { config, workDir, puller, maxDiskPercent } = options;
+  const backend = puller.store;
   const isolation = await (config.isolation === "host"
     ? Host.open(backend, context.log)
     : Sandbox.open(config, context.address));
@@ -73,7 +74,7 @@ export async function openProcessProvider(context: NodeContext, options: Process
   const found = await readPods(folder, config.isolation);
   for (const uid of await backend.holds.pods()) if (!found.has(uid)) found.set(uid, "missing");
   const { capacity, allocatable } = await resourcesOf(folder, config.node.resources.allocatable);
-  const images = new PodImages(backend, maxParallelPulls, config.max_timeout);
+  const images = new PodImages(puller, config.max_timeout);
   const machine = { ...context, config, conmon, isolation, backend, images, allocatable };
   return new ProcessProvider({ machine, folder, capacity, maxDiskPercent, found, lock: held.move() });
 }

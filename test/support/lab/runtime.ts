@@ -2,22 +2,24 @@
 import { readdirSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import { ContainerdApi } from "../../../src/images/containerd/api/containerd-api.ts";
-import { ContainerdBackend } from "../../../src/images/containerd/containerd-backend.ts";
 import { CriClient } from "../../../src/images/cri/client.ts";
+import { openRuntimeStore } from "../../../src/images/open-store.ts";
 import { Connection } from "../../../src/images/runtime/connection.ts";
 import { byName, never, testEngine } from "../pulling.ts";
 import { describeTree } from "../tree.ts";
 import { until } from "../wait.ts";
 
-export function openFastPath(scope, containerd, engineOptions = {}) {
-  const backend = new ContainerdBackend(
-    new Connection(containerd.socket),
-    testEngine(scope, engineOptions),
-    containerd.configFile,
-  );
-  scope.defer(() => backend.close());
-  return byName(backend);
+function opener(name) {
+  return (scope, { socket, configFile }, engineOptions = {}) => {
+    const engine = testEngine(scope, engineOptions);
+    const backend = openRuntimeStore({ name, socket }, engine, configFile);
+    scope.defer(() => backend.close());
+    return byName(backend, engine);
+  };
 }
+
+export const openFastPath = opener("containerd");
+export const openCri = opener("cri");
 
 export async function lookInto(scope, containerd) {
   const connection = new Connection(containerd.socket);

@@ -3,7 +3,7 @@ import { lstat, mkdir, readFile, readlink, realpath, rm, statfs, symlink, writeF
 import { basename, dirname, extname, join, posix } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { StoredImage } from "../../../images/native/catalog.ts";
-import type { NativeBackend } from "../../../images/native/native-backend.ts";
+import type { NativeStore } from "../../../images/native/native-store.ts";
 import { resolveIn } from "../../../oci/layer/paths.ts";
 import { unlessMissing } from "../../../linux/missing.ts";
 import { toByteString } from "../../../linux/syscalls.ts";
@@ -35,10 +35,10 @@ const TMPFS_MAGIC = 0x0102_1994;
 
 export class Host implements Isolation {
   readonly abilities: Abilities & { isolation: "host" };
-  readonly #backend: NativeBackend;
+  readonly #backend: NativeStore;
   readonly #memoryRoot: string | undefined;
 
-  static async open(backend: NativeBackend, log: Logger): Promise<Host> {
+  static async open(backend: NativeStore, log: Logger): Promise<Host> {
     // Not XDG_RUNTIME_DIR first: that goes when the user logs out.
     for (const folder of ["/dev/shm", process.env.XDG_RUNTIME_DIR ?? ""]) {
       if ((await statfs(folder).catch(() => undefined))?.type === TMPFS_MAGIC) return new Host(backend, folder);
@@ -47,7 +47,7 @@ export class Host implements Isolation {
     return new Host(backend, undefined);
   }
 
-  private constructor(backend: NativeBackend, memoryRoot: string | undefined) {
+  private constructor(backend: NativeStore, memoryRoot: string | undefined) {
     const [uid, gid] = [process.geteuid?.() ?? 0, process.getegid?.() ?? 0];
     this.abilities = { isolation: "host", uid, gid, groups: process.getgroups?.() ?? [gid] };
     this.#backend = backend;

@@ -1,47 +1,15 @@
-import type { Digest } from "../oci/digest.ts";
+// What the puller and the daemon need from the place where a node keeps images.
 import type { DiskLimit } from "../oci/disk-limit.ts";
 import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
-import type { Registries } from "../oci/registry/registries.ts";
-import type { Credential, Platform } from "../oci/registry/repository.ts";
-import type { WorkerPool } from "../oci/workers/worker-pool.ts";
-import type { Logger } from "../telemetry/logger.ts";
+import type { ResolvedImage, ResolveOptions } from "../oci/registry/repository.ts";
+import type { RuntimeRegistryConfig } from "../oci/registry/runtime-config.ts";
+import type { LayerTarget } from "./pipeline/layer-target.ts";
+import type { Pipeline } from "./pipeline/pipeline.ts";
+import type { LocalImage, PulledImage, PullRequest } from "./pull.ts";
 
+/** The values of `--backend`, each of which names a store. */
 export type BackendName = "containerd" | "cri" | "native";
-
-/** An image that a container can start from. */
-export interface LocalImage {
-  /** The digest of its config. */
-  readonly id: string;
-  /** What the registry calls it. A runtime may not know that of an image that was imported. */
-  readonly digest: Digest | undefined;
-  /** Compressed bytes. */
-  readonly size: number;
-}
-
-export interface PulledImage extends LocalImage {
-  /** `stream`: our pipeline. `runtime`: CRI. `present`: the registry's image was already there. */
-  readonly method: "stream" | "runtime" | "present";
-}
-
-/** In compressed bytes. What was already on the node counts as done. */
-export interface Progress {
-  readonly bytesTotal: number;
-  readonly bytesDone: number;
-  readonly bytesUnpacked: number;
-}
-
-export interface PullRequest {
-  readonly reference: Reference;
-  /** Those that match the reference, best first. */
-  readonly credentials: readonly Credential[];
-  /** Passed to CRI. */
-  readonly sandbox?: { readonly labels?: Record<string, string>; readonly annotations?: Record<string, string> };
-  /** Called a few times a second while bytes move, and never by a backend that cannot count them. */
-  readonly onProgress?: (progress: Progress) => void;
-  /** Something that the user should hear of, though the pull goes on. */
-  readonly onNotice?: (reason: string, message: string) => void;
-}
 
 export interface ListedImage {
   readonly id: string;
@@ -72,18 +40,12 @@ export interface Pins {
 }
 
 /** Where a node keeps images. Every method rejects with a PullError, or with its signal's reason. */
-export interface ImageBackend {
+export interface ImageStore {
   readonly name: BackendName;
   /** Absent where nothing cleans images up. */
   readonly pins?: Pins;
   /** Looks only at the node. An image that is not whole counts as absent. */
   inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined>;
-  /** One attempt. It always asks the registry, and fetches only what is missing, also after a cancelled attempt. */
-  pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage>;
-  /** The file system that images fill. Undefined if this process cannot see it. */
-  diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined>;
-  /** What the name points at in the registry now. */
-  head(request: Pick<PullRequest, "reference" | "credentials">, signal: AbortSignal): Promise<Digest>;
   /** Cheap, and does not check that the images are whole. */
   list(signal: AbortSignal): Promise<ListedImage[]>;
   /** Those of these listed images that have lost a part, cheaply. Absent where that cannot be seen. */
@@ -95,19 +57,43 @@ export interface ImageBackend {
   remove(removal: Removal, signal: AbortSignal): Promise<boolean>;
   /** Frees what unfinished pulls of this name have left for a later attempt. */
   abandon(reference: Reference, signal: AbortSignal): Promise<void>;
+  /** The file system that images fill. Undefined if this process cannot see it. */
+  diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined>;
   close(): Promise<void>;
 }
 
-/** What a backend is given. Whoever made these closes them, after the backend. */
-export interface Engine {
-  readonly registries: Registries;
-  readonly workers: WorkerPool;
-  readonly platform: Platform;
-  readonly maxDiskPercent: number;
-  readonly log: Logger;
+/** Completes "the runtime pulls this image itself, because". */
+export interface NotUnderstood {
+  readonly why: string;
 }
 
-/** Keeps a backend's promise to reject only with a PullError, or with the signal's reason. */
+/** A store as the puller sees it. It has an `intake`, a `runtime` or both. */
+export interface Destination extends ImageStore {
+  /** The registry settings of the node's runtime. */
+  routes(signal: AbortSignal): Promise<RuntimeRegistryConfig | NotUnderstood>;
+  /** How our pipeline can deliver this image now, or why it cannot. */
+  intake?(request: PullRequest, signal: AbortSignal): Promise<Intake | NotUnderstood>;
+  /** The node's runtime, which can pull by itself. */
+  readonly runtime?: { pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage> };
+}
+
+export interface Intake {
+  readonly routes: RuntimeRegistryConfig;
+  readonly resolving: ResolveOptions;
+  readonly pipeline: Pipeline;
+  /** From here on, the store keeps the parts of the image that it has and gets. */
+  begin(image: ResolvedImage, signal: AbortSignal): Promise<Delivery>;
+}
+
+/** One image on its way into a store. One that is neither committed nor discarded stays for a later attempt. */
+export interface Delivery extends Disposable {
+  readonly target: LayerTarget;
+  /** Makes the image visible, once all its layers are there. `fetched` is false if they were there before. */
+  commit(fetched: boolean, signal: AbortSignal): Promise<PulledImage>;
+  discard(signal: AbortSignal): Promise<void>;
+}
+
+/** Keeps the promise to reject only with a PullError, or with the signal's reason. */
 export async function asPullErrors<Result>(signal: AbortSignal, action: () => Promise<Result>): Promise<Result> {
   try {
     return await action();

@@ -3,18 +3,20 @@ import type { Digest } from "../../oci/digest.ts";
 import type { DiskLimit } from "../../oci/disk-limit.ts";
 import { describeSkipped, type Skipped } from "../../oci/layer/attributes.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
+import type { ResolvedImage } from "../../oci/registry/repository.ts";
+import type { RuntimeRegistryConfig } from "../../oci/registry/runtime-config.ts";
+import type { Engine } from "../engine.ts";
+import type { LocalImage, PullRequest } from "../pull.ts";
 import {
   asPullErrors,
-  type Engine,
-  type ImageBackend,
+  type Delivery,
+  type Destination,
+  type Intake,
   type ListedImage,
-  type LocalImage,
-  type PulledImage,
-  type PullRequest,
   type Removal,
-} from "../backend.ts";
+} from "../store.ts";
 import { DiskGuard } from "../pipeline/disk-guard.ts";
-import { compressedSize, isWorthResuming, pullLayers, type Pipeline } from "../pipeline/pipeline.ts";
+import { localImageOf, type Pipeline } from "../pipeline/pipeline.ts";
 import { Sweeper } from "../pipeline/sweeper.ts";
 import { keepUnfinishedMs, WorkArea } from "../pipeline/work-area.ts";
 import { Catalog, partsOf, type StoredImage } from "./catalog.ts";
@@ -25,7 +27,7 @@ import { PodHolds } from "./pod-holds.ts";
 import * as records from "./records.ts";
 
 /** Keeps images in a directory: an OCI layout, with each layer unpacked beside it. Processes can share one. */
-export class NativeBackend implements ImageBackend {
+export class NativeStore implements Destination {
   readonly name = "native";
   readonly holds: PodHolds;
   readonly #engine: Engine;
@@ -34,12 +36,12 @@ export class NativeBackend implements ImageBackend {
   readonly #pipeline: Pipeline;
   readonly #sweeper: Sweeper;
 
-  static async open(dataDir: string, engine: Engine): Promise<NativeBackend> {
+  static async open(dataDir: string, engine: Engine): Promise<NativeStore> {
     const layout = new Layout(dataDir);
     const work = new WorkArea(layout.path("work"), engine.workers);
     await layout.create();
     await work.create();
-    return new NativeBackend(layout, work, engine);
+    return new NativeStore(layout, work, engine);
   }
 
   private constructor(layout: Layout, work: WorkArea, engine: Engine) {
@@ -68,47 +70,18 @@ export class NativeBackend implements ImageBackend {
     });
   }
 
-  pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage> {
-    return asPullErrors(signal, async () => {
-      const { registries, platform, workers } = this.#engine;
-      const layout = this.#layout;
-      const repository = registries.repository(request.reference, request.credentials);
-      const image = await repository.resolve(platform, signal, {
-        cached: (digest) => records.readDocument(layout, digest),
-      });
-      const owner = pullOwner(request.reference);
-      const parts = partsOf(image);
-      const earlier = await records.readHold(layout, owner);
-      const superseded = earlier !== undefined && earlier.id !== parts.id;
-      if (superseded) await this.#dropDownloads(earlier, parts.blobs);
-      {
-        using _lock = await layout.lock(signal);
-        await records.writeHold(layout, { owner, ...parts, expires: Date.now() + keepUnfinishedMs });
-      }
-      try {
-        const layers = { image, repository, target: layerTarget(layout, workers), onProgress: request.onProgress };
-        const fetched = await pullLayers(this.#pipeline, layers, signal);
-        const naming = await this.#catalog.name(request.reference, image, signal);
-        await records.removeHold(layout, owner);
-        if (naming === "moved" || superseded) await this.#collect(signal);
-        const skipped = describeSkipped((await readLayers(layout, parts.layers)).map((layer) => layer.skipped));
-        if (skipped) request.onNotice?.("UnpackedWithoutRoot", `without root, these were skipped: ${skipped}`);
-        const method = fetched || naming !== "unchanged" ? "stream" : "present";
-        return { id: image.config.digest, digest: image.target.digest, size: compressedSize(image), method };
-      } catch (error) {
-        if (signal.aborted || isWorthResuming(error)) throw error;
-        await records.removeHold(layout, owner);
-        await this.#collect(signal);
-        throw error;
-      }
-    });
+  /** There is no runtime whose settings to follow. */
+  async routes(): Promise<RuntimeRegistryConfig> {
+    return {};
   }
 
-  head(
-    { reference, credentials }: Pick<PullRequest, "reference" | "credentials">,
-    signal: AbortSignal,
-  ): Promise<Digest> {
-    return this.#engine.registries.repository(reference, credentials).head(signal);
+  async intake(request: PullRequest): Promise<Intake> {
+    return {
+      routes: {},
+      resolving: { cached: (digest) => records.readDocument(this.#layout, digest) },
+      pipeline: this.#pipeline,
+      begin: (image, signal) => this.#begin(request, image, signal),
+    };
   }
 
   list(signal: AbortSignal): Promise<ListedImage[]> {
@@ -171,6 +144,34 @@ export class NativeBackend implements ImageBackend {
 
   close(): Promise<void> {
     return this.#sweeper.close();
+  }
+
+  /** A hold keeps the image's parts from being collected until it has its name. */
+  async #begin({ reference, onNotice }: PullRequest, image: ResolvedImage, signal: AbortSignal): Promise<Delivery> {
+    const layout = this.#layout;
+    const owner = pullOwner(reference);
+    const parts = partsOf(image);
+    const earlier = await records.readHold(layout, owner);
+    const superseded = earlier !== undefined && earlier.id !== parts.id;
+    if (superseded) await this.#dropDownloads(earlier, parts.blobs);
+    using _lock = await layout.lock(signal);
+    await records.writeHold(layout, { owner, ...parts, expires: Date.now() + keepUnfinishedMs });
+    return {
+      target: layerTarget(layout, this.#engine.workers),
+      commit: async (fetched, stop) => {
+        const naming = await this.#catalog.name(reference, image, stop);
+        await records.removeHold(layout, owner);
+        if (naming === "moved" || superseded) await this.#collect(stop);
+        const skipped = describeSkipped((await readLayers(layout, parts.layers)).map((layer) => layer.skipped));
+        if (skipped) onNotice?.("UnpackedWithoutRoot", `without root, these were skipped: ${skipped}`);
+        return { ...localImageOf(image), method: fetched || naming !== "unchanged" ? "stream" : "present" };
+      },
+      discard: async (stop) => {
+        await records.removeHold(layout, owner);
+        await this.#collect(stop);
+      },
+      [Symbol.dispose]() {},
+    };
   }
 
   /** Removes an unfinished pull's partial blobs, except those that are `wanted` or that another pull holds. */

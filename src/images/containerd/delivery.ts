@@ -1,0 +1,103 @@
+// One image's way into containerd: a lease, its documents, its layers, and last its records.
+import { buffer } from "node:stream/consumers";
+import { chainIds, digestOf, type Digest } from "../../oci/digest.ts";
+import { PullError } from "../../oci/pull-error.ts";
+import { canonicalName, type Reference } from "../../oci/reference.ts";
+import type { ResolvedImage } from "../../oci/registry/repository.ts";
+import type { RuntimePuller } from "../cri/runtime-puller.ts";
+import { layersUnder } from "../image-config.ts";
+import { localImageOf } from "../pipeline/pipeline.ts";
+import type { WorkArea } from "../pipeline/work-area.ts";
+import type { PulledImage, PullRequest } from "../pull.ts";
+import { unless } from "../runtime/grpc-error.ts";
+import type { Delivery, ImageStore } from "../store.ts";
+import type { ContainerdApi } from "./api/containerd-api.ts";
+import { HandOver } from "./hand-over.ts";
+import { dropLeases, leasedDigests, takeLease } from "./leases.ts";
+import { snapshotter, type Setup } from "./setup.ts";
+
+/** On an image's config, followed by the name of each snapshotter that holds its layers. */
+export const snapshotLabel = "containerd.io/gc.ref.snapshot.";
+
+export interface DeliveryContext {
+  readonly api: ContainerdApi;
+  readonly setup: Setup;
+  readonly work: WorkArea;
+  readonly store: Pick<ImageStore, "inspect"> & { readonly runtime: RuntimePuller };
+}
+
+export async function beginDelivery(
+  { api, setup, work, store }: DeliveryContext,
+  request: PullRequest,
+  image: ResolvedImage,
+  signal: AbortSignal,
+): Promise<Delivery> {
+  const { reference } = request;
+  const name = canonicalName(reference);
+  using locks = new DisposableStack();
+  locks.use(await work.lock("pull", digestOf(name), signal));
+  // The tag may have moved since an unfinished pull.
+  const wanted = image.layers.map(({ digest }) => digest);
+  await dropDownloads(api, work, name, wanted, signal);
+  const target = new HandOver(
+    api,
+    await takeLease(api, name, image.target.digest, Date.now(), signal),
+    setup,
+    reference,
+  );
+  const before = await store.inspect(reference, signal);
+  // These go first: each is a synced write, which would otherwise queue behind the layers.
+  await Promise.all([...image.indexes, image.manifest, image.config].map((each) => target.keepDocument(each, signal)));
+
+  async function record(fetched: boolean, stop: AbortSignal): Promise<PulledImage> {
+    const local = localImageOf(image);
+    if (!fetched && before?.digest === local.digest) return { ...local, method: "present" };
+    // containerd 2 sets this only for a config that names the node's platform. Without it the snapshots are collected.
+    const top = chainIds(image.layers.map(({ diffId }) => diffId)).at(-1);
+    if (top) await api.content.updateLabels(image.config.digest, { [snapshotLabel + snapshotter]: top }, stop);
+    const recorded = await store.runtime.pullUnguarded(request, stop).catch((error: unknown) => {
+      throw explainLastCall(error, reference);
+    });
+    // The tag may have moved since we resolved it. The runtime has then pulled the newer image.
+    return recorded.id === local.id ? { ...local, method: "stream" } : { ...recorded, method: "runtime" };
+  }
+
+  const held = locks.move();
+  return {
+    target,
+    async commit(fetched, stop) {
+      const pulled = await record(fetched, stop);
+      await dropLeases(api, name, stop);
+      return pulled;
+    },
+    discard: (stop) => dropLeases(api, name, stop, { sync: true }),
+    [Symbol.dispose]: () => held.dispose(),
+  };
+}
+
+/** Removes the partial blobs of this name's unfinished pulls, except those that are `wanted`. */
+export async function dropDownloads(
+  api: ContainerdApi,
+  work: WorkArea,
+  name: string,
+  wanted: readonly Digest[],
+  signal: AbortSignal,
+): Promise<void> {
+  for (const target of await leasedDigests(api, name, signal)) {
+    const layers = await layersUnder(target, (digest) => readDocument(api, digest, signal));
+    for (const layer of layers) if (!wanted.includes(layer)) await work.dropBlob(layer);
+  }
+}
+
+export function readDocument(api: ContainerdApi, digest: Digest, signal: AbortSignal): Promise<Buffer | undefined> {
+  return unless("NotFound", buffer(api.content.read(digest, signal)));
+}
+
+/** We have just read the image, so a runtime that cannot has other settings than we have. */
+function explainLastCall(error: unknown, { host }: Reference): unknown {
+  if (!(error instanceof PullError) || !["RegistryUnavailable", "Unauthorized", "NotFound"].includes(error.reason))
+    return error;
+  const setting = `the ca, skip_verify or server of ${host}/hosts.toml under containerd's registry config_path, or its proxy`;
+  const message = `the layers are in place, but containerd cannot check the image itself: set ${setting}. ${error.message}`;
+  return new PullError(error.reason, message, { recovery: error.recovery, cause: error });
+}

@@ -1,0 +1,74 @@
+import type { DiskLimit } from "../../oci/disk-limit.ts";
+import { canonicalName, type Reference } from "../../oci/reference.ts";
+import type { Engine } from "../engine.ts";
+import type { LocalImage } from "../pull.ts";
+import type { Connection } from "../runtime/connection.ts";
+import type { Destination, ListedImage, Pins, Removal } from "../store.ts";
+import { CriClient } from "./client.ts";
+import { fullId, listedImage, localImage } from "./images.ts";
+import { RuntimePuller } from "./runtime-puller.ts";
+
+/** What CRI has no call for. */
+export interface BeyondCri extends Pick<Destination, "routes"> {
+  readonly pins: Pins;
+  /** Leaves the image's other names. False if this runtime cannot. */
+  removeNames(names: readonly string[], signal: AbortSignal): Promise<boolean>;
+}
+
+/** The images of any runtime, as the kubelet sees them. Only the runtime fills it. */
+export class CriStore implements Destination {
+  readonly name = "cri";
+  readonly pins: Pins;
+  readonly routes: Destination["routes"];
+  readonly runtime: RuntimePuller;
+  readonly #connection: Connection;
+  readonly #client: CriClient;
+  readonly #beyond: BeyondCri;
+
+  /** Closing the store closes `connection`. */
+  constructor(connection: Connection, beyond: BeyondCri, engine: Engine) {
+    this.pins = beyond.pins;
+    this.routes = beyond.routes;
+    this.#beyond = beyond;
+    this.#connection = connection;
+    this.#client = new CriClient(connection);
+    this.runtime = new RuntimePuller(this.#client, engine);
+  }
+
+  async inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined> {
+    const image = await this.#client.imageStatus(canonicalName(reference), signal);
+    return image && localImage(image, reference);
+  }
+
+  async list(signal: AbortSignal): Promise<ListedImage[]> {
+    return (await this.#client.listImages(signal)).map(listedImage);
+  }
+
+  async remove({ id, names, whole }: Removal, signal: AbortSignal): Promise<boolean> {
+    const containers = await this.#client.listContainers(signal);
+    const used = containers.flatMap(({ imageId, imageRef, image }) => [imageId, imageRef, image.image]);
+    if (used.some((each) => fullId(each) === id || names.includes(each))) return false;
+    // Since the list was made, a pull may have given the image another name, or moved one of these to another image.
+    const found = (await this.#client.listImages(signal)).find((image) => fullId(image.id) === id);
+    if (!found) return false;
+    const current = listedImage(found);
+    if (!names.every((name) => current.names.includes(name))) return false;
+    // CRI would remove the other names too.
+    if (!whole) return this.#beyond.removeNames(names, signal);
+    if (current.pinned || !current.names.every((name) => names.includes(name))) return false;
+    // In the runtime's own spelling: CRI-O reads an ID with its algorithm as a short name.
+    await this.#client.removeImage(found.id, signal);
+    return true;
+  }
+
+  /** What the runtime's own pull leaves is the runtime's to clear up. */
+  async abandon(): Promise<void> {}
+
+  diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined> {
+    return this.runtime.diskLimit(signal);
+  }
+
+  async close(): Promise<void> {
+    this.#connection.close();
+  }
+}

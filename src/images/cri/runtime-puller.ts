@@ -1,0 +1,100 @@
+import type { DiskLimit } from "../../oci/disk-limit.ts";
+import { PullError } from "../../oci/pull-error.ts";
+import { canonicalName } from "../../oci/reference.ts";
+import type { Credential } from "../../oci/registry/repository.ts";
+import type { Engine } from "../engine.ts";
+import type { LocalImage, PulledImage, PullRequest } from "../pull.ts";
+import { GrpcError } from "../runtime/grpc-error.ts";
+import type { CriAuth, CriClient } from "./client.ts";
+import { fullId, localImage } from "./images.ts";
+import { pullFailure } from "./pull-failure.ts";
+import { RuntimeDiskGuard } from "./runtime-disk-guard.ts";
+
+/** Lets the runtime pull, as the kubelet does. It works with every runtime, and cannot count bytes. */
+export class RuntimePuller {
+  readonly #client: CriClient;
+  readonly #engine: Engine;
+  readonly #disk: RuntimeDiskGuard;
+
+  constructor(client: CriClient, engine: Engine) {
+    this.#client = client;
+    this.#engine = engine;
+    this.#disk = new RuntimeDiskGuard(engine.maxDiskPercent);
+  }
+
+  async pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage> {
+    const name = canonicalName(request.reference);
+    const before = await this.#client.imageStatus(name, signal);
+    const [imageFs] = await this.#client.imageFsInfo(signal);
+    if (!(await this.#disk.follow(imageFs?.mountPoint))) {
+      request.onNotice?.(
+        "DiskNotGuarded",
+        `--max-disk-percent has no effect: ${imageFs?.mountPoint} is not visible here`,
+      );
+    }
+    const pulled = await this.#disk.run(name, signal, (stop) => this.pullUnguarded(request, stop));
+    return { ...pulled, method: before && pulled.id === fullId(before.id) ? "present" : "runtime" };
+  }
+
+  /** For an image whose layers are in place. */
+  async pullUnguarded(request: PullRequest, signal: AbortSignal): Promise<LocalImage> {
+    const image = await this.#client.imageStatus(await this.#pullWithEach(request, signal), signal);
+    if (!image) throw new PullError("PullFailed", "the runtime pulled the image, but it was removed at once");
+    return localImage(image, request.reference);
+  }
+
+  async diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined> {
+    const [imageFs] = await this.#client.imageFsInfo(signal);
+    await this.#disk.follow(imageFs?.mountPoint);
+    return this.#disk.limit;
+  }
+
+  async #pullWithEach(request: PullRequest, signal: AbortSignal): Promise<string> {
+    const ofNode = await this.#engine.registries.nodeCredentials(request.reference, signal);
+    const credentials = [...request.credentials, ...ofNode.credentials];
+    const refusals: PullError[] = [];
+    for (const credential of credentials.length > 0 ? credentials : [undefined]) {
+      const outcome = await this.#pullWith(credential, request, signal);
+      if (typeof outcome === "string") return outcome;
+      // Some registries hide a repository from a login that may not read it.
+      if (outcome.reason !== "Unauthorized" && outcome.reason !== "NotFound") throw outcome;
+      refusals.push(outcome);
+    }
+    throw (
+      refusals.find(({ reason }) => reason === "NotFound") ??
+      new PullError("Unauthorized", [loginAdvice(credentials), ...ofNode.problems, refusals[0]?.message].join("; "))
+    );
+  }
+
+  async #pullWith(credential: Credential | undefined, { reference, sandbox }: PullRequest, signal: AbortSignal) {
+    const name = canonicalName(reference);
+    const request = {
+      image: { image: name, userSpecifiedImage: name },
+      auth: credential && authOf(credential),
+      sandboxConfig: sandbox && { metadata: {}, ...sandbox },
+    };
+    try {
+      return await this.#client.pullImage(request, signal);
+    } catch (error) {
+      if (!(error instanceof GrpcError)) throw error;
+      return pullFailure(error, reference, credential ? secretsOf(credential) : []);
+    }
+  }
+}
+
+function authOf(credential: Credential): CriAuth {
+  if (credential.kind === "password") return { username: credential.username, password: credential.password };
+  return { [credential.kind]: credential.token };
+}
+
+function secretsOf(credential: Credential): string[] {
+  if (credential.kind !== "password") return [credential.token];
+  return [Buffer.from(`${credential.username}:${credential.password}`).toString("base64"), credential.password];
+}
+
+function loginAdvice(credentials: readonly Credential[]): string {
+  if (credentials.length === 0) return "no credentials match this image: add a pull secret, or check its name";
+  const sources = [...new Set(credentials.map(({ source }) => source))].join(", ");
+  const hasToken = credentials.some(({ kind }) => kind === "registryToken");
+  return `check the credentials in ${sources}${hasToken ? " (containerd ignores a registry token sent over CRI)" : ""}`;
+}

@@ -1,0 +1,67 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { setImmediate as settle } from "node:timers/promises";
+import { PullQueue, urgent } from "./pull-queue.ts";
+
+function queueOf(slots) {
+  const queue = new PullQueue(slots);
+  const held = new Map();
+  return {
+    queue,
+    held,
+    async ask(name, priority, signal = new AbortController().signal) {
+      void queue.take(priority, signal).then(
+        (slot) => held.set(name, slot),
+        () => {},
+      );
+      await settle();
+    },
+    async end(name) {
+      held.get(name)[Symbol.dispose]();
+      held.delete(name);
+      await settle();
+    },
+    preempted: () => [...held].filter(([, slot]) => slot.preempted.aborted).map(([name]) => name),
+  };
+}
+
+test("the highest priority goes first, then the earliest, and one that left is passed over", async () => {
+  const { queue, held, ask, end, preempted } = queueOf(1);
+  const leaving = new AbortController();
+  await ask("running", 0);
+  await ask("low", -1);
+  await ask("left", 9, leaving.signal);
+  await ask("first", 5);
+  await ask("second", 5);
+  leaving.abort();
+  assert.deepEqual([queue.running, queue.waiting, preempted()], [1, 3, []]);
+  for (const name of ["running", "first", "second", "low"]) {
+    assert.deepEqual([...held.keys()], [name]);
+    await end(name);
+  }
+  assert.deepEqual([queue.running, queue.waiting], [0, 0]);
+});
+
+test("each urgent pull pre-empts one pre-pull, the least important, and never another urgent one", async () => {
+  const { queue, ask, preempted } = queueOf(4);
+  for (const [name, priority] of Object.entries({ pod: urgent, old: 0, high: 7, young: 0 })) await ask(name, priority);
+  const expected = [["young"], ["old", "young"], ["old", "high", "young"], ["old", "high", "young"]];
+  for (const [at, names] of expected.entries()) {
+    await ask(`pod-${at}`, urgent);
+    assert.deepEqual(preempted(), names);
+  }
+  assert.equal(queue.running, 4);
+});
+
+test("a pre-empted pull carries on before the others of its priority", async () => {
+  const { held, ask, end } = queueOf(1);
+  await ask("long", 0);
+  await ask("later", 0);
+  await ask("pod", urgent);
+  const back = held.get("long").yield(new AbortController().signal);
+  await settle();
+  await end("pod");
+  await back;
+  assert.deepEqual([...held.keys()], ["long"]);
+  assert.equal(held.get("long").preempted.aborted, false);
+});

@@ -1,0 +1,38 @@
+// What a pull is asked, and what it answers.
+import type { Digest } from "../oci/digest.ts";
+import type { Reference } from "../oci/reference.ts";
+import type { Credential } from "../oci/registry/repository.ts";
+
+/** An image that a container can start from. */
+export interface LocalImage {
+  /** The digest of its config. */
+  readonly id: string;
+  /** What the registry calls it. A runtime may not know that of an image that was imported. */
+  readonly digest: Digest | undefined;
+  /** Compressed bytes. */
+  readonly size: number;
+}
+
+export interface PulledImage extends LocalImage {
+  /** `stream`: our pipeline. `runtime`: CRI. `present`: the registry's image was already there. */
+  readonly method: "stream" | "runtime" | "present";
+}
+
+/** In compressed bytes. What was already on the node counts as done. */
+export interface Progress {
+  readonly bytesTotal: number;
+  readonly bytesDone: number;
+  readonly bytesUnpacked: number;
+}
+
+export interface PullRequest {
+  readonly reference: Reference;
+  /** Those that match the reference, best first. */
+  readonly credentials: readonly Credential[];
+  /** Passed to CRI. */
+  readonly sandbox?: { readonly labels?: Record<string, string>; readonly annotations?: Record<string, string> };
+  /** Called a few times a second while bytes move, and never while the runtime pulls. */
+  readonly onProgress?: (progress: Progress) => void;
+  /** Something that the user should hear of, though the pull goes on. */
+  readonly onNotice?: (reason: string, message: string) => void;
+}

@@ -1,0 +1,127 @@
+// The one place that owns a pull: its turn, its stages, and when the runtime pulls instead.
+import type { Digest } from "../oci/digest.ts";
+import { NotAnImage, PullError } from "../oci/pull-error.ts";
+import { configPlatform } from "../oci/registry/manifest.ts";
+import { formatPlatform, platformDistance } from "../oci/registry/platform.ts";
+import type { ResolvedImage } from "../oci/registry/repository.ts";
+import type { Engine } from "./engine.ts";
+import { admitLayers, isWorthResuming } from "./pipeline/pipeline.ts";
+import type { PullQueue, Slot } from "./pull-queue.ts";
+import type { PulledImage, PullRequest } from "./pull.ts";
+import { asPullErrors, type Destination, type Intake } from "./store.ts";
+
+/** Every method rejects with a PullError, or with its signal's reason. */
+export class Puller<Store extends Destination = Destination> {
+  readonly store: Store;
+  readonly queue: PullQueue;
+  readonly #engine: Engine;
+
+  constructor(store: Store, engine: Engine, queue: PullQueue) {
+    this.store = store;
+    this.queue = queue;
+    this.#engine = engine;
+  }
+
+  /**
+   * One attempt, in a slot of `queue`. It always asks the registry, and fetches only what is missing, also after a
+   * cancelled attempt. So one that is pre-empted loses nothing: it waits for the next slot, and carries on.
+   */
+  async pull(request: PullRequest, slot: Slot, signal: AbortSignal): Promise<PulledImage> {
+    for (;;) {
+      const stop = AbortSignal.any([signal, slot.preempted]);
+      try {
+        return await asPullErrors(stop, () => this.#pullSomehow(request, stop));
+      } catch (error) {
+        signal.throwIfAborted();
+        if (!stop.aborted) throw error;
+      }
+      await slot.yield(signal);
+    }
+  }
+
+  /** What the name points at in the registry now. Undefined if only the runtime can ask, which takes a pull. */
+  head(
+    { reference, credentials }: Pick<PullRequest, "reference" | "credentials">,
+    signal: AbortSignal,
+  ): Promise<Digest | undefined> {
+    return asPullErrors(signal, async () => {
+      const routes = await this.store.routes(signal);
+      if ("why" in routes) return undefined;
+      try {
+        return await this.#engine.registries.repository(reference, credentials, routes).head(signal);
+      } catch (error) {
+        if (this.store.runtime && runtimeMaySucceed(error)) return undefined;
+        throw error;
+      }
+    });
+  }
+
+  async #pullSomehow(request: PullRequest, signal: AbortSignal): Promise<PulledImage> {
+    const intake = await this.store.intake?.(request, signal);
+    if (!intake || "why" in intake) return this.#byRuntime(request, intake?.why, signal);
+    try {
+      return await this.#byPipeline(request, intake, signal);
+    } catch (ours) {
+      if (signal.aborted || !this.store.runtime || !runtimeMaySucceed(ours)) throw ours;
+      const pulled = await this.#byRuntime(request, ours.message, signal).catch((theirs: unknown) => {
+        throw bothFailed(ours, PullError.from(theirs));
+      });
+      await this.store.abandon(request.reference, signal);
+      return pulled;
+    }
+  }
+
+  async #byPipeline(request: PullRequest, intake: Intake, signal: AbortSignal): Promise<PulledImage> {
+    const { registries, platform } = this.#engine;
+    const repository = registries.repository(request.reference, request.credentials, intake.routes);
+
+    // Resolve: ask the registry what the name is, which also checks the login.
+    const image = await repository.resolve(platform, signal, intake.resolving);
+    this.#noteForeignPlatform(image, request);
+
+    // Admit: have the store keep what it has of the image, and claim the disk for the rest.
+    using delivery = await intake.begin(image, signal);
+    try {
+      const { target } = delivery;
+      using layers = await admitLayers(intake.pipeline, { image, repository, target }, signal);
+
+      // Fetch: download, verify and unpack the layers that are missing.
+      await layers?.fetch(request.onProgress, signal);
+
+      // Commit: give the image its name.
+      return await delivery.commit(layers !== undefined, signal);
+    } catch (error) {
+      if (!signal.aborted && !isWorthResuming(error)) await delivery.discard(signal);
+      throw error;
+    }
+  }
+
+  /** `why` is undefined for a store that only its runtime fills. */
+  #byRuntime(request: PullRequest, why: string | undefined, signal: AbortSignal): Promise<PulledImage> {
+    const { runtime } = this.store;
+    if (!runtime) throw new PullError("PullFailed", `the image cannot be pulled, because ${why}`);
+    if (why) request.onNotice?.("PulledByRuntime", `the runtime pulls this image itself, because ${why}`);
+    return runtime.pull(request, signal);
+  }
+
+  /** Build tools often get this label wrong, so a runtime does not go by it. */
+  #noteForeignPlatform({ config }: ResolvedImage, { onNotice }: PullRequest): void {
+    const [labelled, node] = [configPlatform(config.bytes), this.#engine.platform];
+    if (!labelled || platformDistance(node, labelled) !== undefined) return;
+    const facts = `the image's config says ${formatPlatform(labelled)}, and this node is ${formatPlatform(node)}`;
+    onNotice?.("ForeignPlatform", `${facts}. If the config is right, a container fails with "exec format error"`);
+  }
+}
+
+/** Never after a rate limit, an outage, a full disk or bad content, which the runtime would only meet again. */
+function runtimeMaySucceed(error: unknown): error is PullError {
+  if (!(error instanceof PullError) || error instanceof NotAnImage || error.recovery === "waiting") return false;
+  return error.clientLimit || error.reason === "UnsupportedImage";
+}
+
+/** The runtime has the last word on what to do next, unless it names no cause. */
+function bothFailed(ours: PullError, theirs: PullError): PullError {
+  if (theirs.reason === "PullFailed") return ours;
+  const { reason, recovery, retryAt } = theirs;
+  return new PullError(reason, `${theirs.message}. Before that, ${ours.message}`, { recovery, retryAt, cause: theirs });
+}
