@@ -252,7 +252,7 @@ spec:
                       - name
                   description: Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.
                 concurrency:
-                  description: "How many nodes pull at once: a number, or a percentage of the chosen nodes, rounded down but at least 1. Defaults to 25%."
+                  description: "How many nodes pull at once: a number, or a percentage of the chosen nodes, rounded down but at least 1. Unset, 25% pull from the registry, and any number from other nodes."
                   anyOf:
                     - type: integer
                     - type: string
@@ -443,6 +443,16 @@ spec:
                   minimum: 0
                   maximum: 2147483647
                   format: int32
+                bytesFromPeers:
+                  description: Compressed bytes that the nodes that have finished took from other nodes.
+                  type: integer
+                  minimum: 0
+                  format: int64
+                bytesFromRegistry:
+                  description: Compressed bytes that the nodes that have finished took from the registry or its mirrors.
+                  type: integer
+                  minimum: 0
+                  format: int64
                 failures:
                   description: Failures by reason, the most common first.
                   maxItems: 8

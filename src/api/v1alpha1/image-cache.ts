@@ -10,6 +10,7 @@ import {
   nodeChoiceSchema,
   objectNameSchema,
 } from "./node-choice.ts";
+import { bytesBySource } from "./peers.ts";
 import { pullPolicySchema, pullSecretsSchema, pullSettingsSchema } from "./pull-settings.ts";
 
 export const imageCacheDefaults = { concurrency: "25%", timeZone: "UTC", holdSeconds: 600 } as const;
@@ -49,7 +50,7 @@ const specSchema = z
       .optional()
       .describe(
         "How many nodes pull at once: a number, or a percentage of the chosen nodes, rounded down but at least 1. " +
-          `Defaults to ${imageCacheDefaults.concurrency}.`,
+          `Unset, ${imageCacheDefaults.concurrency} pull from the registry, and any number from other nodes.`,
       ),
     ...pullSettingsSchema.shape,
     pullPolicy: pullPolicySchema.omit({ ttlSecondsAfterFinished: true }).nullish().describe("Time limits and retries."),
@@ -117,6 +118,7 @@ const statusSchema = z.object({
   pulling: count("Nodes that have been asked, and have not finished."),
   pending: count("Nodes that wait for their turn."),
   unavailable: count("Nodes that are not Ready or have no daemon."),
+  ...bytesBySource("the nodes that have finished took"),
   failures: z
     .array(failureSchema)
     .max(imageCacheLimits.failureReasons)

@@ -19,6 +19,7 @@ export * from "./names.ts";
 export * from "./node-image.ts";
 export * from "./node-task.ts";
 export * from "./node-upgrade-job.ts";
+export * from "./peers.ts";
 export * from "./pull-settings.ts";
 export * from "./reported-object.ts";
 export * from "./requests.ts";

@@ -27,7 +27,9 @@ export const jobPace = {
   concurrency: int32()
     .min(0)
     .optional()
-    .describe(`How many nodes work at once. Unset or 0, it is ${jobDefaults.concurrency}.`),
+    .describe(
+      `How many nodes work at once. Unset or 0, it is ${jobDefaults.concurrency}, and a pre-pull adds any number that fetch from other nodes.`,
+    ),
   timeoutSeconds: int64()
     .min(0)
     .max(2 ** 32 - 1)

@@ -2,6 +2,7 @@ import * as z from "zod";
 import { commonStatus, readyColumn, unobservedStatus } from "./conditions.ts";
 import { atomicMap, count, int32, int64, listMap, mayBeEmptied, rules, timestamp } from "./fields.ts";
 import { ageColumn, apiVersion, objectHeader, statusColumns, type KindDescriptor } from "./kind.ts";
+import { bytesBySource, peerStatusSchema, sourcesSchema } from "./peers.ts";
 import { pullSecretsSchema, pullSettingsSchema } from "./pull-settings.ts";
 
 /** Together these keep a NodeImage within etcd's limit for one object. */
@@ -68,6 +69,7 @@ const requestSchema = z.object({
     .array(z.string().min(1).max(nodeImageLimits.imageLength))
     .max(nodeImageLimits.tags)
     .describe("The images, each with its tag or digest."),
+  sources: sourcesSchema.optional(),
   pullSecrets: pullSecretsSchema.optional(),
   ...pullSettingsSchema.shape,
 });
@@ -125,6 +127,7 @@ const tagStatusSchema = z.object({
   imageID: text("The digest of the image's config, by which runtimes know it."),
   bytesDone: int64().min(0).optional().describe("Compressed bytes that are on the node."),
   bytesTotal: int64().min(0).optional().describe("The image's compressed size."),
+  ...bytesBySource("its last download took"),
   pinned: z.boolean().optional().describe("Whether the runtime protects the image from clean-up, whoever pinned it."),
   method: z
     .enum(["stream", "runtime", "present"])
@@ -149,6 +152,7 @@ const statusSchema = z.object({
   pulling: count("Tags that have not finished, with those that wait."),
   waiting: count("Tags in the phase Waiting."),
   backend: z.enum(["containerd", "cri", "native"]).optional().describe("Where the daemon keeps images."),
+  peer: peerStatusSchema.optional(),
   requests: z.array(observedRequestSchema).optional().describe("The requests that imageStatuses is about."),
   imageStatuses: z
     .record(z.string(), z.object({ tags: z.array(tagStatusSchema).describe("One status for each tag.") }))

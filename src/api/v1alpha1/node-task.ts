@@ -11,6 +11,7 @@ import {
   upgradeRecordFields,
 } from "./job-fields.ts";
 import { ageColumn, apiVersion, group, objectHeader, type KindDescriptor } from "./kind.ts";
+import { sourcesSchema } from "./peers.ts";
 import { fitName } from "./names.ts";
 import { taskTypes } from "./task-states.ts";
 
@@ -40,6 +41,7 @@ const specSchema = z.object({
     .describe("The stage that the controller has opened. The node goes no further by itself, except to roll back."),
   startTime: timestamp().describe("When the stage was opened. Its timeout counts from here."),
   item: itemSchema.describe("What the node needs to know of the job."),
+  sources: sourcesSchema.optional(),
 });
 export type NodeTaskSpec = z.infer<typeof specSchema>;
 export type TaskStage = NodeTaskSpec["state"];

@@ -32,6 +32,11 @@ export function requestHash(request: ImageRequest): string {
   return fingerprint(text);
 }
 
+/** Whether two requests ask for the same, wherever their layers are to come from. */
+export function asksTheSame(a: ImageRequest, b: ImageRequest): boolean {
+  return requestHash({ ...a, sources: undefined }) === requestHash({ ...b, sources: undefined });
+}
+
 export function findRequest(nodeImage: NodeImage | undefined, owner: string): ImageRequest | undefined {
   return nodeImage?.spec?.requests?.find((request) => request.owner === owner);
 }

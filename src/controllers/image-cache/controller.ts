@@ -101,7 +101,7 @@ async function reconcile(name: string, run: Run, signal: AbortSignal): Promise<R
   const statusDueAt = statusDue(cache.status, status, memory.publishedAt);
   const leavers = cache.spec.suspend ? [] : run.holdersOf(name).filter(({ metadata }) => !rollout.has(metadata.name));
 
-  const writes = [rollout.ask(plan.ask, () => run.replan(name), signal), withdraw(name, leavers, run, signal)];
+  const writes = [rollout.ask(plan, () => run.replan(name), signal), withdraw(name, leavers, run, signal)];
   const publishNow = statusDueAt <= memory.plannedAt;
   if (publishNow) {
     memory.publishedAt = memory.plannedAt;

@@ -1,9 +1,9 @@
 // Where one node stands in one cache's rollout, from stored objects alone.
 import {
+  asksTheSame,
   entryLimitExceeded,
   entryLimitProblem,
   findRequest,
-  requestHash,
   startupTaintKey,
   type ImageRequest,
   type NodeImage,
@@ -28,6 +28,8 @@ export interface NodeView {
   /** The node is pulling for an earlier spec, and takes the edit in the slot that it has. */
   readonly outdated?: boolean;
   readonly unavailable?: Unavailability;
+  /** Of a node that has finished, if it downloaded anything. */
+  readonly downloaded?: { readonly peers: number; readonly registry: number };
 }
 
 /** `refusal` is what the API server last said to `wanted` on this node, if it refused. */
@@ -42,7 +44,7 @@ export function viewNode(
 
   const stored = findRequest(nodeImage, wanted.owner);
   const results = viewResults(nodeImage, wanted.owner);
-  if (stored && requestHash(stored) === requestHash(wanted)) return results;
+  if (stored && asksTheSame(stored, wanted)) return results;
 
   const obstacle = obstacleTo(wanted, nodeImage, refusal);
   if (stored && results.state === "running") {
@@ -73,7 +75,10 @@ function viewResults(nodeImage: NodeImage | undefined, owner: string): NodeView 
   }));
   const finished = current && images.every((image) => image.phase === "Succeeded" || isStuck(image));
   if (!finished) return { state: "running", failures };
-  return { state: stuck.length > 0 ? "failed" : "succeeded", failures };
+  const peers = images.reduce((total, { bytesFromPeers = 0 }) => total + bytesFromPeers, 0);
+  const registry = images.reduce((total, { bytesFromRegistry = 0 }) => total + bytesFromRegistry, 0);
+  const state = stuck.length > 0 ? "failed" : "succeeded";
+  return { state, failures, ...(peers + registry > 0 && { downloaded: { peers, registry } }) };
 }
 
 function obstacleTo(wanted: ImageRequest, nodeImage: NodeImage | undefined, refusal?: string): Failure | undefined {
@@ -89,5 +94,5 @@ function priorityOf(node: Node, stored: ImageRequest | undefined): number {
 }
 
 function sameButForVersion(a: ImageRequest, b: ImageRequest): boolean {
-  return requestHash({ ...a, version: 0 }) === requestHash({ ...b, version: 0 });
+  return asksTheSame({ ...a, version: 0 }, { ...b, version: 0 });
 }

@@ -13,8 +13,9 @@ import {
 import { requestResults } from "../../entries/reports.ts";
 import type { Context } from "../context.ts";
 import { chooseNodes } from "../rollout/node-choice.ts";
-import { planRollout, type RolloutNode } from "../rollout/planner.ts";
-import { applyRequest, isRefusal } from "../rollout/requests.ts";
+import { planPulls, type Peer, type PullingNode } from "../rollout/peer-tree.ts";
+import { viewPeer } from "../rollout/peer-view.ts";
+import { applyRequest, isRefusal, withSources } from "../rollout/requests.ts";
 import { Starter } from "../rollout/starter.ts";
 import { viewNode, type NodeView } from "./node-view.ts";
 import type { Fleet } from "./status.ts";
@@ -23,6 +24,8 @@ import { requestFor, type Target } from "./target.ts";
 export interface Plan extends Fleet {
   /** The nodes to send the request to now. */
   readonly ask: readonly string[];
+  /** For those of them that fetch from other nodes. */
+  readonly sources: ReadonlyMap<string, readonly string[]>;
   readonly recheckInMs: number;
 }
 
@@ -68,30 +71,47 @@ export class Rollout {
     const now = this.#context.clock.monotonic();
     const unknownNames = this.#follow(target, now);
     const slotMs = slotLimitMs(target.request);
-    const nodes = Array.from(this.#nodes, ([name, { view, milestoneAt }]): RolloutNode => {
+    const anyWaits = this.#nodes.values().some(({ view }) => view.state === "pending");
+    const nodes = Array.from(this.#nodes, ([name, { view, milestoneAt }]): PullingNode => {
       const state = view.state === "pending" ? this.#starter.stateOf(name) : view.state;
-      return { name, state, priority: view.priority, slotUntil: milestoneAt + slotMs };
+      const peer = anyWaits ? this.#peerOf(name) : undefined;
+      return { name, state, priority: view.priority, slotUntil: milestoneAt + slotMs, peer };
     });
-    const { concurrency = imageCacheDefaults.concurrency, suspend } = target.cache.spec;
-    const { start, recheckInMs } = planRollout(nodes, { concurrency }, now);
+    const { concurrency, suspend } = target.cache.spec;
+    const bounds = concurrency === undefined ? "registry" : "all";
+    const planned = planPulls(nodes, { concurrency: concurrency ?? imageCacheDefaults.concurrency, bounds }, now);
+    const { start, recheckInMs } = planned;
+    const sources = new Map(planned.sources);
     const views = new Map(Array.from(this.#nodes, ([name, { view }]) => [name, view]));
-    if (suspend) return { views, unknownNames, ask: [], recheckInMs: Infinity };
+    if (suspend) return { views, unknownNames, ask: [], sources, recheckInMs: Infinity };
 
     const outdated = [...views].flatMap(([name, view]) => (view.outdated ? [name] : []));
+    for (const name of outdated) sources.set(name, this.#peerOf(name)?.sources ?? []);
     for (const name of start) views.set(name, { state: "running", failures: [] });
     const [firstRefusal] = this.#refusals.values();
     const retryInMs = (firstRefusal?.retryAt ?? Infinity) - now;
-    return { views, unknownNames, ask: [...outdated, ...start], recheckInMs: Math.min(recheckInMs, retryInMs) };
+    return {
+      views,
+      unknownNames,
+      ask: [...outdated, ...start],
+      sources,
+      recheckInMs: Math.min(recheckInMs, retryInMs),
+    };
   }
 
   /** Sends the request. `onRefusal` is called for a node that the API server will not let have it. */
-  ask(names: readonly string[], onRefusal: () => void, signal: AbortSignal): Promise<void> {
+  ask({ ask: names, sources }: Plan, onRefusal: () => void, signal: AbortSignal): Promise<void> {
     const { nodes, nodeImages, clock } = this.#context;
     return this.#starter.start(names, async (name) => {
       const [node, nodeImage] = [nodes.get(name), nodeImages.get(name)];
       if (!node || !nodeImage) return;
       try {
-        await applyRequest(this.#context, nodeImage, requestFor(this.#target, node), signal);
+        await applyRequest(
+          this.#context,
+          nodeImage,
+          withSources(requestFor(this.#target, node), sources.get(name)),
+          signal,
+        );
       } catch (error) {
         if (!isRefusal(error)) throw error;
         const message = error.message.slice(0, nodeImageLimits.messageBytes).toWellFormed();
@@ -120,6 +140,25 @@ export class Rollout {
     }
     for (const name of this.#refusals.keys()) if (!names.has(name)) this.#refusals.delete(name);
     return unknownNames;
+  }
+
+  #peerOf(name: string): Peer | undefined {
+    const { nodes, nodeImages, clock } = this.#context;
+    const [node, nodeImage] = [nodes.get(name), nodeImages.get(name)];
+    if (!node || !nodeImage?.status?.peer) return undefined;
+    const { owner, images } = requestFor(this.#target, node);
+    const downloadedAt = () => {
+      const results = requestResults(nodeImage, owner)?.images ?? [];
+      return Math.min(
+        ...results.map(({ method, completionTime = "" }) => (method === "stream" ? Date.parse(completionTime) : NaN)),
+      );
+    };
+    return viewPeer(
+      node,
+      nodeImage,
+      { images, sources: findRequest(nodeImage, owner)?.sources, downloadedAt },
+      clock.now(),
+    );
   }
 
   #look(name: string): NodeView | undefined {

@@ -37,6 +37,7 @@ export function statusOf(target: Target, fleet: Fleet, now: number): ImageCacheS
     ...observed(cache, outcomeOf(target, fleet, counts, failures), now),
     images: request.images.length,
     ...counts,
+    ...downloadedBy(views),
     ...(failures.length > 0 && { failures }),
     ...(runs.last !== undefined && { lastScheduleTime: timestamp(runs.last) }),
     ...(runs.next !== undefined && { nextScheduleTime: timestamp(runs.next) }),
@@ -52,6 +53,12 @@ export function statusWithoutSources(
   const places = new Set(unlisted.map(({ kind, namespace }) => `${kind}s in ${namespace}`));
   const message = `cannot list ${some([...places])}; check that the controller may list and watch them, and see its log`;
   return { ...cache.status, ...observed(cache, { state: "Stalled", reason: "ListFailed", message }, now) };
+}
+
+function downloadedBy(views: readonly NodeView[]): Pick<ImageCacheStatus, "bytesFromPeers" | "bytesFromRegistry"> {
+  const all = views.flatMap(({ downloaded }) => downloaded ?? []);
+  const from = (source: "peers" | "registry") => all.reduce((total, each) => total + each[source], 0);
+  return all.length > 0 ? { bytesFromPeers: from("peers"), bytesFromRegistry: from("registry") } : {};
 }
 
 function observed({ metadata: { generation }, status }: ImageCache, outcome: Outcome, now: number) {

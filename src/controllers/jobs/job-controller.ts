@@ -7,6 +7,7 @@ import type { Cache } from "../../kube/cache.ts";
 import { Controller, type Requeue } from "../../reconcile/controller.ts";
 import { whyUnavailable } from "../rollout/availability.ts";
 import { chooseNodes } from "../rollout/node-choice.ts";
+import { viewPeer } from "../rollout/peer-view.ts";
 import { Starter, writeEach } from "../rollout/starter.ts";
 import type { JobContext } from "./context.ts";
 import { cordonedBy } from "./drain.ts";
@@ -99,7 +100,9 @@ async function reconcile<J extends Job>(name: string, run: Run<J>): Promise<Requ
   const [requeue, acted] = await Promise.allSettled([
     publishStatus(job, plan, fleet.tasks, memory, run),
     writeEach(plan.withdraw, (task) => withdraw(task, run)).then(() =>
-      memory.starter.start(plan.start, (node) => createTask(newTask(kind, job, node, run.clock.now()), run)),
+      memory.starter.start(plan.start, (node) =>
+        createTask(newTask(kind, job, node, run.clock.now(), plan.sources.get(node)), run),
+      ),
     ),
   ]);
   if (acted.status === "rejected") throw acted.reason;
@@ -111,7 +114,13 @@ function survey<J extends Job>(job: J, { starter }: Memory, run: Run<J>): Fleet 
   const { kind, nodes, nodeImages } = run;
   const tasks = run.tasksOfJob(job.metadata.uid ?? "");
   const { chosen, unknownNames } = chooseNodes(settingsOf(job).choice, nodes.list());
+  const peerOf = (name: string, task: NodeTask | undefined) => {
+    const [node, nodeImage] = [nodes.get(name), nodeImages.get(name)];
+    const part = { images: [], sources: task?.spec.sources, downloadedAt: () => Date.parse(task?.status?.time ?? "") };
+    return whyUnavailable(node, nodeImage) ? undefined : viewPeer(node, nodeImage, part, run.clock.now());
+  };
   return {
+    peerOf: kind.taskType === "prepull" ? peerOf : undefined,
     chosen: chosen.map((node) => {
       const { name } = node.metadata;
       return {

@@ -2,7 +2,8 @@
 import { confirmedAnnotation, isFinished, type NodeTask } from "../../api/v1alpha1/index.ts";
 import { stateOf } from "../../entries/task-progress.ts";
 import type { Unavailability } from "../rollout/availability.ts";
-import { planRollout, type NodeState } from "../rollout/planner.ts";
+import { planPulls, type Peer } from "../rollout/peer-tree.ts";
+import type { NodeState } from "../rollout/planner.ts";
 import { settingsOf, type Job, type NodeLine } from "./job.ts";
 import { awaitsConfirmation } from "./upgrade.ts";
 
@@ -22,6 +23,8 @@ export interface Fleet {
   readonly tasks: readonly NodeTask[];
   /** The names of the tasks whose cordon is still on their node. */
   readonly cordoning: ReadonlySet<string>;
+  /** For a job that pulls. */
+  readonly peerOf?: ((node: string, task: NodeTask | undefined) => Peer | undefined) | undefined;
   readonly tolerance: number;
 }
 
@@ -34,6 +37,8 @@ export interface Member {
 
 export interface JobPlan {
   readonly start: readonly string[];
+  /** For those of them that fetch from other nodes. */
+  readonly sources: ReadonlyMap<string, readonly string[]>;
   /** Tasks to take back, because the job has stopped before their work began. */
   readonly withdraw: readonly NodeTask[];
   readonly members: readonly Member[];
@@ -48,7 +53,7 @@ const unavailableReasons: Record<Unavailability, string> = {
   NoDaemon: "no daemon is alive on the node",
 };
 
-export function planJob(job: Job, { chosen, tasks, cordoning, tolerance, ...fleet }: Fleet): JobPlan {
+export function planJob(job: Job, { chosen, tasks, cordoning, tolerance, peerOf, ...fleet }: Fleet): JobPlan {
   const asked = new Set(tasks.map((task) => task.spec.nodeName));
   const queued = chosen.filter(({ name }) => !asked.has(name));
   const unknownNames = fleet.unknownNames.filter((name) => !asked.has(name));
@@ -56,22 +61,24 @@ export function planJob(job: Job, { chosen, tasks, cordoning, tolerance, ...flee
     task,
     name: task.spec.nodeName,
     state: taskState(task, cordoning),
+    peer: queued.length > 0 ? peerOf?.(task.spec.nodeName, task) : undefined,
     // A rollback can take minutes, in which no further node should get the release.
     failing: stateOf(task) === "RollingBack" || stateOf(task) === "Failed",
   }));
   // An unknown name keeps no other node from its turn. It counts against the tolerance only at the end.
   const nodes = [
     ...begun,
-    ...queued.map((node) => ({ name: node.name, state: queuedState(node) })),
+    ...queued.map((node) => ({ name: node.name, state: queuedState(node), peer: peerOf?.(node.name, undefined) })),
     ...unknownNames.map((name) => ({ name, state: "unavailable" as const })),
   ];
-  const policy = { concurrency: settingsOf(job).concurrency, failureTolerance: tolerance };
-  const { start, counts, halted } = planRollout(nodes, policy, 0);
+  const { concurrency, bounds } = settingsOf(job);
+  const { start, sources, counts, halted } = planPulls(nodes, { concurrency, bounds, failureTolerance: tolerance }, 0);
 
   const finished = counts.running === 0 && (halted || (tasks.length > 0 && queued.length === 0));
   const tooMany = (counts.failed + unknownNames.length) / nodes.length > tolerance;
   return {
     start,
+    sources,
     withdraw: halted ? tasks.filter(isPreparing) : [],
     members: [
       ...begun.map(

@@ -46,6 +46,8 @@ export interface JobKind<J extends Job> {
 export interface JobSettings {
   readonly choice: NodeChoice;
   readonly concurrency: number;
+  /** Whom `concurrency` bounds. */
+  readonly bounds: "all" | "registry";
   readonly timeoutSeconds: number;
   readonly ttlSeconds: number | undefined;
 }
@@ -55,13 +57,20 @@ export function settingsOf({ kind, spec }: Job): JobSettings {
   return {
     choice: given,
     concurrency: given.concurrency || jobDefaults.concurrency,
+    bounds: given.concurrency ? "all" : "registry",
     timeoutSeconds: given.timeoutSeconds || jobDefaults.timeoutSeconds,
     ttlSeconds: kind === "ImagePrePullJob" ? spec.ttlSecondsAfterFinished : undefined,
   };
 }
 
 /** The name is the same at each try, so a create that is repeated makes no second task. */
-export function newTask<J extends Job>(kind: JobKind<J>, job: J, nodeName: string, now: number): Draft<NodeTask> {
+export function newTask<J extends Job>(
+  kind: JobKind<J>,
+  job: J,
+  nodeName: string,
+  now: number,
+  sources?: readonly string[],
+): Draft<NodeTask> {
   const { name, uid } = job.metadata;
   const readable = `${name}-${nodeName}`.slice(0, 236).replace(/[.-]+$/, "");
   return {
@@ -77,6 +86,7 @@ export function newTask<J extends Job>(kind: JobKind<J>, job: J, nodeName: strin
       state: "Checking",
       startTime: timestamp(now),
       item: kind.item(job),
+      ...(sources && { sources: [...sources] }),
     },
   };
 }

@@ -33,6 +33,7 @@ export function requestFor(job: ImagePrePullJob, task: NodeTask): ImageRequest {
     // The task's UID, so that a node that gets a second turn does not show the results of its first.
     uid: task.metadata.uid,
     images: [...new Set(images)],
+    ...(task.spec.sources && { sources: task.spec.sources }),
     ...(imageSecrets && { pullSecrets: [parseKey(imageSecrets)] }),
     // A TTL makes a failure final.
     pullPolicy: {

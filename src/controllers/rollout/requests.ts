@@ -26,6 +26,10 @@ export function ownerNames(kind: { kind: string }, nodeImage: NodeImage | undefi
   );
 }
 
+export function withSources(request: ImageRequest, sources: readonly string[] = []): ImageRequest {
+  return sources.length > 0 ? { ...request, sources: [...sources] } : request;
+}
+
 /** Adds or replaces the request, and puts the result in the cache. Conflicts if the NodeImage has been deleted. */
 export function applyRequest(
   cluster: Cluster,

@@ -148,7 +148,7 @@ spec:
                           - mem
                           - disk
                     concurrency:
-                      description: How many nodes work at once. Unset or 0, it is 1.
+                      description: How many nodes work at once. Unset or 0, it is 1, and a pre-pull adds any number that fetch from other nodes.
                       type: integer
                       minimum: 0
                       maximum: 2147483647

@@ -257,6 +257,14 @@ spec:
                           minLength: 1
                           maxLength: 400
                         description: The images, each with its tag or digest.
+                      sources:
+                        maxItems: 3
+                        type: array
+                        items:
+                          type: string
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        description: The nodes to fetch layers from, best first. The registry comes after them.
                       pullSecrets:
                         maxItems: 64
                         type: array
@@ -435,6 +443,27 @@ spec:
                     - containerd
                     - cri
                     - native
+                peer:
+                  type: object
+                  properties:
+                    address:
+                      type: string
+                      maxLength: 300
+                      description: Where the daemon listens, as HOST:PORT.
+                    fingerprint:
+                      type: string
+                      maxLength: 80
+                      description: The SHA-256 digest of its public key.
+                    keepsBlobsSeconds:
+                      description: How long after a pull it can serve the layers, where the runtime discards them. Absent, always.
+                      type: integer
+                      minimum: -2147483648
+                      maximum: 2147483647
+                      format: int32
+                  required:
+                    - address
+                    - fingerprint
+                  description: How other nodes fetch layers from this one. Absent if it serves none.
                 requests:
                   description: The requests that imageStatuses is about.
                   type: array
@@ -520,6 +549,16 @@ spec:
                               format: int64
                             bytesTotal:
                               description: The image's compressed size.
+                              type: integer
+                              minimum: 0
+                              format: int64
+                            bytesFromPeers:
+                              description: Compressed bytes that its last download took from other nodes.
+                              type: integer
+                              minimum: 0
+                              format: int64
+                            bytesFromRegistry:
+                              description: Compressed bytes that its last download took from the registry or its mirrors.
                               type: integer
                               minimum: 0
                               format: int64

@@ -117,6 +117,14 @@ spec:
                       type: string
                       maxLength: 71
                   description: What the node needs to know of the job.
+                sources:
+                  maxItems: 3
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                  description: The nodes to fetch layers from, best first. The registry comes after them.
               required:
                 - nodeName
                 - taskID
