@@ -266,6 +266,87 @@ describe("broken streams", { concurrency: true }, () => {
   });
 });
 
+describe("stragglers", { concurrency: true }, () => {
+  // At this rate, one range of these blobs would outlast the test.
+  const trickle = { bytesPerSecond: 50, stepBytes: 10 };
+  const patient = { stallMs: 600_000 };
+  const hasByte = (offset) => (request) => request.range?.start <= offset && offset < request.range.end;
+
+  for (const [what, fault, offset] of [
+    ["the first range trickles", trickle, 0],
+    ["the last range trickles", trickle, layer.size - 1],
+    ["a range goes silent", { stallAfter: 1000 }, 1 << 20],
+    ["a range gets no answer", { hold: new Promise(() => {}) }, 1 << 20],
+  ]) {
+    test(`when ${what}, another request takes over the rest`, async (t) => {
+      const { proxy, repository } = await setUp(t, patient);
+      proxy.inject(hasByte(offset), fault, { times: 1 });
+      await downloadWhole(repository, layer);
+      assert.ok(proxy.bytesServed() < layer.size + rangeBytes);
+      await until("the slow request to be dropped", () => proxy.matching({ open: true }).length === 0);
+    });
+  }
+
+  test("a small blob that trickles is judged by the host's earlier requests", async (t) => {
+    const { proxy, repository } = await setUp(t, patient);
+    await downloadWhole(repository, layer);
+    proxy.inject({ name: small.digest }, trickle, { times: 1 });
+    await downloadWhole(repository, small);
+    assert.equal(proxy.matching({ name: small.digest }).length, 2);
+  });
+
+  for (const [what, fault] of [
+    ["fails", { status: 503 }],
+    ["gets no answer", { hold: new Promise(() => {}) }],
+    ["trickles too", trickle],
+  ]) {
+    test(`a hedge that ${what} is followed by another, and uses up no retry`, async (t) => {
+      const { proxy, repository } = await setUp(t, { ...patient, retries: 0 });
+      const faults = [trickle, fault];
+      proxy.inject(hasByte(rangeBytes - 1), () => faults.shift());
+      await downloadWhole(repository, layer);
+      assert.equal(proxy.matching(hasByte(rangeBytes - 1)).length, 3);
+    });
+  }
+
+  test("a slow stream goes on when the server answers its hedge with the whole blob", async (t) => {
+    const { proxy, repository } = await setUp(t, patient);
+    await downloadWhole(repository, layer);
+    const release = holdBodies(proxy, 1000);
+    proxy.inject(blobs, { requestHeaders: { range: undefined } });
+    const done = downloadWhole(repository, small);
+    await until("the hedge to be dropped", () => proxy.matching({ name: small.digest })[1]?.open === false);
+    release();
+    assert.equal((await done).received, small.size);
+  });
+
+  for (const [limit, settings, fault] of [
+    ["the link", {}, { bytesPerSecond: 30_000, stepBytes: 3000 }],
+    ["our own cap", { bytesPerSecond: 240_000 }, {}],
+  ]) {
+    test(`nothing is asked for twice when ${limit} is the limit`, async (t) => {
+      const { proxy, repository } = await setUp(t, settings);
+      proxy.inject(blobs, fault);
+      const wanted = 8 * rangeBytes;
+      const sink = memorySink(layer, [{ start: 0, end: wanted }]);
+      await repository.download(layer, sink, never);
+      assert.deepEqual([proxy.requests.length, sink.received], [8, wanted]);
+    });
+  }
+
+  test("a range that waits for our disk is not hedged", async (t) => {
+    const { proxy, repository } = await setUp(t);
+    const sink = memorySink(layer);
+    const free = Promise.withResolvers();
+    const write = async (offset, chunks) => (offset === 0 && (await free.promise), sink.write(offset, chunks));
+    const done = repository.download(layer, { missing: sink.missing, write }, never);
+    await until("the time to judge it to pass", () => Date.now() > proxy.requests[0].time + 2500);
+    free.resolve();
+    await done;
+    assert.equal(proxy.matching(hasByte(0)).length, 1);
+  });
+});
+
 describe("errors", { concurrency: true }, () => {
   test("bursts of 5xx are ridden out", async (t) => {
     const { proxy, repository } = await setUp(t);

@@ -15,7 +15,7 @@ export const slowLink = { bytesPerSecond: 25_000_000, delayMs: 30 };
  * - `status`, with `headers` and `body`: answer without asking the registry.
  * - `reset`: drop the connection without an answer.
  * - `path`, `requestHeaders`, `headers`: change the request or the answer. An undefined header is removed.
- * - `bytesPerSecond`: cap the connection.
+ * - `bytesPerSecond`: cap the connection. `stepBytes` makes it send that few at a time.
  * - `resetAfter`, `endAfter`, `stallAfter`: after so many bytes of this answer, drop the connection, end the body
  *   as if it were whole, or go silent.
  * - `holdAt: {offset, until}`: send no byte of the blob from `offset` on, in any range, until the promise resolves.
@@ -134,6 +134,10 @@ async function relay(answer, response, request, fault) {
 
   async function send(bytes) {
     if (bytes.length === 0 || !request.open) return;
+    if (bytes.length > fault.stepBytes) {
+      for (let at = 0; at < bytes.length; at += fault.stepBytes) await send(bytes.subarray(at, at + fault.stepBytes));
+      return;
+    }
     if (fault.bytesPerSecond) {
       // Timers are coarse and cost CPU: sleep in steps of 10 ms, and let a late wake-up catch up by as much.
       due = Math.max(due, performance.now() - 10) + (bytes.length / fault.bytesPerSecond) * 1000;

@@ -102,6 +102,12 @@ export class Answer {
     }
   }
 
+  /** Waits for the body to begin, and takes none of it. False if it ended or broke first. */
+  async hasBytes(): Promise<boolean> {
+    if (!this.#outcome && this.#queued === 0) await this.#woken();
+    return this.#queued > 0;
+  }
+
   /** The whole body, or undefined if it is longer than `limit`. */
   async read(limit: number): Promise<Buffer | undefined> {
     const chunks: Buffer[] = [];
@@ -134,15 +140,18 @@ export class Answer {
   }
 
   async #batchReady(): Promise<void> {
-    const woken = () => new Promise<void>((resolve) => (this.#wake = resolve));
     if (!this.#outcome && this.#queued === 0) {
       const stall = this.#begun ? setTimeout(() => this.#controller?.abort(new Stall()), this.#stallMs) : undefined;
-      await woken();
+      await this.#woken();
       clearTimeout(stall);
     }
     if (this.#outcome || this.#queued >= this.#batchBytes) return;
     const timer = setTimeout(() => this.#wake?.(), batchDelayMs);
-    await woken();
+    await this.#woken();
     clearTimeout(timer);
+  }
+
+  #woken(): Promise<void> {
+    return new Promise((resolve) => (this.#wake = resolve));
   }
 }

@@ -1,6 +1,9 @@
+import { StragglerWatch } from "./stragglers.ts";
+
 /** Shares a host's connections: a free one goes to the waiting owner that holds the fewest. */
 export class ConnectionSlots {
   readonly size: number;
+  readonly stragglers = new StragglerWatch();
   readonly #holders: object[] = [];
   readonly #waiting = new Set<{ owner: object; admit: () => void }>();
 

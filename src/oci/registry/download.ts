@@ -8,6 +8,7 @@ import { ConnectionError, LocalFailure, notARegistry, unavailable } from "./fail
 import { RangePlan } from "./range-plan.ts";
 import type { BlobSink, Descriptor } from "./repository.ts";
 import type { Session } from "./session.ts";
+import type { Transfer } from "./stragglers.ts";
 
 export interface DownloadOptions {
   /** The smallest range. A blob of less than twice this is one plain request. */
@@ -16,6 +17,27 @@ export interface DownloadOptions {
 }
 
 const rangeRefusals = [400, 405, 416, 501];
+const hedgeRetryMs = 2000;
+const replaced = new Error("the request is no longer needed");
+
+/** One request for a part of the blob. */
+class Flight implements Transfer {
+  /** Its start moves along as bytes reach the sink. */
+  readonly cursor: { start: number; end: number };
+  answeredAt: number | undefined;
+  isHeldBack = false;
+  /** When it may next be hedged. */
+  hedgeAfter = 0;
+  /** Aborted when it has ended, or a hedge has taken over the rest of its range. */
+  readonly over = new AbortController();
+  readonly settled = Promise.withResolvers<void>();
+  onStraggling: () => void;
+
+  constructor({ start, end }: ByteRange, onStraggling: (flight: Flight) => void) {
+    this.cursor = { start, end };
+    this.onStraggling = () => onStraggling(this);
+  }
+}
 
 export class Download {
   readonly #session: Session;
@@ -31,6 +53,8 @@ export class Download {
   /** Where the last request ended up: often a signed URL, which later ranges go to directly. */
   #location: { url: URL; redirected: boolean } | undefined;
   #ranges: "untested" | "served" | "unusable" = "untested";
+  /** They get a second request as soon as a connection is free. */
+  readonly #stragglers = new Set<Flight>();
   #failure: { error: unknown } | undefined;
   #changed: (() => void) | undefined;
 
@@ -58,9 +82,9 @@ export class Download {
     let running = 0;
     const mayStart = () =>
       !this.#failure &&
-      !this.#plan.isEmpty &&
+      this.#ranges !== "unusable" &&
       // A cache may answer every range with the whole blob, so the first goes alone.
-      (this.#ranges === "served" || (this.#ranges === "untested" && running === 0));
+      (this.#stragglers.size > 0 || (!this.#plan.isEmpty && (this.#ranges === "served" || running === 0)));
 
     while (mayStart() || running > 0) {
       if (!mayStart()) {
@@ -68,13 +92,13 @@ export class Download {
         continue;
       }
       const release = await slots.acquire(this, this.#signal).catch((error: unknown) => this.#fail(error));
-      const range = mayStart() && this.#plan.take();
-      if (!range) {
+      const request = mayStart() && this.#startNext();
+      if (!request) {
         release?.();
         continue;
       }
       running++;
-      void this.#fetchRange(range)
+      void request
         .catch((error: unknown) => this.#fail(error))
         .finally(() => {
           running--;
@@ -86,9 +110,60 @@ export class Download {
     if (this.#ranges !== "unusable" || this.#sink.missing().length === 0) return;
 
     const release = await slots.acquire(this, this.#signal);
-    await this.#open(undefined)
-      .then((answer) => this.#copyWhole(answer))
-      .finally(release);
+    const whole = { start: 0, end: this.#blob.size };
+    await this.#fly(whole, (flight, signal) => this.#fetchWhole(flight, signal)).finally(release);
+  }
+
+  #startNext(): Promise<void> | undefined {
+    const [slow] = this.#stragglers;
+    if (slow) {
+      this.#stragglers.delete(slow);
+      slow.hedgeAfter = Infinity;
+      return this.#fly(slow.cursor, (flight, signal) => this.#hedge(slow, flight, signal));
+    }
+    const range = this.#plan.take();
+    return range && this.#fly(range, (flight, signal) => this.#fetchRange(flight, signal));
+  }
+
+  async #fly(range: ByteRange, fetch: (flight: Flight, signal: AbortSignal) => Promise<void>): Promise<void> {
+    const flight = new Flight(range, (slow) => {
+      // A cache that is fetching the blob for our first request may fetch it again for a second.
+      if (performance.now() < slow.hedgeAfter || (slow.answeredAt === undefined && this.#ranges !== "served")) return;
+      this.#stragglers.add(slow);
+      this.#changed?.();
+    });
+    using _watching = this.#session.host.slots.stragglers.watch(flight);
+    try {
+      await fetch(flight, AbortSignal.any([this.#signal, flight.over.signal]));
+    } catch (error) {
+      if (!flight.over.signal.aborted || error instanceof LocalFailure) throw error;
+    } finally {
+      this.#stragglers.delete(flight);
+      flight.over.abort(replaced);
+      flight.settled.resolve();
+    }
+  }
+
+  /** Asks again for what `slow` has left. That goes on until new bytes come, so a hedge that fails costs nothing. */
+  async #hedge(slow: Flight, flight: Flight, signal: AbortSignal): Promise<void> {
+    const giveUp = () => flight.over.abort(replaced);
+    slow.over.signal.addEventListener("abort", giveUp);
+    const { onStraggling } = flight;
+    flight.onStraggling = giveUp;
+    const answer = await this.#open(flight.cursor, signal).catch(() => undefined);
+    const served = answer && servedRange(answer);
+    const delivers = served?.start === flight.cursor.start && (await answer?.hasBytes());
+    slow.over.signal.removeEventListener("abort", giveUp);
+    if (!answer || !served || !delivers || signal.aborted) {
+      // A server that ignores ranges would do so again.
+      if (answer?.status !== 200) slow.hedgeAfter = performance.now() + hedgeRetryMs;
+      return answer?.discard();
+    }
+    slow.over.abort(replaced);
+    // Two writes of the same bytes must not run side by side.
+    await slow.settled.promise;
+    flight.onStraggling = onStraggling;
+    await this.#copyRange(answer, flight, served);
   }
 
   #fail(error: unknown): undefined {
@@ -98,45 +173,59 @@ export class Download {
     this.#abandon.abort(error);
   }
 
-  async #fetchRange(range: ByteRange): Promise<void> {
-    if (range.start === 0 && range.end === this.#blob.size) return this.#copyWhole(await this.#open(undefined));
+  async #fetchRange(flight: Flight, signal: AbortSignal): Promise<void> {
+    const { cursor } = flight;
+    if (cursor.start === 0 && cursor.end === this.#blob.size) return this.#fetchWhole(flight, signal);
 
-    const answer = await this.#open(range);
-    const served = answer.status === 206 ? servedRange(answer) : undefined;
-    if (served?.start === range.start) {
-      if (this.#ranges === "untested") this.#ranges = "served";
-      this.#changed?.();
-      const cursor = { start: range.start, end: Math.min(range.end, served.end) };
-      try {
-        await this.#copy(answer, cursor);
-      } catch (error) {
-        // A connection that broke after it had given something is simply replaced.
-        if (cursor.start === range.start || !(error instanceof ConnectionError)) throw error;
-      }
-      return this.#plan.giveBack({ start: cursor.start, end: range.end });
-    }
+    const answer = await this.#open(cursor, signal);
+    const served = servedRange(answer);
+    if (served?.start === cursor.start) return this.#copyRange(answer, flight, served);
 
     if (!answer.ok && !rangeRefusals.includes(answer.status)) throw await this.#errorFor(answer);
     if (isPage(answer, this.#blob)) throw this.#refusePage(answer);
     const alone = this.#ranges === "untested";
     this.#ranges = "unusable";
-    if (alone && answer.status === 200) return this.#copyWhole(answer);
+    if (alone && answer.status === 200) return this.#copyWhole(answer, flight);
     answer.discard();
   }
 
-  async #copyWhole(answer: Answer): Promise<void> {
-    if (answer.status !== 200) throw await this.#errorFor(answer);
-    if (isPage(answer, this.#blob)) throw this.#refusePage(answer);
-    await this.#copy(answer, { start: 0, end: this.#blob.size });
+  async #copyRange(answer: Answer, flight: Flight, served: ByteRange): Promise<void> {
+    if (this.#ranges === "untested") this.#ranges = "served";
+    this.#changed?.();
+    const { cursor } = flight;
+    try {
+      await this.#copy(answer, flight, Math.min(cursor.end, served.end));
+    } catch (error) {
+      // A connection that broke after it had given something is simply replaced.
+      if (cursor.start === served.start || !(error instanceof ConnectionError)) throw error;
+    }
+    if (flight.over.signal.aborted) return;
+    // From here on, the rest is the plan's and not a hedge's.
+    flight.over.abort(replaced);
+    this.#plan.giveBack({ ...cursor });
   }
 
-  /** Moves `cursor.start` along as bytes reach the sink. Whatever the server sends past `cursor.end` is not read. */
-  async #copy(answer: Answer, cursor: { start: number; readonly end: number }): Promise<void> {
+  async #fetchWhole(flight: Flight, signal: AbortSignal): Promise<void> {
+    await this.#copyWhole(await this.#open(undefined, signal), flight);
+  }
+
+  async #copyWhole(answer: Answer, flight: Flight): Promise<void> {
+    if (answer.status !== 200) throw await this.#errorFor(answer);
+    if (isPage(answer, this.#blob)) throw this.#refusePage(answer);
+    Object.assign(flight.cursor, { start: 0, end: this.#blob.size });
+    await this.#copy(answer, flight, this.#blob.size);
+  }
+
+  /** Whatever the server sends past `end` is not read. */
+  async #copy(answer: Answer, flight: Flight, end: number): Promise<void> {
     const { bandwidth } = this.#options;
+    const { cursor } = flight;
+    flight.answeredAt = performance.now();
     for await (const batch of answer.batches(bandwidth?.batchBytes)) {
+      flight.isHeldBack = true;
       let size = 0;
       const chunks = batch.flatMap((chunk) => {
-        const wanted = Math.min(chunk.length, cursor.end - cursor.start - size);
+        const wanted = Math.min(chunk.length, end - cursor.start - size);
         size += wanted;
         return wanted === 0 ? [] : [wanted === chunk.length ? chunk : chunk.subarray(0, wanted)];
       });
@@ -148,15 +237,16 @@ export class Download {
       cursor.start += size;
       // A cancelled wait is not an error here: the body ends with one, once what has arrived is written.
       await bandwidth?.spend(size, this.#signal).catch(() => {});
-      if (cursor.start === cursor.end) return;
+      flight.isHeldBack = false;
+      if (cursor.start === end) return;
     }
     throw unavailable(`${answer.url.host} ended ${this.#blob.digest} at byte ${cursor.start} of ${this.#blob.size}`);
   }
 
-  async #open(range: ByteRange | undefined): Promise<Answer> {
+  async #open(range: ByteRange | undefined, signal: AbortSignal): Promise<Answer> {
     const headers = { accept: "*/*", ...(range && { range: `bytes=${range.start}-${range.end - 1}` }) };
     const get = (url: URL, mayExpire = false) =>
-      this.#session.request({ method: "GET", url, headers, mayExpire }, this.#signal);
+      this.#session.request({ method: "GET", url, headers, mayExpire }, signal);
     for (;;) {
       const known = this.#location;
       if (known) {
@@ -189,7 +279,9 @@ export class Download {
 
 function servedRange(answer: Answer): ByteRange | undefined {
   const [, first, last] = /^bytes[ =](\d+)-(\d+)/.exec(answer.header("content-range") ?? "") ?? [];
-  return first && Number(last) >= Number(first) ? { start: Number(first), end: Number(last) + 1 } : undefined;
+  return answer.status === 206 && first && Number(last) >= Number(first)
+    ? { start: Number(first), end: Number(last) + 1 }
+    : undefined;
 }
 
 /** Some servers call every file HTML, so the length must be wrong too. */
