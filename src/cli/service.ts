@@ -2,6 +2,7 @@
 import { Option, type Command } from "commander";
 import { connect, type KubeClient } from "../kube/client.ts";
 import { EventRecorder } from "../kube/events.ts";
+import { keepCertificateRenewed } from "../kube/join/certificate.ts";
 import { createLogger, messageOf, type Logger, type LogLevel } from "../telemetry/logger.ts";
 import { Metrics } from "../telemetry/metrics.ts";
 import { Readiness, serveTelemetry, type ListenAddress } from "../telemetry/server.ts";
@@ -72,11 +73,15 @@ export async function runService(
         });
 
   log.info({ component, version, namespace, metricsPort: server?.port }, "starting");
+  const ended = new AbortController();
+  const renewing = keepCertificateRenewed(client, { log, clock: systemClock }, ended.signal);
   try {
     await main({ client, namespace, events, log, metrics, readiness, clock: systemClock, signal });
   } catch (error) {
     if (!signal.aborted || error !== signal.reason) throw error;
   } finally {
+    ended.abort();
+    await renewing;
     await events.close(AbortSignal.timeout(2000));
     server?.close();
     await client.close();

@@ -6,10 +6,19 @@ import { oneAtATime } from "../time/one-at-a-time.ts";
 import { syncFileSystem } from "./syscalls.ts";
 
 /** Readers see the old content or the new. `scratchDir` must be on the same file system. */
-export async function writeDurably(path: string, content: string | Buffer, scratchDir = dirname(path)): Promise<void> {
+export function writeDurably(path: string, content: string | Buffer, scratchDir = dirname(path)): Promise<void> {
+  return replaceFile(path, content, scratchDir, 0o666);
+}
+
+/** The same, for a credential: only its owner can ever read it. */
+export function writePrivately(path: string, content: string | Buffer): Promise<void> {
+  return replaceFile(path, content, dirname(path), 0o600);
+}
+
+async function replaceFile(path: string, content: string | Buffer, scratchDir: string, mode: number): Promise<void> {
   const scratch = join(scratchDir, `.${randomUUID()}.tmp`);
   try {
-    await using file = await open(scratch, "wx");
+    await using file = await open(scratch, "wx", mode);
     await file.writeFile(content);
     await file.sync();
     await rename(scratch, path);

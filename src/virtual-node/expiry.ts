@@ -1,4 +1,4 @@
-// Nothing renews a node's certificates, so it says in good time when someone must.
+// A node cannot renew a certificate that it was given as a file, so it says in good time when someone must.
 import { X509Certificate } from "node:crypto";
 import { pause, timestamp } from "../time/clock.ts";
 import type { NodeContext } from "./provider.ts";

@@ -22,6 +22,7 @@ export async function startCluster(
     port = 0,
     apiServerFlags = [],
     controllerManager = false,
+    controllerManagerFlags = [],
     scheduler = false,
     crds = true,
   } = {},
@@ -164,6 +165,7 @@ export async function startCluster(
       `--cluster-signing-key-file=${authority.key}`,
       `--flex-volume-plugin-dir=${join(dir, "volume-plugins")}`,
       "--kube-api-qps=200",
+      ...controllerManagerFlags,
     ]);
   }
   return cluster;

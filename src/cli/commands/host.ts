@@ -3,11 +3,14 @@ import { HostDir } from "../../daemon/upgrade/host-dir.ts";
 import { install, type Installed } from "../../daemon/upgrade/install.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { outputOption } from "../flags.ts";
+import { defineJoin, defineToken } from "../joining.ts";
 import { version } from "../version.ts";
 
 export function define(command: Command): void {
+  command.description("Joins a host to a cluster, and installs an agent on it.");
+  defineToken(command.command("token"));
+  defineJoin(command.command("join"));
   command
-    .description("Manages an agent that runs directly on a host.")
     .command("install")
     .summary("install an agent that a NodeUpgradeJob can upgrade")
     .description(

@@ -1,7 +1,8 @@
 // The kubelet server's own certificate, and those that it trusts.
-import { generateKeyPairSync, randomBytes, sign } from "node:crypto";
+import { randomBytes } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { readTextFile } from "../../files/text.ts";
+import { distinguishedName, ecdsaWithSha256, element, oid, pem, sequence, signedWithNewKey, tags } from "../../kube/x509.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 
 export interface CertificateFiles {
@@ -26,23 +27,7 @@ export async function readKeyPair(files: CertificateFiles): Promise<KeyPair> {
   }
 }
 
-/** One DER element. */
-function element(tag: number, ...parts: Uint8Array[]): Buffer {
-  const content = Buffer.concat(parts);
-  const { length } = content;
-  const size = length < 0x80 ? [length] : length < 0x100 ? [0x81, length] : [0x82, length >> 8, length & 0xff];
-  return Buffer.concat([Buffer.of(tag, ...size), content]);
-}
-
-const tags = { integer: 2, bits: 3, oid: 6, text: 12, utcTime: 23, generalizedTime: 24, sequence: 48, set: 49 };
-const sequence = (...parts: Uint8Array[]) => element(tags.sequence, ...parts);
-const commonName = element(tags.oid, Buffer.from("550403", "hex"));
-const ecdsaWithSha256 = sequence(element(tags.oid, Buffer.from("2a8648ce3d040302", "hex")));
-const clientAuth = element(tags.oid, Buffer.from("2b06010505070302", "hex"));
-
-function pem(label: string, der: Buffer): string {
-  return `-----BEGIN ${label}-----\n${der.toString("base64").replaceAll(/.{1,64}/g, "$&\n")}-----END ${label}-----\n`;
-}
+const clientAuth = oid("2b06010505070302");
 
 /**
  * Go trusts each certificate of a bundle, but OpenSSL only a chain that ends in a root, and a cluster's CA may be an
@@ -54,31 +39,17 @@ export function trustedForClients(bundle: string): string[] {
   );
 }
 
-/**
- * As a kubelet's by default, this is for clients that do not verify it, so it has no addresses and no end. Node.js
- * cannot make a certificate, and the few fields of RFC 5280's version 1 do not justify a library in every agent.
- */
+/** As a kubelet's by default, this is for clients that do not verify it, so it has no addresses and no end. */
 export function selfSignedKeyPair(nodeName: string): KeyPair {
-  const { publicKey, privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
-  const name = sequence(
-    element(tags.set, sequence(commonName, element(tags.text, Buffer.from(nodeName.slice(0, 64))))),
-  );
+  const name = distinguishedName(nodeName.slice(0, 64));
   const serial = element(tags.integer, Buffer.of(1), randomBytes(15));
   const validity = sequence(
     element(tags.utcTime, Buffer.from("700101000000Z")),
     element(tags.generalizedTime, Buffer.from("99991231235959Z")),
   );
-  const body = sequence(
-    serial,
-    ecdsaWithSha256,
-    name,
-    validity,
-    name,
-    publicKey.export({ type: "spki", format: "der" }),
+  // The fields of RFC 5280's version 1.
+  const { signed, key } = signedWithNewKey("CERTIFICATE", (publicKey) =>
+    sequence(serial, ecdsaWithSha256, name, validity, name, publicKey),
   );
-  const der = sequence(body, ecdsaWithSha256, element(tags.bits, Buffer.of(0), sign("sha256", body, privateKey)));
-  return {
-    cert: pem("CERTIFICATE", der),
-    key: privateKey.export({ type: "pkcs8", format: "pem" }).toString(),
-  };
+  return { cert: signed, key };
 }
