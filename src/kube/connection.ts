@@ -55,6 +55,11 @@ export class Connection {
     return this.#credentials.current();
   }
 
+  /** Signs in with this token from now on, in place of the kubeconfig's. */
+  useToken(token: string): void {
+    this.#credentials.useToken(token);
+  }
+
   /** Sends a request and parses its JSON response. */
   async request<Result>(method: string, path: string, options: RequestOptions = {}): Promise<Result> {
     const body = await this.stream(method, path, options);
@@ -104,7 +109,7 @@ export class Connection {
           accept: "application/json",
           "user-agent": this.#options.userAgent,
           ...(body === undefined ? {} : { "content-type": "application/json" }),
-          ...credentials.headers,
+          ...spelledApart(credentials.headers),
           ...headers,
         },
         body: body === undefined ? undefined : JSON.stringify(body),
@@ -135,11 +140,9 @@ export class Connection {
   /** A rotated certificate needs a new connection. The old one closes when its requests have ended. */
   #dispatcher(tls: Credentials["tls"]): Dispatcher {
     if (this.#current && isDeepStrictEqual(this.#current.tls, tls)) return this.#current.dispatcher;
-    const { cluster, user } = this.access;
-    // Over HTTP/2 undici joins a repeated header with commas, and the server would take the groups for one.
-    const allowH2 = (user["as-groups"]?.length ?? 0) < 2;
+    const { cluster } = this.access;
     const dispatcher = createAgent({
-      allowH2,
+      allowH2: true,
       h2Options: { pingInterval: this.#options.pingIntervalMs },
       tls: {
         ...tls,
@@ -156,6 +159,20 @@ export class Connection {
     this.#current = { tls, dispatcher };
     return dispatcher;
   }
+}
+
+/**
+ * Over HTTP/2 undici joins the values of one name with commas, and the server would take several groups for one. Names
+ * that differ in case it leaves apart, so each value gets a spelling of its own: the bits of its index.
+ */
+function spelledApart(headers: Credentials["headers"]): Record<string, string> {
+  const spelling = (name: string, index: number) =>
+    name.replaceAll(/^[a-z]+/g, (word) =>
+      word.replaceAll(/./g, (letter, at: number) => ((index >> at) & 1 ? letter.toUpperCase() : letter)),
+    );
+  return Object.fromEntries(
+    Object.entries(headers).flatMap(([name, values]) => [values].flat().map((each, at) => [spelling(name, at), each])),
+  );
 }
 
 function jsonOrText(text: string): unknown {

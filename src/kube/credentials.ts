@@ -14,9 +14,9 @@ const rereadMs = 60_000;
 
 /** The current credentials of a kubeconfig user. */
 export class CredentialSource {
-  readonly #access: ClusterAccess;
   readonly #clock: Clock;
   readonly #closed = new AbortController();
+  #access: ClusterAccess;
   #stored: { credentials: Credentials; readAt: number } | undefined;
   #issued: Issued | undefined;
   #pending: Promise<Credentials> | undefined;
@@ -35,6 +35,11 @@ export class CredentialSource {
   forget(): void {
     this.#stored = undefined;
     this.#issued = undefined;
+  }
+
+  useToken(token: string): void {
+    this.#access = { ...this.#access, user: { ...this.#access.user, token } };
+    this.forget();
   }
 
   /** Ends a plugin that is running. */
