@@ -1,5 +1,5 @@
-# A virtual node signs in as system:node:NAME, in the groups system:nodes and nodeimage:nodes. The Node authorizer gives
-# it what a kubelet has. These bindings add the rest, and give kubelets nothing.
+# A virtual node acts as system:node:NAME, in the groups system:nodes and nodeimage:nodes: see src/kube/join/identity.ts.
+# The Node authorizer gives it what a kubelet has. These bindings add the rest, and give kubelets nothing.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:

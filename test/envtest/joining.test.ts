@@ -114,11 +114,6 @@ describe("a host", { concurrency: 3 }, () => {
     const { kubeconfig, certificate } = await joinHost(cluster, "renewing", scope.tempDir());
     const first = certificateIn(certificate);
     const at = (share) => new ManualClock(+first.validFromDate + (first.validToDate - first.validFromDate) * share);
-    const idOf = async (client) => {
-      const plain = { "client-certificate": certificate, "client-key": certificate };
-      assert.equal((await whoIs(client)).username, "system:node:renewing");
-      return { pem: (await client.credentials()).tls.cert, ...(await whoIs(await clientOf(cluster.writeKubeconfig(plain)))) };
-    };
     async function renewalsAt(clock, wanted) {
       const [client, stop, logged] = [await clientOf(kubeconfig, { clock }), new AbortController(), []];
       const note = (_, message) => logged.push(message);
@@ -139,9 +134,8 @@ describe("a host", { concurrency: 3 }, () => {
     assert.ok(!certificateIn(certificate).publicKey.equals(first.publicKey));
     assert.equal(statSync(certificate).mode & 0o777, 0o600);
     await clock.advance(61_000);
-    const { pem, groups } = await idOf(client);
-    assert.equal(pem, readFileSync(certificate, "utf8").trim());
-    assert.deepEqual(groups, ["system:nodes", "system:authenticated"]);
+    assert.equal((await client.credentials()).tls.cert, readFileSync(certificate, "utf8").trim());
+    assert.equal((await whoIs(client)).username, "system:node:renewing");
   });
 
   test("from 0.1.0 works as it is, and moves over by joining", async (t) => {

@@ -8,18 +8,19 @@ import { controllerKubeconfig, startController } from "../support/controller.ts"
 import { applyImages, daemonKubeconfig, nodeImagesPath, startDaemon } from "../support/daemon.ts";
 import { renderChart } from "../support/helm.ts";
 import { sampleImage } from "../support/image.ts";
-import { attempt, run } from "../support/process.ts";
+import { joinable, joinHost } from "../support/joining.ts";
+import { attempt } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { createNamespace, remoteKubeconfig, startRemoteNode } from "../support/remote-node.ts";
 import { testScope } from "../support/scope.ts";
 import { startService } from "../support/service.ts";
-import { nodeimage, projectRoot } from "../support/tools.ts";
+import { nodeimage } from "../support/tools.ts";
 import { nodeKubeconfig } from "../support/virtual-node.ts";
 import { condition, startClusterPair, untilObject } from "../support/cluster-pair.ts";
 
 const scope = testScope();
 const { local, remote, startNode, tenant } = await startClusterPair(scope, {
-  remoteOptions: { controllerManager: ["csrsigning"] },
+  remoteOptions: joinable,
 });
 
 async function addWorker(name, labels, allocatable = {}) {
@@ -33,12 +34,9 @@ describe("a remote node", { concurrency: true }, () => {
     await startNode(testScope(t), "main");
     const ours = await tenant("twin");
     await ours.runPod("app");
-    // The remote cluster serves as that other cluster too, and the node gets its credentials as the manual says.
+    // The remote cluster serves as that other cluster too, and the node joins it with a token.
     await nodeKubeconfig(remote, "unused");
-    const [, steps] = /```sh\n(umask[^`]+)```/.exec(readFileSync(join(projectRoot, "docs/virtual-nodes.md"), "utf8"));
-    const cwd = scope.tempDir();
-    await run("bash", ["-ec", steps], { cwd, env: { NODE: "main", KUBECONFIG: remote.kubeconfig, KUBECACHEDIR: cwd } });
-    const identity = { nodeName: "main", kubeconfig: join(cwd, "main.kubeconfig") };
+    const identity = { nodeName: "main", kubeconfig: (await joinHost(remote, "main", scope.tempDir())).kubeconfig };
     await startRemoteNode(testScope(t), remote, { ...identity, access: await remoteKubeconfig(remote, "twin") });
     await createNamespace(remote, "twin");
     const spec = { nodeName: "main", containers: [{ name: "main", image: "i" }] };
