@@ -79,7 +79,9 @@ export function defineJoin(command: Command): void {
     .action(async (text: string, { kubeconfig, proxyUrl, output }: JoinFlags) => {
       const token = parseJoinToken(text === "-" ? await readText("standard input", process.stdin) : text);
       const onPending = (name: string) =>
-        console.error(`Waiting for the cluster to sign. If it approves no request: kubectl certificate approve ${name}`);
+        console.error(
+          `Waiting for the cluster to sign. If it approves no request: kubectl certificate approve ${name}`,
+        );
       const options = { kubeconfig: resolve(kubeconfig), proxyUrl, clock: systemClock, onPending };
       const joined = await join(token, options, new AbortController().signal);
       if (joined.tokenKept) console.error(`Warning: the token works until it expires: ${joined.tokenKept}`);

@@ -58,7 +58,10 @@ describe("a host", { concurrency: 3 }, () => {
     await startDaemon(testScope(t), kubeconfig, "edge");
     await untilReported("edge");
     await assert.rejects(
-      cluster.api("GET", `/api/v1/namespaces/kube-system/secrets/bootstrap-token-${parseJoinToken(token).bootstrapToken.slice(0, 6)}`),
+      cluster.api(
+        "GET",
+        `/api/v1/namespaces/kube-system/secrets/bootstrap-token-${parseJoinToken(token).bootstrapToken.slice(0, 6)}`,
+      ),
       { status: 404 },
     );
   });
@@ -83,14 +86,18 @@ describe("a host", { concurrency: 3 }, () => {
     const { access } = await clientOf(kubeconfig);
     for (const other of [{ as: "system:node:ordinary" }, { "as-groups": ["system:masters"] }]) {
       const client = new KubeClient({ ...access, user: { ...access.user, ...other } });
-      await assert.rejects(whoIs(client).finally(() => client.close()), /cannot impersonate/);
+      await assert.rejects(
+        whoIs(client).finally(() => client.close()),
+        /cannot impersonate/,
+      );
     }
     const another = await applyImages(cluster, "another", {});
     const client = await clientOf(kubeconfig);
     await until("the policy", () =>
-      client
-        .request("PUT", `${nodeImagesPath}/another/status`, { body: another })
-        .then(() => false, ({ message }) => message.includes("may write only its own")),
+      client.request("PUT", `${nodeImagesPath}/another/status`, { body: another }).then(
+        () => false,
+        ({ message }) => message.includes("may write only its own"),
+      ),
     );
   });
 
@@ -120,7 +127,10 @@ describe("a host", { concurrency: 3 }, () => {
       const log = { info: note, warn: note, error: note };
       const running = keepCertificateRenewed(client, { log, clock }, AbortSignal.any([stop.signal, t.signal]));
       // The clock moves only as far as the wait for the signer needs.
-      await until("its decision", async () => (await clock.advance(50), logged.length >= wanted && clock.pendingTimers));
+      await until(
+        "its decision",
+        async () => (await clock.advance(50), logged.length >= wanted && clock.pendingTimers),
+      );
       stop.abort();
       await running;
       return { client, logged };

@@ -97,7 +97,11 @@ async function grant(client: KubeClient, nodeName: string, tokenId: string): Pro
     rules: [
       { apiGroups: [""], resources: ["users"], resourceNames: [user], verbs: ["impersonate"] },
       { apiGroups: [""], resources: ["groups"], resourceNames: groups, verbs: ["impersonate"] },
-      { apiGroups: ["certificates.k8s.io"], resources: [`${signingRequests.plural}/selfnodeclient`], verbs: ["create"] },
+      {
+        apiGroups: ["certificates.k8s.io"],
+        resources: [`${signingRequests.plural}/selfnodeclient`],
+        verbs: ["create"],
+      },
       // The host ends the token when it has used it.
       { apiGroups: [""], resources: ["secrets"], resourceNames: [bootstrapSecret(tokenId).name], verbs: ["delete"] },
     ],

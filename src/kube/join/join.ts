@@ -72,7 +72,9 @@ async function requireFolder(folder: string): Promise<void> {
     await mkdir(folder, { recursive: true, mode: 0o755 });
     await access(folder, constants.W_OK);
   } catch (error) {
-    throw new Error(`cannot write to ${folder}: run this as root, or choose another --kubeconfig (${messageOf(error)})`);
+    throw new Error(
+      `cannot write to ${folder}: run this as root, or choose another --kubeconfig (${messageOf(error)})`,
+    );
   }
 }
 

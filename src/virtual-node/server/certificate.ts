@@ -2,7 +2,16 @@
 import { randomBytes } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { readTextFile } from "../../files/text.ts";
-import { distinguishedName, ecdsaWithSha256, element, oid, pem, sequence, signedWithNewKey, tags } from "../../kube/x509.ts";
+import {
+  distinguishedName,
+  ecdsaWithSha256,
+  element,
+  oid,
+  pem,
+  sequence,
+  signedWithNewKey,
+  tags,
+} from "../../kube/x509.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 
 export interface CertificateFiles {
