@@ -72,7 +72,7 @@ test("nodes that serve no peers share the registry's slots, and one that has los
 });
 
 test("a new leader completes the very tree of which the last one wrote a part", () => {
-  fc.assert(
+  void fc.assert(
     fc.property(fc.integer({ min: 2, max: 60 }), fc.integer({ min: 1, max: 4 }), fc.nat(), (count, zones, cut) => {
       const nodes = cold(count, (at) => ({ zone: `z${at % zones}` }));
       const plan = planPulls(nodes, wave, 0);
@@ -94,12 +94,12 @@ test("through any history, no nodes wait in a circle, children and slots are bou
     fate: fc.array(fc.constantFrom("stay", "stay", "lost", "succeeded", "failed", "unavailable"), { minLength: 5 }),
   });
   const policy = fc.record({ concurrency: fc.integer({ min: 1, max: 5 }), bounds: fc.constantFrom("all", "registry") });
-  fc.assert(
+  void fc.assert(
     fc.property(fc.array(node, { maxLength: 40, size: "max" }), policy, (specs, given) => {
-      let nodes = specs.map(({ serves, fate: _, ...facts }, at) => ({
+      let nodes = specs.map(({ serves, zone, group, hasBlobs }, at) => ({
         name: nameOf(at),
         state: specs[at].fate[4] === "unavailable" ? "unavailable" : "pending",
-        peer: serves ? peer(facts) : undefined,
+        peer: serves ? peer({ zone, group, hasBlobs }) : undefined,
       }));
       for (let round = 0; round < 4; round++) {
         const plan = planPulls(nodes, given, 0);
