@@ -46,7 +46,7 @@ export class Puller<Store extends Destination = Destination> {
   ): Promise<Digest | undefined> {
     return asPullErrors(signal, async () => {
       const routes = await this.store.routes(signal);
-      if ("why" in routes) return undefined;
+      if (routes && "why" in routes) return undefined;
       try {
         return await this.#engine.registries.repository(reference, credentials, routes).head(signal);
       } catch (error) {

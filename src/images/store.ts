@@ -69,8 +69,8 @@ export interface NotUnderstood {
 
 /** A store as the puller sees it. It has an `intake`, a `runtime` or both. */
 export interface Destination extends ImageStore {
-  /** The registry settings of the node's runtime. */
-  routes(signal: AbortSignal): Promise<RuntimeRegistryConfig | NotUnderstood>;
+  /** The registry settings of the node's runtime. Undefined if there is no runtime. */
+  routes(signal: AbortSignal): Promise<RuntimeRegistryConfig | NotUnderstood | undefined>;
   /** How our pipeline can deliver this image now, or why it cannot. */
   intake?(request: PullRequest, signal: AbortSignal): Promise<Intake | NotUnderstood>;
   /** The node's runtime, which can pull by itself. */
@@ -78,7 +78,7 @@ export interface Destination extends ImageStore {
 }
 
 export interface Intake {
-  readonly routes: RuntimeRegistryConfig;
+  readonly routes: RuntimeRegistryConfig | undefined;
   readonly resolving: ResolveOptions;
   readonly pipeline: Pipeline;
   /** From here on, the store keeps the parts of the image that it has and gets. */

@@ -40,20 +40,6 @@ function imageSetting(settings) {
   return { plugins: containerd.version === 1 ? one : two };
 }
 
-async function everythingIn({ api, blobs, collectGarbage, cri, snapshots }) {
-  await collectGarbage();
-  const byName = (a, b) => a.name.localeCompare(b.name);
-  const content = await Promise.all((await blobs()).map((digest) => api.content.info(digest, never)));
-  return {
-    cri: await cri.listImages(never),
-    records: (await api.images.list([], never))
-      .map(({ name, labels, target }) => ({ name, labels, target }))
-      .sort(byName),
-    content: content.map(({ digest, size, labels }) => ({ digest, size, labels })),
-    snapshots: (await snapshots()).map(({ name, parent, kind }) => ({ name, parent, kind })).sort(byName),
-  };
-}
-
 for (const [what, config] of [
   ["by default", {}],
   ["that discards unpacked layers", imageSetting({ discard_unpacked_layers: true })],
@@ -65,7 +51,7 @@ for (const [what, config] of [
     assert.equal((await ours.open().pull(name)).method, "stream");
     await theirs.look.pull(name);
 
-    assert.deepEqual(await everythingIn(ours.look), await everythingIn(theirs.look));
+    assert.deepEqual(await ours.look.everything(), await theirs.look.everything());
     assert.deepEqual(await ours.look.leftovers(), []);
     if (config.plugins) return;
     const tree = await ours.look.tree(name);

@@ -82,6 +82,20 @@ test("a pod that may not pull runs from the fast path's image, which Delete leav
   await until("the pod's image to go", async () => !(await onNode("runnable")));
 });
 
+test("a pod runs from an image that came through a rewriting mirror, with the origin out of reach", async () => {
+  const manifest = busyboxImage({ layers: [layer([{ name: "greeting", content: "rewritten\n" }])] });
+  await registry.push("project/team/app:v1", manifest);
+  const mirror = await startFaultProxy(scope, registry.host);
+  lab.containerd.setHosts("origin.test", `[host."${mirror.origin}/v2".rewrite]\n"^team/(.*)" = "project/team/$1"`);
+  const mirrored = watchNode(cluster, nodeName, "origin.test/team/app", () => daemon.stderr);
+  await mirrored.apply([{ tag: "v1", pin: true }]);
+  await mirrored.tag("v1", { phase: "Succeeded", method: "stream", pinned: true });
+
+  await lab.runPod("rewritten", { image: "origin.test/team/app:v1", command: ["cat", "/greeting"] });
+  await until("the pod's log", async () => (await cluster.kubectl("logs", "rewritten")) === "rewritten\n");
+  assert.deepEqual([...new Set(mirror.requests.map(({ repository }) => repository))], ["project/team/app"]);
+});
+
 test("a pinned image survives the kubelet's clean-up, and one that it removes comes back", async () => {
   await node.apply([{ tag: "pinned", pin: true }, { tag: "warm" }]);
   await node.ready();

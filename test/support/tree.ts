@@ -15,7 +15,9 @@ export function describeTree(root, { directoryTimes = false } = {}) {
     const onDisk = (path) => Buffer.from(`${toByteString(root)}${path}`, "latin1");
     for (const name of readdirSync(onDisk(directory), "latin1").sort()) {
       const path = `${directory}/${name}`;
-      const stats = lstatSync(onDisk(path), { bigint: true });
+      const stats = lstatSync(onDisk(path), { bigint: true, throwIfNoEntry: false });
+      // Overlayfs lists the whiteouts of a directory that only one layer has.
+      if (!stats) continue;
       const type = types[Number(stats.mode >> 12n)];
       const inode = `${stats.dev}:${stats.ino}`;
       const xattrs = [...readXattrs(onDisk(path).toString("latin1"))].map(([key, value]) => [

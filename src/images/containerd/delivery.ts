@@ -4,6 +4,7 @@ import { chainIds, digestOf, type Digest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
 import type { ResolvedImage } from "../../oci/registry/repository.ts";
+import { retry } from "../../time/backoff.ts";
 import type { RuntimePuller } from "../cri/runtime-puller.ts";
 import { layersUnder } from "../image-config.ts";
 import { localImageOf } from "../pipeline/pipeline.ts";
@@ -14,6 +15,7 @@ import type { Delivery, ImageStore } from "../store.ts";
 import type { ContainerdApi } from "./api/containerd-api.ts";
 import { HandOver } from "./hand-over.ts";
 import { dropLeases, leasedDigests, takeLease } from "./leases.ts";
+import { writeRecords } from "./records.ts";
 import { snapshotter, type Setup } from "./setup.ts";
 
 /** On an image's config, followed by the name of each snapshotter that holds its layers. */
@@ -55,11 +57,27 @@ export async function beginDelivery(
     // containerd 2 sets this only for a config that names the node's platform. Without it the snapshots are collected.
     const top = chainIds(image.layers.map(({ diffId }) => diffId)).at(-1);
     if (top) await api.content.updateLabels(image.config.digest, { [snapshotLabel + snapshotter]: top }, stop);
+    // Stock containerd ignores rewrites. It would ask the mirror for the wrong path, and then the origin.
+    if (image.rewritten) {
+      await writeRecords(api, reference, image, target.keepsBlobs, stop);
+      await retry(() => confirmAdopted(local.id, stop), {
+        backoff: { initialMs: 5, maxMs: 2000 },
+        attempts: 15,
+        signal: stop,
+      });
+      return { ...local, method: "stream" };
+    }
     const recorded = await store.runtime.pullUnguarded(request, stop).catch((error: unknown) => {
       throw explainLastCall(error, reference);
     });
     // The tag may have moved since we resolved it. The runtime has then pulled the newer image.
     return recorded.id === local.id ? { ...local, method: "stream" } : { ...recorded, method: "runtime" };
+  }
+
+  /** CRI hears of a new record through an event. */
+  async function confirmAdopted(id: string, stop: AbortSignal): Promise<void> {
+    if ((await store.inspect(reference, stop))?.id === id) return;
+    throw new PullError("RuntimeUnavailable", "containerd has the image, but its CRI plugin does not list it");
   }
 
   const held = locks.move();

@@ -63,12 +63,7 @@ export class HandOver implements LayerTarget {
     } catch (error) {
       if (!["EEXIST", "EXDEV", "ENOENT", "EPERM", "EROFS"].includes(errorCode(error) ?? "")) throw error;
     }
-    const { host, path: repository } = this.#reference;
-    const labels = {
-      // Peer mirrors find blobs by this label.
-      [`containerd.io/distribution.source.${new URL(`https://${host}`).hostname}`]: repository,
-      "containerd.io/uncompressed": diffId,
-    };
+    const labels = { ...sourceLabel(this.#reference), "containerd.io/uncompressed": diffId };
     const source = (start: number) => createReadStream(path, { start, highWaterMark: 1 << 20 });
     await this.#api.content.write({ ref: ownPrefix + digest, digest, size, labels, source }, signal);
   }
@@ -123,6 +118,11 @@ export class HandOver implements LayerTarget {
     const { algorithm, hex } = splitDigest(digest);
     return join(this.#setup.blobDir, algorithm, hex);
   }
+}
+
+/** Peer mirrors find blobs by this label. */
+export function sourceLabel({ host, path }: Reference): Record<string, string> {
+  return { [`containerd.io/distribution.source.${new URL(`https://${host}`).hostname}`]: path };
 }
 
 /** A first layer is a bind mount, and any other an overlay. */

@@ -4,7 +4,6 @@ import type { DiskLimit } from "../../oci/disk-limit.ts";
 import { describeSkipped, type Skipped } from "../../oci/layer/attributes.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
 import type { ResolvedImage } from "../../oci/registry/repository.ts";
-import type { RuntimeRegistryConfig } from "../../oci/registry/runtime-config.ts";
 import type { Engine } from "../engine.ts";
 import type { LocalImage, PullRequest } from "../pull.ts";
 import {
@@ -71,13 +70,13 @@ export class NativeStore implements Destination {
   }
 
   /** There is no runtime whose settings to follow. */
-  async routes(): Promise<RuntimeRegistryConfig> {
-    return {};
+  async routes(): Promise<undefined> {
+    return undefined;
   }
 
   async intake(request: PullRequest): Promise<Intake> {
     return {
-      routes: {},
+      routes: undefined,
       resolving: { cached: (digest) => records.readDocument(this.#layout, digest) },
       pipeline: this.#pipeline,
       begin: (image, signal) => this.#begin(request, image, signal),

@@ -27,6 +27,7 @@ import {
 } from "../../linux/syscalls.ts";
 import { PullError } from "../pull-error.ts";
 import { AttributeWriter, type Attributes, type Skipped } from "./attributes.ts";
+import { isSetgid, type UnlistedDirectory } from "./inherit.ts";
 import { cleanPath, joinPath, removeTree, resolveIn, splitPath, statIn } from "./paths.ts";
 import { brokenArchive, type TarEntry } from "./tar-header.ts";
 import type { TarVisitor } from "./tar-reader.ts";
@@ -36,8 +37,7 @@ export interface LayerNotes {
   /** Also marked on disk for overlayfs, where we may do that. */
   readonly whiteouts: ByteString[];
   readonly opaque: ByteString[];
-  /** Directories that the archive fills and does not list. They take their attributes from lower layers. */
-  readonly unlisted: ByteString[];
+  readonly unlisted: UnlistedDirectory[];
   readonly skipped: Skipped;
   /** Set where we follow the OCI specification and containerd would make another tree, or fail. */
   readonly unlikeContainerd?: string | undefined;
@@ -59,6 +59,8 @@ export class LayerWriter implements TarVisitor, Disposable {
   readonly #willWrite: (bytes: number) => void;
   /** Attributes are applied last, so that children neither inherit from a directory nor change its time. */
   readonly #directories = new Map<ByteString, Attributes | undefined>([["", undefined]]);
+  /** The directories that were needed before they were listed, each with whether the same held for its parent then. */
+  readonly #implied = new Map<ByteString, boolean>();
   readonly #whiteouts = new Set<ByteString>();
   readonly #opaque = new Set<ByteString>();
   readonly #skippedNodes = new Set<ByteString>();
@@ -127,11 +129,12 @@ export class LayerWriter implements TarVisitor, Disposable {
       const mark = () => setXattr(`${this.#root}/${path}`, "trusted.overlay.opaque", Buffer.from("y"));
       this.#attributes.attempt(undefined, path, mark);
     }
-    const unlisted: ByteString[] = [];
     for (const [path, attributes] of this.#directories) {
       if (attributes) this.#attributes.apply(path, "dir", attributes);
-      else if (path !== "") unlisted.push(path);
     }
+    const unlisted = Array.from(this.#implied, ([path, inUnlistedParent]) => {
+      return { path, inUnlistedParent, listedLater: this.#directories.get(path) !== undefined };
+    });
     return {
       whiteouts: [...this.#whiteouts],
       opaque: [...this.#opaque],
@@ -157,10 +160,20 @@ export class LayerWriter implements TarVisitor, Disposable {
       if (!this.#whiteouts.has(path) && statIn(this.#root, path)) {
         throw brokenArchive(`it puts files inside ${displayName(path)}, which is not a directory`);
       }
-      this.#directory(path, undefined);
-      chmodSync(this.#onDisk(path), 0o755);
+      this.#imply(path);
     }
     return path;
+  }
+
+  /** containerd leaves the group to the kernel, which takes that of a parent that is setgid at this point. */
+  #imply(path: ByteString): void {
+    this.#directory(path, undefined);
+    chmodSync(this.#onDisk(path), 0o755);
+    const [parentPath] = splitPath(path);
+    const parent = this.#directories.get(parentPath);
+    this.#implied.set(path, !parent && parentPath !== "");
+    if (!parent || !isSetgid(parent)) return;
+    this.#attributes.attempt("owners", path, () => lchownSync(this.#onDisk(path), -1, parent.gid));
   }
 
   #entry(path: ByteString, entry: TarEntry): void {
@@ -192,7 +205,13 @@ export class LayerWriter implements TarVisitor, Disposable {
         () => this.#hideLowerDirectory(path),
       );
     }
-    this.#directories.set(path, attributes);
+    // A directory that is listed twice keeps the extended attributes that only the first gave it.
+    const earlier = this.#directories.get(path)?.xattrs;
+    const merges = attributes && earlier?.size;
+    this.#directories.set(
+      path,
+      merges ? { ...attributes, xattrs: new Map([...earlier, ...attributes.xattrs]) } : attributes,
+    );
   }
 
   #hardLink(path: ByteString, entry: TarEntry): void {
@@ -259,7 +278,7 @@ export class LayerWriter implements TarVisitor, Disposable {
     if (!statIn(this.#root, path)) return;
     if (!this.#directories.has(path)) return unlinkSync(this.#onDisk(path));
     removeTree(this.#root, path);
-    for (const known of [this.#directories, this.#whiteouts, this.#opaque]) {
+    for (const known of [this.#directories, this.#implied, this.#whiteouts, this.#opaque]) {
       for (const each of known.keys()) if (`${each}/`.startsWith(`${path}/`)) known.delete(each);
     }
   }

@@ -203,3 +203,28 @@ test("a zstd window over 128 MiB is unsupported, and not a broken image", async 
     message: /window/,
   });
 });
+
+test(
+  "a directory that is needed before it is listed gets the group and attributes that containerd gives it",
+  needsRoot,
+  async (t) => {
+    const shared = { mode: 0o2775, gid: 50 };
+    const lower = [
+      { name: "below/", ...shared },
+      { name: "late/", xattrs: { "user.a": "old", "user.b": "old" } },
+    ];
+    const upper = [
+      { name: "below/new/deeper/file" },
+      { name: "here/", ...shared, xattrs: { "user.first": "1" } },
+      { name: "here/new/file" },
+      { name: "here/", xattrs: { "user.second": "2" } },
+      { name: "late/new/file" },
+      { name: "late/", ...shared, xattrs: { "user.b": "new" } },
+    ];
+    const tree = describeTree(await applyLayers(testScope(t).tempDir(), [lower, upper]));
+    const owners = ["/below/new", "/below/new/deeper", "/here/new", "/late/new"].map((path) => tree[path].owner);
+    assert.deepEqual(owners, ["0:50", "0:0", "0:50", "0:0"]);
+    assert.deepEqual(tree["/here"].xattrs, { "user.first": "31", "user.second": "32" });
+    assert.deepEqual(tree["/late"].xattrs, { "user.a": "6f6c64", "user.b": "6e6577" });
+  },
+);

@@ -29,7 +29,7 @@ export async function lookInto(scope, containerd) {
   const ready = () => until("CRI to answer", () => cri.listImages(never));
   await ready();
   const snapshots = () => api.snapshots("overlayfs").list([], never);
-  return {
+  const look = {
     api,
     cri,
     ready,
@@ -53,6 +53,8 @@ export async function lookInto(scope, containerd) {
         await api.leases.delete(target, never);
       }
     },
+    /** What it holds once the garbage is gone, for comparing two nodes. */
+    everything: () => everythingIn(look),
     /** All that an unfinished pull of ours could leave. */
     leftovers: async () => [
       ...(await api.leases.list(['id~="^nodeimage-"'], never)).map(({ id }) => `lease ${id}`),
@@ -62,5 +64,20 @@ export async function lookInto(scope, containerd) {
         existsSync(work) ? readdirSync(join(work, folder)).map((name) => `${folder}/${name}`) : [],
       ),
     ],
+  };
+  return look;
+}
+
+async function everythingIn({ api, blobs, collectGarbage, cri, snapshots }) {
+  await collectGarbage();
+  const byName = (a, b) => a.name.localeCompare(b.name);
+  const content = await Promise.all((await blobs()).map((digest) => api.content.info(digest, never)));
+  return {
+    cri: await cri.listImages(never),
+    records: (await api.images.list([], never))
+      .map(({ name, labels, target }) => ({ name, labels, target }))
+      .sort(byName),
+    content: content.map(({ digest, size, labels }) => ({ digest, size, labels })),
+    snapshots: (await snapshots()).map(({ name, parent, kind }) => ({ name, parent, kind })).sort(byName),
   };
 }

@@ -18,6 +18,7 @@ const method = service("containerd.services.images.v1.Images");
 const methods = {
   get: method("Get", message({ name: [1, string] }), oneImage),
   list: method("List", listRequest, message({ images: [1, repeated(image)] })),
+  create: method("Create", oneImage, oneImage),
   update: method("Update", message({ image: [1, image], mask: [2, fieldMask] }), oneImage),
   delete: method("Delete", message({ name: [1, string], sync: [2, boolean] }), empty),
 };
@@ -38,6 +39,13 @@ export class Images {
 
   async list(filters: Filters, signal: AbortSignal): Promise<ImageRecord[]> {
     return (await this.#session.call(methods.list, { filters }, signal)).images;
+  }
+
+  /** Points a name at `target`. As after a pull, a record that was there loses its labels. */
+  async put(name: string, target: ImageRecord["target"], signal: AbortSignal): Promise<void> {
+    const request = { image: { name, target } };
+    const created = await unless("AlreadyExists", this.#session.call(methods.create, request, signal));
+    if (!created) await this.#session.call(methods.update, request, signal);
   }
 
   /** Leaves other labels alone. An empty value removes a label. */
