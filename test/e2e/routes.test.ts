@@ -16,7 +16,7 @@ import { isolate } from "../support/lab/isolate.ts";
 import { lookInto, openFastPath } from "../support/lab/runtime.ts";
 import { createAuthority } from "../support/pki.ts";
 import { run } from "../support/process.ts";
-import { attemptPull, never } from "../support/pulling.ts";
+import { attemptPull } from "../support/pulling.ts";
 import { startClient } from "../support/registry-client.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";

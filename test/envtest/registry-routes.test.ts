@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { copyFile, mkdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, test } from "node:test";
+import { gzipSync } from "node:zlib";
 import { hostPlatform } from "../../src/oci/registry/platform.ts";
 import { parseRuntimeRegistryConfig } from "../../src/oci/registry/runtime-config.ts";
 import { account, dockerConfig, startDistribution } from "../support/distribution.ts";
@@ -300,6 +301,16 @@ describe("the runtime may do better", { concurrency: true }, () => {
       await assert.rejects(client.pull(server.through(plainName)), { clientLimit });
     });
   }
+
+  test("with a layer that is compressed once more, and not with one that is only labelled so", async (t) => {
+    const scope = testScope(t);
+    const server = await startFaultProxy(scope, plain.host);
+    const repository = startClient(scope, { retries: 0 }).open(server.through(plainName));
+    server.inject({}, { headers: { "content-encoding": "gzip" } });
+    await downloadWhole(repository, layer);
+    server.inject({}, { status: 200, body: gzipSync(layer.bytes) });
+    await assert.rejects(downloadWhole(repository, layer), { clientLimit: true, message: /Content-Encoding/ });
+  });
 
   test("not with a port that is closed", async (t) => {
     await assert.rejects(startClient(testScope(t)).pull(`127.0.0.1:${await freePort()}/app:v1`), {

@@ -2,7 +2,7 @@
 import { digestOf, isDigest, type Digest } from "../digest.ts";
 import { jsonOf } from "../../files/json.ts";
 import { PullError } from "../pull-error.ts";
-import { notARegistry, notUnderstood } from "./failures.ts";
+import { compressedUnasked, notARegistry } from "./failures.ts";
 import { manifestTypes } from "./manifest.ts";
 import type { Session } from "./session.ts";
 
@@ -52,7 +52,7 @@ export async function getDocument(session: Session, wanted: WantedDocument, sign
   const intact = isDigest(name) ? digestOf(bytes, name) === name : jsonOf(bytes) !== undefined;
   if (intact) return bytes;
   const encoding = answer.header("content-encoding") ?? "identity";
-  if (encoding !== "identity") throw notUnderstood(`${answer.url.host} compressed ${what}, though we asked it not to`);
+  if (encoding !== "identity") throw compressedUnasked(answer, what);
   if (!isDigest(name) || answer.header("content-type")?.startsWith("text/html")) throw notARegistry(answer, what);
   throw new PullError("DigestMismatch", `${answer.url.host} sent ${what} with content that does not match ${name}`);
 }

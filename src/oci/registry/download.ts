@@ -4,7 +4,7 @@ import PQueue from "p-queue";
 import type { ByteRange } from "../blob/ranges.ts";
 import type { Answer } from "./answer.ts";
 import type { BandwidthCap } from "./bandwidth-cap.ts";
-import { ConnectionError, LocalFailure, notARegistry, unavailable } from "./failures.ts";
+import { compressedUnasked, ConnectionError, LocalFailure, notARegistry, unavailable } from "./failures.ts";
 import { RangePlan } from "./range-plan.ts";
 import type { BlobSink, Descriptor } from "./repository.ts";
 import type { Session } from "./session.ts";
@@ -245,8 +245,12 @@ export class Download {
 
   async #open(range: ByteRange | undefined, signal: AbortSignal): Promise<Answer> {
     const headers = { accept: "*/*", ...(range && { range: `bytes=${range.start}-${range.end - 1}` }) };
-    const get = (url: URL, mayExpire = false) =>
-      this.#session.request({ method: "GET", url, headers, mayExpire }, signal);
+    const get = async (url: URL, mayExpire = false) => {
+      const answer = await this.#session.request({ method: "GET", url, headers, mayExpire }, signal);
+      if (!isEncoded(answer, this.#blob)) return answer;
+      answer.discard();
+      throw compressedUnasked(answer, `the layer ${this.#blob.digest}`);
+    };
     for (;;) {
       const known = this.#location;
       if (known) {
@@ -282,6 +286,12 @@ function servedRange(answer: Answer): ByteRange | undefined {
   return answer.status === 206 && first && Number(last) >= Number(first)
     ? { start: Number(first), end: Number(last) + 1 }
     : undefined;
+}
+
+/** Some object stores label a gzip file as encoded and send it as it is, so the length must be wrong too. */
+function isEncoded(answer: Answer, { size }: Descriptor): boolean {
+  const length = answer.header("content-range")?.split("/")[1] ?? answer.header("content-length");
+  return answer.ok && (answer.header("content-encoding") ?? "identity") !== "identity" && Number(length) !== size;
 }
 
 /** Some servers call every file HTML, so the length must be wrong too. */

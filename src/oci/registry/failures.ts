@@ -82,6 +82,10 @@ export function notARegistry(answer: Answer, what: string): PullError {
   return notUnderstood(`${answer.url.host} sent ${type} instead of ${what}: is a proxy or a login page in the way?`);
 }
 
+export function compressedUnasked(answer: Answer, what: string): PullError {
+  return notUnderstood(`${answer.url.host} sent ${what} with a Content-Encoding, though we asked for none`);
+}
+
 const errorsSchema = z.object({
   errors: z.array(z.object({ code: z.string().optional(), message: z.string().optional() })),
 });
