@@ -14,8 +14,14 @@ image:
 # For pulling the image above: [{name: my-registry}].
 imagePullSecrets: []
 
-# Where the nodes' runtime keeps its socket and files: containerd, k3s, rke2, k0s, microk8s or crio.
+# The nodes' platform, which tells where the runtime, the kubelet and its credential plugins keep their files:
+# containerd, eks, gke, aks, bottlerocket, talos, k3s, rke2, k0s, microk8s or crio.
 preset: containerd
+
+# Nodes of another platform than "preset". A node is in the first pool that selects it.
+#   - {name: gpu, preset: bottlerocket, nodeSelector: {eks.amazonaws.com/nodegroup: gpu}}
+# A pool may also have the keys of "daemon" from runtimeEndpoint to extraHostPaths. It shares only the other ones.
+nodePools: []
 
 # Pull Secrets outside the release's namespace that the daemons may read. Without names, it is all in that namespace.
 #   - {namespace: team-a, names: [registry]}
@@ -67,7 +73,7 @@ controller:
   extraArgs: []
 
 daemon:
-  # These four replace the preset's. Each is a path on the node, and is mounted at the same path.
+  # From here to credentialProvider, a value replaces the preset's. Paths are those on the node.
   # The runtime's socket, such as /run/containerd/containerd.sock.
   runtimeEndpoint: ""
   # The runtime's data, such as /var/lib/containerd.
@@ -78,16 +84,22 @@ daemon:
   containerdConfig: ""
   # auto, containerd, or cri, which leaves each pull to the runtime and needs no capability. Unset, it is the preset's.
   backend: ""
-  # The daemon's own records on the node.
-  dataDir: /var/lib/nodeimage
-  # More of the node's files: [{path: /etc/pki, readOnly: true}]. They must exist.
-  extraHostPaths: []
-  # None is for nodes whose root is not a shared mount.
-  mountPropagation: HostToContainer
+  # The kubelet's --root-dir. Only its config.json and image_manager are mounted.
+  kubeletRoot: ""
+  # The SELinux type of the daemon's container, such as spc_t.
+  seLinuxType: ""
   # The kubelet's credential provider plugins: its --image-credential-provider-config and -bin-dir.
   credentialProvider:
     config: ""
     binDir: ""
+  # More of the node's files than the preset's: [{path: /etc/pki, readOnly: true}]. They must exist.
+  extraHostPaths: []
+  # Use the logins in the kubelet's config.json. A node without that file gets an empty one, which the kubelet ignores.
+  kubeletLogins: true
+  # The daemon's own records on the node.
+  dataDir: /var/lib/nodeimage
+  # None is for nodes whose root is not a shared mount.
+  mountPropagation: HostToContainer
   # Before an uninstall: stops the daemons, and releases every image that they pinned.
   unpin: false
   maxParallelPulls: 3

@@ -711,10 +711,6 @@ spec:
               mountPath: /etc/containerd
               mountPropagation: HostToContainer
               readOnly: true
-            - name: host-12ef6425
-              mountPath: /etc/docker/certs.d
-              mountPropagation: HostToContainer
-              readOnly: true
             - name: host-39db1a8f
               mountPath: /run/containerd
               mountPropagation: HostToContainer
@@ -722,6 +718,14 @@ spec:
             - name: host-399dacdf
               mountPath: /var/lib/containerd
               mountPropagation: HostToContainer
+            - name: host-2bfa4c5a
+              mountPath: /var/lib/kubelet/config.json
+              mountPropagation: HostToContainer
+              readOnly: true
+            - name: host-9792f02a
+              mountPath: /var/lib/kubelet/image_manager
+              mountPropagation: HostToContainer
+              readOnly: true
             - name: host-46875057
               mountPath: /var/lib/nodeimage
               mountPropagation: HostToContainer
@@ -730,10 +734,6 @@ spec:
           hostPath:
             path: /etc/containerd
             type: DirectoryOrCreate
-        - name: host-12ef6425
-          hostPath:
-            path: /etc/docker/certs.d
-            type: DirectoryOrCreate
         - name: host-39db1a8f
           hostPath:
             path: /run/containerd
@@ -741,6 +741,14 @@ spec:
         - name: host-399dacdf
           hostPath:
             path: /var/lib/containerd
+            type: DirectoryOrCreate
+        - name: host-2bfa4c5a
+          hostPath:
+            path: /var/lib/kubelet/config.json
+            type: FileOrCreate
+        - name: host-9792f02a
+          hostPath:
+            path: /var/lib/kubelet/image_manager
             type: DirectoryOrCreate
         - name: host-46875057
           hostPath:

@@ -37,8 +37,9 @@ describe("the chart's values", { concurrency: 2 }, () => {
   test("each preset mounts a socket that the daemon knows, and writes only to two folders", async () => {
     const presets = parse(readFileSync(join(chart, "files/presets.yaml"), "utf8"));
     const schema = JSON.parse(readFileSync(join(chart, "values.schema.json"), "utf8"));
-    assert.deepEqual(Object.keys(presets), schema.properties.preset.enum);
-    for (const [preset, { runtimeEndpoint, runtimeRoot }] of Object.entries(presets)) {
+    assert.deepEqual(Object.keys(presets), schema.definitions.preset.enum);
+    for (const [preset, own] of Object.entries(presets)) {
+      const { runtimeEndpoint, runtimeRoot, kubeletRoot } = { ...presets.containerd, ...own };
       const pod = podOf(await renderChart({ preset }), "nodeimage-daemon");
       const [{ args, securityContext }] = pod.containers;
       const mounts = mountsOf(pod);
@@ -51,7 +52,69 @@ describe("the chart's values", { concurrency: 2 }, () => {
         ["/var/lib/nodeimage", ...(preset === "crio" ? [] : [runtimeRoot])].sort(),
       );
       assert.equal(securityContext.capabilities.add === undefined, preset === "crio");
+      const types = { bottlerocket: { type: "super_t" }, talos: undefined };
+      assert.deepEqual(securityContext.seLinuxOptions, preset in types ? types[preset] : { type: "spc_t" });
+      const exposing = pod.volumes.filter(({ hostPath }) => `${kubeletRoot}/pods/`.startsWith(`${hostPath.path}/`));
+      assert.equal(exposing.length, preset === "microk8s" ? 1 : 0, `${preset} shows the pods' Secrets`);
     }
+  });
+
+  test("each node is in one DaemonSet, and a pool takes no path of the other nodes", async () => {
+    const objects = await renderChart({
+      preset: "aks",
+      daemon: {
+        runtimeRoot: "/data/a",
+        extraHostPaths: [{ path: "/etc/pki" }],
+        maxParallelPulls: 7,
+        kubeletLogins: false,
+      },
+      nodePools: [
+        { name: "two", preset: "talos", nodeSelector: { a: "1", b: "1" }, kubeletRoot: "/data/kubelet/" },
+        { name: "one", preset: "containerd", nodeSelector: { b: "1" }, backend: "cri" },
+      ],
+    });
+    const sets = objects.filter(({ kind }) => kind === "DaemonSet");
+    await cluster.kubectl(
+      "apply",
+      "--dry-run=server",
+      "-f",
+      "-",
+      list(sets.map((set) => ({ ...set, metadata: { ...set.metadata, namespace: "default" } }))),
+    );
+    const selects = (labels, { nodeSelector, affinity }) =>
+      Object.entries(nodeSelector).every(([key, value]) => labels[key] === value) &&
+      affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms.some((term) =>
+        term.matchExpressions.every(
+          ({ key, operator, values }) => operator === "NotIn" && !values.includes(labels[key]),
+        ),
+      );
+    for (const [labels, expected] of [
+      [{}, ["nodeimage-daemon"]],
+      [{ a: "1", b: "2" }, ["nodeimage-daemon"]],
+      [{ a: "1", b: "1" }, ["nodeimage-daemon-two"]],
+      [{ b: "1" }, ["nodeimage-daemon-one"]],
+      [{ b: "1", "nodeimage.dev/daemon": "false" }, []],
+    ]) {
+      const found = sets.filter(({ spec }) => selects({ "kubernetes.io/os": "linux", ...labels }, spec.template.spec));
+      assert.deepEqual(
+        found.map(({ metadata }) => metadata.name),
+        expected,
+      );
+    }
+
+    const pathsOf = (name) => podOf(objects, name).volumes.map(({ hostPath }) => hostPath.path);
+    for (const path of ["/data/a", "/etc/pki", "/etc/kubernetes/azure.json"])
+      assert.ok(pathsOf("nodeimage-daemon").includes(path), path);
+    assert.ok(pathsOf("nodeimage-daemon-two").includes("/data/kubelet/image_manager"));
+    assert.deepEqual(pathsOf("nodeimage-daemon-one"), [
+      "/etc/containerd",
+      "/run/containerd",
+      "/var/lib/containerd",
+      "/var/lib/kubelet/image_manager",
+      "/var/lib/nodeimage",
+    ]);
+    const { args } = podOf(objects, "nodeimage-daemon-one").containers[0];
+    assert.ok(args.includes("--backend=cri") && args.includes("--max-parallel-pulls=7"));
   });
 
   test("all of them together give pods that the API server accepts, with flags that the commands have", async () => {
@@ -123,6 +186,8 @@ describe("the chart's values", { concurrency: 2 }, () => {
       "/opt/providers": "ro",
       "/run/other": "ro",
       "/scratch": "rw",
+      "/var/lib/kubelet/config.json": "ro",
+      "/var/lib/kubelet/image_manager": "ro",
       "/var/lib/nodeimage": "rw",
     });
   });
@@ -163,6 +228,7 @@ describe("the chart's values", { concurrency: 2 }, () => {
   });
 
   test("a mistake is refused with the value's name", async () => {
+    const pool = { name: "a", preset: "eks", nodeSelector: { a: "1" } };
     for (const [values, message] of [
       ["{}", /set image.repository/],
       ["image: {repository: a/b, tag: 1.10}", /image.tag was read as a number/],
@@ -174,6 +240,9 @@ describe("the chart's values", { concurrency: 2 }, () => {
       [{ daemon: { runtimeEndpoint: "containerd.sock" } }, /daemon\/runtimeEndpoint/],
       [{ daemon: { credentialProvider: { config: "/etc/a" } } }, /needs both config and binDir/],
       [{ daemon: { updateStrategy: { rollingUpdate: { maxSurge: 1 } } } }, /cannot have a maxSurge/],
+      [{ nodePools: [pool, pool] }, /nodePools has the name a twice/],
+      [{ nodePools: [{ ...pool, nodeSelector: {} }] }, /nodePools\/0\/nodeSelector/],
+      [{ nodePools: [pool], daemon: { nodeSelector: { a: "2" } } }, /pool a and daemon.nodeSelector disagree on a/],
       // An empty list in a Role would grant every Secret.
       [{ pullSecrets: [{ namespace: "a", names: [] }] }, /pullSecrets\/0\/names/],
     ]) {

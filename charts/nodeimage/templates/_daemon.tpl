@@ -1,9 +1,26 @@
-{{/* The daemon's values, with the preset's in place of those that are unset. */}}
+{{/*
+The daemon's values for some nodes: (list . POOL), where an empty POOL stands for the nodes that are in no pool.
+What a preset can say comes from the pool alone, or else from "daemon", and from the preset where that is unset.
+*/}}
 {{- define "nodeimage.daemonValues" -}}
-{{- $daemon := deepCopy .Values.daemon -}}
-{{- range $key, $value := get (.Files.Get "files/presets.yaml" | fromYaml) .Values.preset }}
-{{- $_ := set $daemon $key (get $daemon $key | default $value) }}
+{{- $root := first . -}}
+{{- $pool := last . -}}
+{{- $daemon := deepCopy $root.Values.daemon -}}
+{{- $own := $pool | default $root.Values.daemon -}}
+{{- $presets := $root.Files.Get "files/presets.yaml" | fromYaml -}}
+{{- $preset := $presets.containerd -}}
+{{- range $key, $value := get $presets ($pool.preset | default $root.Values.preset) }}{{ $_ := set $preset $key $value }}{{ end }}
+{{- range list "backend" "runtimeEndpoint" "runtimeRoot" "runtimeConfigDirs" "containerdConfig" "kubeletRoot" "seLinuxType" }}
+{{- $_ := set $daemon . (get $own . | default (get $preset .)) }}
 {{- end }}
+{{- $provider := $own.credentialProvider | default dict }}
+{{- if ne (empty $provider.config) (empty $provider.binDir) }}{{ fail "credentialProvider needs both config and binDir" }}{{ end }}
+{{- if and $preset.credentialProvider (not $provider.config) }}
+{{- $provider = set $preset.credentialProvider "optional" true }}
+{{- end }}
+{{- $_ := set $daemon "credentialProvider" $provider }}
+{{- $_ := set $daemon "extraHostPaths" (concat ($preset.extraHostPaths | default list) ($own.extraHostPaths | default list)) }}
+{{- $_ := set $daemon "nodeSelector" (merge dict ($pool.nodeSelector | default dict) ($daemon.nodeSelector | default dict)) }}
 {{- /* /var/run is a link to /run on a node, but in a pod it holds the service account's token. */ -}}
 {{- $_ := set $daemon "runtimeEndpoint" (regexReplaceAll "^/var/run/" (trimPrefix "unix://" $daemon.runtimeEndpoint) "/run/") }}
 {{- toYaml $daemon }}
@@ -11,7 +28,7 @@
 
 {{/*
 daemon.affinity, with our rules added to each of its terms. A daemon can never start on a virtual node, and each such
-pod would count against a rolling update's maxUnavailable for good.
+pod would count against a rolling update's maxUnavailable for good. (list VALUES POOLS): it also keeps off those pools.
 */}}
 {{- define "nodeimage.daemonAffinity" -}}
 {{- $rules := list
@@ -19,15 +36,24 @@ pod would count against a rolling update's maxUnavailable for good.
   (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
   (dict "key" "nodeimage.dev/daemon" "operator" "NotIn" "values" (list "false"))
 -}}
-{{- $affinity := deepCopy (.affinity | default dict) -}}
+{{- $affinity := deepCopy ((first .).affinity | default dict) -}}
 {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" -}}
 {{- $terms := dig "nodeAffinity" $required "nodeSelectorTerms" list $affinity | default (list dict) -}}
 {{- range $terms }}{{ $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $rules) }}{{ end -}}
+{{- /* A node is outside a pool if any one label differs, and terms are alternatives: so each label gives a term. */ -}}
+{{- range $pool := last . -}}
+{{- $outside := list -}}
+{{- range $term := $terms }}{{ range $key, $value := $pool.nodeSelector -}}
+{{- $rule := dict "key" $key "operator" "NotIn" "values" (list $value) -}}
+{{- $outside = append $outside (set (deepCopy $term) "matchExpressions" (append $term.matchExpressions $rule)) -}}
+{{- end }}{{ end -}}
+{{- $terms = $outside -}}
+{{- end -}}
 {{- mergeOverwrite $affinity (dict "nodeAffinity" (dict $required (dict "nodeSelectorTerms" $terms))) | toYaml -}}
 {{- end }}
 
 {{/*
-The node's paths that the daemon mounts, by path; docs/security.md gives the reason for each. A folder that is missing
+The node's paths that the daemon mounts, by their path in its container; docs/security.md gives the reason for each. A folder that is missing
 is made, so that a wrong path shows as a message in the NodeImage and not as a pod that never starts.
 The socket's folder is mounted because the runtime makes a new socket when it restarts.
 */}}
@@ -36,8 +62,15 @@ The socket's folder is mounted because the runtime makes a new socket when it re
 {{- range append .runtimeConfigDirs (dir .runtimeEndpoint) }}
 {{- $_ := set $paths (clean .) (dict "readOnly" true "type" "DirectoryOrCreate") }}
 {{- end }}
-{{- range compact (values .credentialProvider) }}
-{{- $_ := set $paths (clean .) (dict "readOnly" true) }}
+{{- with .credentialProvider }}{{ if .config }}
+{{- $_ := set $paths (clean .binDir) (dict "readOnly" true) }}
+{{- /* A preset's config is missing on a node with no plugins. The daemon takes an empty file to say so. */}}
+{{- $_ := set $paths (clean .config) (dict "readOnly" true "type" (.optional | empty | ternary "" "FileOrCreate")) }}
+{{- end }}{{ end }}
+{{- /* The rest of the kubelet's folder holds its keys and every pod's Secrets. */}}
+{{- $_ := set $paths "/var/lib/kubelet/image_manager" (dict "readOnly" true "type" "DirectoryOrCreate" "source" (print (clean .kubeletRoot) "/image_manager")) }}
+{{- if .kubeletLogins }}
+{{- $_ := set $paths "/var/lib/kubelet/config.json" (dict "readOnly" true "type" "FileOrCreate" "source" (print (clean .kubeletRoot) "/config.json")) }}
 {{- end }}
 {{- $_ := set $paths (clean .runtimeRoot) (dict "readOnly" (eq .backend "cri") "type" "DirectoryOrCreate") }}
 {{- $_ := set $paths (clean .dataDir) (dict "readOnly" false "type" "DirectoryOrCreate") }}
@@ -68,7 +101,9 @@ initContainers:
       readOnlyRootFilesystem: true
       allowPrivilegeEscalation: false
       seccompProfile: {type: RuntimeDefault}
-      seLinuxOptions: {type: spc_t}
+      {{- with (last .).seLinuxType }}
+      seLinuxOptions: {type: {{ quote . }}}
+      {{- end }}
       capabilities: {drop: [ALL]}
     volumeMounts:
       - {name: socket, mountPath: {{ quote $socket }}, readOnly: true}

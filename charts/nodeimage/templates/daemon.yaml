@@ -1,11 +1,6 @@
-{{- $daemon := include "nodeimage.daemonValues" . | fromYaml }}
-{{- $hostPaths := include "nodeimage.hostPaths" $daemon | fromYaml }}
 {{- $ca := .Values.extraCA }}
 {{- if and $ca.pem $ca.configMap }}{{ fail "set extraCA.pem or extraCA.configMap, not both" }}{{ end }}
-{{- if ne (empty $daemon.credentialProvider.config) (empty $daemon.credentialProvider.binDir) }}
-{{- fail "daemon.credentialProvider needs both config and binDir" }}
-{{- end }}
-{{- if not (has (toString (dig "updateStrategy" "rollingUpdate" "maxSurge" 0 $daemon)) (list "0" "0%")) }}
+{{- if not (has (toString (dig "updateStrategy" "rollingUpdate" "maxSurge" 0 .Values.daemon)) (list "0" "0%")) }}
 {{- fail "daemon.updateStrategy cannot have a maxSurge: a node's new daemon needs the port and the folders of its old one" }}
 {{- end }}
 {{- if $ca.pem }}
@@ -13,14 +8,30 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "nodeimage.metadata" (list . "nodeimage-extra-ca" "daemon") | nindent 2 }}
 data: {{- dict $ca.key $ca.pem | toYaml | nindent 2 }}
----
 {{- end }}
+{{- /* A DaemonSet for each pool, and one for the other nodes. A node is in the first pool that selects it. */}}
+{{- $pools := .Values.nodePools | default list }}
+{{- range $index, $pool := append $pools dict }}
+{{- $earlier := slice $pools 0 $index }}
+{{- range $earlier }}{{ if eq .name ($pool.name | default "") }}{{ fail (printf "nodePools has the name %s twice" .name) }}{{ end }}{{ end }}
+{{- range $key, $value := $pool.nodeSelector }}
+{{- if ne $value (dig $key $value ($.Values.daemon.nodeSelector | default dict)) }}
+{{- fail (printf "the node pool %s and daemon.nodeSelector disagree on %s" $pool.name $key) }}
+{{- end }}
+{{- end }}
+{{- with $ }}
+{{- $daemon := include "nodeimage.daemonValues" (list . $pool) | fromYaml }}
+{{- $hostPaths := include "nodeimage.hostPaths" $daemon | fromYaml }}
+{{- $poolLabel := $pool | empty | ternary dict (dict "nodeimage.dev/node-pool" $pool.name) }}
+{{- $_ := set $daemon "podLabels" (merge dict $poolLabel ($daemon.podLabels | default dict)) }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: {{- include "nodeimage.metadata" (list . "nodeimage-daemon" "daemon") | nindent 2 }}
+metadata: {{- include "nodeimage.metadata" (list . (list "nodeimage-daemon" $pool.name | compact | join "-") "daemon" $poolLabel) | nindent 2 }}
 spec:
   selector:
     matchLabels: {{- include "nodeimage.selector" (list . "daemon") | nindent 6 }}
+      {{- with $poolLabel }}{{ toYaml . | nindent 6 }}{{ end }}
   updateStrategy:
     {{- if $daemon.unpin }}
     {{- /* Every node at once, so that neither OnDelete nor nodes that are down leave the others' pins in place. */}}
@@ -39,7 +50,7 @@ spec:
       hostNetwork: true
       dnsPolicy: Default
       {{- include "nodeimage.placement" (list . $daemon (include "nodeimage.startupTaint" .)) | nindent 6 }}
-      affinity: {{- include "nodeimage.daemonAffinity" $daemon | nindent 8 }}
+      affinity: {{- include "nodeimage.daemonAffinity" (list $daemon $earlier) | nindent 8 }}
       {{- if $daemon.unpin }}
       {{- include "nodeimage.unpin" (list . $daemon) | nindent 6 }}
       {{- else }}
@@ -93,8 +104,10 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             seccompProfile: {type: RuntimeDefault}
-            # SELinux keeps every other type of container from the runtime's socket.
-            seLinuxOptions: {type: spc_t}
+            {{- with $daemon.seLinuxType }}
+            # SELinux keeps ordinary containers from the runtime's socket.
+            seLinuxOptions: {type: {{ quote . }}}
+            {{- end }}
             capabilities:
               drop: [ALL]
               {{- if ne $daemon.backend "cri" }}
@@ -115,10 +128,12 @@ spec:
       volumes:
         {{- range $path, $mount := $hostPaths }}
         - name: host-{{ sha256sum $path | trunc 8 }}
-          hostPath: {path: {{ quote $path }}, type: {{ $mount.type | default "" | quote }}}
+          hostPath: {path: {{ $mount.source | default $path | quote }}, type: {{ $mount.type | default "" | quote }}}
         {{- end }}
         {{- if or $ca.pem $ca.configMap }}
         - name: extra-ca
           configMap: {name: {{ $ca.configMap | default "nodeimage-extra-ca" | quote }}}
         {{- end }}
       {{- end }}
+{{- end }}
+{{- end }}

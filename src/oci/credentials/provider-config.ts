@@ -22,11 +22,16 @@ const configSchema = z.object({ kind: z.literal("CredentialProviderConfig"), pro
 
 export type Provider = z.infer<typeof providerSchema>;
 
-/** `path` is a file, or a folder whose JSON and YAML files are read in the order of their names. */
+/**
+ * `path` is a file, or a folder whose JSON and YAML files are read in the order of their names.
+ * A file of no bytes means no plugins: that is what the chart mounts on a node that has none.
+ */
 export async function readProviderConfig(path: string): Promise<Provider[]> {
   const files = await listFiles(path).catch((error: unknown) => {
     throw new Error(`cannot read the credential provider config: ${messageOf(error)}`);
   });
+  const stats = await stat(path);
+  if (stats.isFile() && stats.size === 0) return [];
   const { parseManifests } = await import("../../files/manifests.ts");
   const providers: Provider[] = [];
   for (const file of files) {
