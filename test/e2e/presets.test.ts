@@ -1,10 +1,11 @@
 // One release with a node pool for each preset. The lab's node moves from pool to pool, and each time gets that
 // platform's files and a real containerd at its paths. The kubelet itself runs on another containerd.
 import assert from "node:assert/strict";
-import { copyFileSync, existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { chmodSync, copyFileSync, existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { test } from "node:test";
 import { stringify } from "smol-toml";
+import { readSetup } from "../../src/images/containerd/setup.ts";
 import { watchNode } from "../support/daemon.ts";
 import { account, dockerConfig, startDistribution } from "../support/distribution.ts";
 import { installChart } from "../support/helm.ts";
@@ -151,20 +152,23 @@ function installPlugin([config, program, needed = config], host) {
   write(config, JSON.stringify({ kind: "CredentialProviderConfig", providers: [provider] }));
 }
 
-for (const [preset, platform] of Object.entries(platforms)) {
-  test(`${preset}: a private image comes through the node's mirror, with the node's login, on the fast path`, async (t) => {
+const nodes = Object.entries(platforms).map(([preset, platform]) => [preset, preset, platform]);
+nodes.unshift(["talos-without-plugin", "talos", { ...platforms.talos, plugin: undefined }]);
+
+for (const [name, preset, platform] of nodes) {
+  test(`${name}: a private image comes through the node's mirror, with the node's login, on the fast path`, async (t) => {
     const { socket, root, config, hosts, kubelet, plugin, readOnlyEtc } = { ...stock, ...platform };
     const scope = testScope(t);
     const version = Number(process.env.CONTAINERD ?? 1);
     const images = version === 1 ? "io.containerd.grpc.v1.cri" : "io.containerd.cri.v1.images";
     const settings = { grpc: { address: socket }, plugins: { [images]: { registry: { config_path: hosts } } } };
-    const containerd = await startContainerd(scope, { name: `${preset}-state`, root, config: settings });
+    const containerd = await startContainerd(scope, { name: `${name}-state`, root, config: settings });
     write(stock.config, "version = 2\n");
     mkdirSync(dirname(config), { recursive: true });
     copyFileSync(containerd.configFile, config);
 
     // Only the mirror leads to this host.
-    const host = `${preset}.test`;
+    const host = `${name}.test`;
     const mirror = `http://${locked.host}`;
     write(join(hosts, host, "hosts.toml"), stringify({ server: mirror, host: { [mirror]: {} } }));
     await locked.push(`${preset}:v1`, sampleImage(preset));
@@ -206,3 +210,42 @@ for (const [preset, platform] of Object.entries(platforms)) {
     assert.ok(existsSync(join(kubelet, "image_manager")));
   });
 }
+
+test("a folder that the fast path cannot use is named with the cause, and only a missing mount is advised", async (t) => {
+  const scope = testScope(t);
+  const containerd = await startContainerd(scope, { name: "faulty" });
+  const { cri } = await lookInto(scope, containerd);
+  const why = async () => (await readSetup(cri, containerd.configFile, never)).why;
+  const folder = join(containerd.root, "io.containerd.snapshotter.v1.overlayfs");
+  assert.equal(await why(), undefined);
+
+  await run("mount", ["-t", "tmpfs", "tmpfs", folder]);
+  assert.match(await why(), /overlayfs cannot be seen here. Mount containerd's root folder/);
+  await run("umount", [folder]);
+  await run("mount", ["--bind", "-o", "ro", folder, folder]);
+  assert.equal(await why(), `${folder} is mounted read-only`);
+  await run("umount", [folder]);
+
+  // Root without DAC_OVERRIDE is refused by a folder's mode, with the error that SELinux gives.
+  chmodSync(join(folder, "snapshots"), 0o500);
+  const script = `
+    import { readSetup } from "${projectRoot}/src/images/containerd/setup.ts";
+    const cri = { version: () => (${JSON.stringify(await cri.version(never))}), imageFsInfo: () => [{ mountPoint: "${folder}" }] };
+    console.log((await readSetup(cri)).why);`;
+  const denied = await run("setpriv", [
+    "--bounding-set=-dac_override",
+    process.execPath,
+    "--input-type=module",
+    "--eval",
+    script,
+  ]);
+  assert.match(denied, /^writing to .* is denied \(EACCES\). Check the daemon's SELinux type(?!.*mount)/i);
+
+  const config = join(scope.tempDir(), "config.toml");
+  copyFileSync(containerd.configFile, config);
+  rmSync(dirname(containerd.hostsDir), { recursive: true });
+  assert.match(
+    (await readSetup(cri, config, never)).why,
+    /registry settings are in \/etc\/faulty\/certs.d, which cannot be seen/,
+  );
+});

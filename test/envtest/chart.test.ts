@@ -82,7 +82,7 @@ describe("the chart's values", { concurrency: 2 }, () => {
       list(sets.map((set) => ({ ...set, metadata: { ...set.metadata, namespace: "default" } }))),
     );
     const selects = (labels, { nodeSelector, affinity }) =>
-      Object.entries(nodeSelector).every(([key, value]) => labels[key] === value) &&
+      Object.entries(nodeSelector).every(([key, value]) => key === "kubernetes.io/os" || labels[key] === value) &&
       affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms.some((term) =>
         term.matchExpressions.every(
           ({ key, operator, values }) => operator === "NotIn" && !values.includes(labels[key]),
@@ -95,7 +95,7 @@ describe("the chart's values", { concurrency: 2 }, () => {
       [{ b: "1" }, ["nodeimage-daemon-one"]],
       [{ b: "1", "nodeimage.dev/daemon": "false" }, []],
     ]) {
-      const found = sets.filter(({ spec }) => selects({ "kubernetes.io/os": "linux", ...labels }, spec.template.spec));
+      const found = sets.filter(({ spec }) => selects(labels, spec.template.spec));
       assert.deepEqual(
         found.map(({ metadata }) => metadata.name),
         expected,

@@ -1,7 +1,9 @@
 // Finds out how this node's containerd keeps images, and whether the fast path understands that.
+import { existsSync } from "node:fs";
 import { access, constants } from "node:fs/promises";
-import { basename, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { z } from "zod";
+import { errorCode } from "../../linux/errno.ts";
 import { isPrivileged } from "../../oci/layer/attributes.ts";
 import { parseRelease } from "../../oci/registry/release.ts";
 import { parseRuntimeRegistryConfig } from "../../oci/registry/runtime-config.ts";
@@ -49,14 +51,42 @@ export async function readSetup(
   if (!isPrivileged()) return { why: "the fast path needs root" };
   try {
     await access(join(snapshotDir, "snapshots"), constants.W_OK);
-  } catch {
-    return { why: `${snapshotDir} is not writable here. Mount containerd's root folder at the same path` };
+  } catch (error) {
+    return { why: whyNotWritable(snapshotDir, errorCode(error)) };
   }
 
   const settings = await readSettings(cri, runtimeVersion, configFile, signal);
   if ("why" in settings) return settings;
   const { root, ...imageSettings } = settings;
+  const { configPath } = settings.registry;
+  if (configPath && isOutOfSight(configPath)) {
+    return { why: `its registry settings are in ${configPath}, which cannot be seen here. Mount it at the same path` };
+  }
   return { ...imageSettings, snapshotDir, blobDir: join(root, "io.containerd.content.v1.content/blobs") };
+}
+
+/** `code` is that of the failed system call. */
+export function whyNotWritable(folder: string, code: string | undefined): string {
+  switch (code) {
+    case "ENOENT":
+    case "ENOTDIR":
+      return `${folder} cannot be seen here. Mount containerd's root folder at the same path`;
+    case "EROFS":
+      return `${folder} is mounted read-only`;
+    case "EACCES":
+    case "EPERM":
+      return `writing to ${folder} is denied (${code}). Check the daemon's SELinux type, AppArmor profile and capabilities`;
+    default:
+      return `${folder} is not writable (${code})`;
+  }
+}
+
+/**
+ * A hosts folder that is missing means no mirrors, so one that is only not mounted would send pulls past them. A missing
+ * parent tells the two apart, except for containerd's default, which is named even where nothing of it exists.
+ */
+export function isOutOfSight(configPath: string): boolean {
+  return configPath.split(":").every((folder) => dirname(folder) !== "/etc/containerd" && !existsSync(dirname(folder)));
 }
 
 /** The part of the setup that holds whatever the snapshotter. `root` is containerd's data folder. */
