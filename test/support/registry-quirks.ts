@@ -94,6 +94,19 @@ export function quirkyRegistry(seed, front, storage) {
   const chosen = (chance(0.25) ? [rare] : groups.filter(() => chance(0.75))).map((group) =>
     pick(Object.entries(group)),
   );
-  for (const [, apply] of chosen) apply({ ...built, manifest, front, storage, pick });
+  const combined = combining(front);
+  for (const [, apply] of chosen) apply({ ...built, manifest, front: combined, storage, pick });
   return { manifest, id: built.config.digest, quirks: chosen.map(([name]) => name) };
+}
+
+/** On the proxy itself, a later fault's headers would replace those of an earlier one. */
+function combining(proxy) {
+  const headersOf = new WeakMap();
+  const inject = (match, fault) =>
+    proxy.inject(match, (request) => {
+      const found = typeof fault === "function" ? fault(request) : fault;
+      headersOf.set(request, { ...headersOf.get(request), ...found.headers });
+      return { ...found, headers: headersOf.get(request) };
+    });
+  return { origin: proxy.origin, inject };
 }
