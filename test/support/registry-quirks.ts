@@ -30,11 +30,6 @@ const groups = [
     "no HEAD": ({ front }) => front.inject({ method: "HEAD" }, { status: 405 }),
     "manifests are redirected": ({ front, storage }) =>
       front.inject(manifests, ({ path }) => redirect(307, storage.origin + path)),
-    "the config is always compressed": ({ front, config }) =>
-      front.inject(
-        { name: config.digest },
-        { status: 200, headers: { "content-encoding": "gzip" }, body: gzipSync(config.bytes) },
-      ),
   },
   {
     "ranges are ignored": ({ front }) => front.inject(blobs, { requestHeaders: { range: undefined } }),
@@ -53,8 +48,6 @@ const groups = [
         ({ name, query }) => name === layers[0].digest && !query.hop,
         ({ name }) => redirect(302, `./${name}?hop=1`),
       ),
-    "a layer is always compressed again": ({ front, layers: [{ digest, bytes }] }) =>
-      front.inject({ name: digest }, { status: 200, headers: { "content-encoding": "gzip" }, body: gzipSync(bytes) }),
   },
   {
     "a token": ({ front }) =>
@@ -67,8 +60,15 @@ const groups = [
   },
 ];
 
-/** These come alone, and most end the pull. */
+/** These come alone. Each ends the pull, or leaves it to the runtime. */
 const rare = {
+  "the config is always compressed": ({ front, config }) =>
+    front.inject(
+      { name: config.digest },
+      { status: 200, headers: { "content-encoding": "gzip" }, body: gzipSync(config.bytes) },
+    ),
+  "a layer is always compressed again": ({ front, layers: [{ digest, bytes }] }) =>
+    front.inject({ name: digest }, { status: 200, headers: { "content-encoding": "gzip" }, body: gzipSync(bytes) }),
   "the tag is missing": ({ front }) => front.inject(manifests, { status: 404 }),
   "a layer is missing": ({ front, layers }) => front.inject({ name: layers[0].digest }, { status: 404 }),
   "a layer is corrupt": ({ front, layers }) => front.inject({ name: layers[0].digest }, { flipAt: 1000 }),

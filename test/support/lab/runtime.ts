@@ -73,7 +73,7 @@ async function everythingIn({ api, blobs, collectGarbage, cri, snapshots }) {
   const byName = (a, b) => a.name.localeCompare(b.name);
   const content = await Promise.all((await blobs()).map((digest) => api.content.info(digest, never)));
   return {
-    cri: await cri.listImages(never),
+    cri: (await cri.listImages(never)).sort((a, b) => a.id.localeCompare(b.id)),
     records: (await api.images.list([], never))
       .map(({ name, labels, target }) => ({ name, labels, target }))
       .sort(byName),
