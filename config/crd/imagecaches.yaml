@@ -93,14 +93,148 @@ spec:
                     type: string
                     minLength: 1
                     maxLength: 400
+                  x-kubernetes-validations:
+                    - rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(name, name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\w[-.\w]*)?(@sha256:[a-f0-9]{64})?$'))
+                      optionalOldSelf: true
+                      message: each is [HOST/]REPOSITORY[:TAG][@sha256:DIGEST], with no scheme and a repository in lower case
+                      messageExpression: "'\"%s\" is not an image name: write [HOST/]REPOSITORY[:TAG][@sha256:DIGEST], with no scheme and a repository in lower case'.format([self.filter(name, !name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\\[[a-fA-F0-9:]+\\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\\w[-.\\w]*)?(@sha256:[a-f0-9]{64})?$'))[0]])"
+                groups:
+                  description: Images that go only to some of the chosen nodes.
+                  maxItems: 64
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      images:
+                        maxItems: 256
+                        type: array
+                        items:
+                          type: string
+                          minLength: 1
+                          maxLength: 400
+                          pattern: ^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\w[-.\w]*)?(@sha256:[a-f0-9]{64})?$
+                        description: Images as a pod names them.
+                      placement:
+                        type: object
+                        properties:
+                          nodeName:
+                            description: The one node.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          nodeSelector:
+                            description: Labels that a node must have.
+                            type: object
+                            additionalProperties:
+                              type: string
+                              maxLength: 317
+                            maxProperties: 64
+                          nodeSelectorTerms:
+                            description: The terms of a required node affinity. A node must match one.
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: object
+                              properties:
+                                matchExpressions:
+                                  description: Requirements on the node's labels.
+                                  maxItems: 64
+                                  type: array
+                                  items:
+                                    type: object
+                                    properties:
+                                      key:
+                                        type: string
+                                        maxLength: 317
+                                        description: The label's key, or metadata.name among matchFields.
+                                      operator:
+                                        type: string
+                                        enum:
+                                          - In
+                                          - NotIn
+                                          - Exists
+                                          - DoesNotExist
+                                          - Gt
+                                          - Lt
+                                        description: How it relates to the values.
+                                      values:
+                                        description: The values.
+                                        maxItems: 1024
+                                        type: array
+                                        items:
+                                          type: string
+                                          maxLength: 317
+                                    required:
+                                      - key
+                                      - operator
+                                matchFields:
+                                  description: Requirements on the node's name.
+                                  maxItems: 64
+                                  type: array
+                                  items:
+                                    type: object
+                                    properties:
+                                      key:
+                                        type: string
+                                        maxLength: 317
+                                        description: The label's key, or metadata.name among matchFields.
+                                      operator:
+                                        type: string
+                                        enum:
+                                          - In
+                                          - NotIn
+                                          - Exists
+                                          - DoesNotExist
+                                          - Gt
+                                          - Lt
+                                        description: How it relates to the values.
+                                      values:
+                                        description: The values.
+                                        maxItems: 1024
+                                        type: array
+                                        items:
+                                          type: string
+                                          maxLength: 317
+                                    required:
+                                      - key
+                                      - operator
+                          tolerations:
+                            description: The taints that a node may have.
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: object
+                              properties:
+                                key:
+                                  description: The taint's key. Unset, with Exists, any.
+                                  type: string
+                                  maxLength: 317
+                                operator:
+                                  description: Equal, which is the default, Exists, Gt or Lt.
+                                  type: string
+                                  maxLength: 317
+                                value:
+                                  description: The taint's value.
+                                  type: string
+                                  maxLength: 317
+                                effect:
+                                  description: The taint's effect. Unset, any.
+                                  type: string
+                                  maxLength: 317
+                        x-kubernetes-map-type: atomic
+                        description: Where the pods of these images could run.
+                    required:
+                      - images
+                      - placement
                 workloads:
-                  description: Workloads whose containers' and init containers' images are kept too, as they change.
+                  description: Workloads whose images and image volumes are kept too, as they change, where their pods could run.
                   maxItems: 64
                   type: array
                   items:
                     type: object
                     properties:
                       kind:
+                        description: The workload's kind. Beside labelSelector, unset means any.
                         type: string
                         enum:
                           - Deployment
@@ -108,21 +242,76 @@ spec:
                           - DaemonSet
                           - Job
                           - CronJob
-                        description: The workload's kind.
                       namespace:
                         type: string
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                        description: The workload's namespace.
+                        description: The namespace to look in.
                       name:
+                        description: The workload's name.
                         type: string
                         maxLength: 253
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
-                        description: The workload's name.
+                      labelSelector:
+                        description: Chooses workloads by their own labels, in place of a name.
+                        type: object
+                        properties:
+                          matchLabels:
+                            description: Labels that must all be present, with these values.
+                            type: object
+                            additionalProperties:
+                              type: string
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?)?$
+                            maxProperties: 64
+                          matchExpressions:
+                            description: Requirements that must all hold.
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: object
+                              properties:
+                                key:
+                                  type: string
+                                  maxLength: 317
+                                  pattern: ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?\/)?[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$
+                                  description: The label's key.
+                                operator:
+                                  type: string
+                                  enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  description: How the label relates to the values.
+                                values:
+                                  description: The values, for In and NotIn.
+                                  maxItems: 1024
+                                  type: array
+                                  items:
+                                    type: string
+                                    maxLength: 63
+                                    pattern: ^([A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?)?$
+                              required:
+                                - key
+                                - operator
+                              x-kubernetes-validations:
+                                - rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                                  message: In and NotIn need values, and Exists and DoesNotExist take none
+                      usePullSecrets:
+                        description: Logs in with the imagePullSecrets of the template and its service account. The cache's author must be able to get the namespace's Secrets. Defaults to true.
+                        type: boolean
                     required:
-                      - kind
                       - namespace
-                      - name
+                    x-kubernetes-validations:
+                      - rule: "has(self.name) ? has(self.kind) && !has(self.labelSelector) : has(self.labelSelector)"
+                        message: give kind and name, or labelSelector
+                revisionHistoryLimit:
+                  description: How many earlier images of each repository a node keeps warm, for a rollback. Defaults to 0.
+                  type: integer
+                  minimum: 0
+                  maximum: 32
+                  format: int32
                 nodeNames:
                   description: Chooses nodes by name. An empty list chooses none. With no choice of nodes, all are chosen.
                   maxItems: 5000
@@ -186,7 +375,7 @@ spec:
                       type: string
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
-                      description: The pods' namespace.
+                      description: The namespace to look in.
                     matchLabels:
                       description: Labels that must all be present, with these values.
                       type: object
@@ -233,6 +422,7 @@ spec:
                     - namespace
                   x-kubernetes-map-type: atomic
                 pullSecrets:
+                  description: Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.
                   maxItems: 64
                   type: array
                   items:
@@ -248,9 +438,11 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         description: The Secret's name.
+                      optional:
+                        description: If it cannot be read, the pull is tried without it, as with a pod's imagePullSecrets.
+                        type: boolean
                     required:
                       - name
-                  description: Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.
                 concurrency:
                   description: "How many nodes pull at once: a number, or a percentage of the chosen nodes, rounded down but at least 1. Unset, 25% pull from the registry, and any number from other nodes."
                   anyOf:
@@ -320,6 +512,10 @@ spec:
                   type: string
                   minLength: 1
                   maxLength: 128
+                  x-kubernetes-validations:
+                    - rule: self.matches(r'(?i)^\s*(@(yearly|annually|monthly|weekly|daily|midnight|hourly)|([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[0-9]+)?(,([*?]|([0-5]?[0-9])(-([0-5]?[0-9]))?)(/[0-9]+)?)*\s+([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[0-9]+)?(,([*?]|([01]?[0-9]|2[0-3])(-([01]?[0-9]|2[0-3]))?)(/[0-9]+)?)*\s+([*?]|([0-3]?[0-9]?[lw]*)(-([0-3]?[0-9]?[lw]*))?)(/[0-9]+)?(,([*?]|([0-3]?[0-9]?[lw]*)(-([0-3]?[0-9]?[lw]*))?)(/[0-9]+)?)*\s+([*?]|(0?[1-9]|1[0-2]|[a-z]{3})(-(0?[1-9]|1[0-2]|[a-z]{3}))?)(/[0-9]+)?(,([*?]|(0?[1-9]|1[0-2]|[a-z]{3})(-(0?[1-9]|1[0-2]|[a-z]{3}))?)(/[0-9]+)?)*\s+([*?]|([+]?([0-7]|[a-z]{3})[#l1-5]*)(-([+]?([0-7]|[a-z]{3})[#l1-5]*))?)(/[0-9]+)?(,([*?]|([+]?([0-7]|[a-z]{3})[#l1-5]*)(-([+]?([0-7]|[a-z]{3})[#l1-5]*))?)(/[0-9]+)?)*)\s*$') || oldSelf.hasValue() && self == oldSelf.value()
+                      optionalOldSelf: true
+                      message: must be five cron fields (minute, hour, day, month, weekday), or a name such as @daily
                 timeZone:
                   description: The schedule's time zone, such as Europe/Paris. Defaults to UTC.
                   type: string
@@ -339,13 +535,19 @@ spec:
                 suspend:
                   description: Leaves every node's entries as they are, and holds no new node.
                   type: boolean
+                ttlSecondsAfterCreation:
+                  description: The controller deletes the cache this long after its creation, even if it is suspended.
+                  type: integer
+                  minimum: 1
+                  maximum: 2147483647
+                  format: int32
               x-kubernetes-validations:
                 - rule: "!(has(self.nodeNames) && size(self.nodeNames) > 0 && has(self.labelSelector))"
                   message: choose nodes by nodeNames or by labelSelector, not both
                 - rule: "!has(self.podSelector) || !(has(self.labelSelector) || has(self.nodeNames) && size(self.nodeNames) > 0)"
                   message: podSelector takes the place of nodeNames and labelSelector
-                - rule: has(self.images) || has(self.workloads)
-                  message: give images, workloads or both
+                - rule: has(self.images) || has(self.groups) || has(self.workloads)
+                  message: give images, groups or workloads
                 - rule: "!has(self.timeZone) || has(self.schedule)"
                   message: timeZone needs a schedule
               description: The images, and the nodes that should have them.
@@ -407,6 +609,21 @@ spec:
                   minimum: 0
                   maximum: 2147483647
                   format: int32
+                resolvedImages:
+                  description: Those images, or the first of them.
+                  maxItems: 256
+                  type: array
+                  items:
+                    type: string
+                earlierImages:
+                  description: The images that nodes keep for revisionHistoryLimit.
+                  maxItems: 256
+                  type: array
+                  items:
+                    type: string
+                authorChecked:
+                  description: The spec was admitted with a check of its workloads' Secrets. Until then, they are not used.
+                  type: boolean
                 desired:
                   description: "Chosen nodes: succeeded + failed + pulling + pending + unavailable."
                   type: integer
@@ -443,6 +660,12 @@ spec:
                   minimum: 0
                   maximum: 2147483647
                   format: int32
+                unavailableNodes:
+                  description: The first of those nodes, by name.
+                  maxItems: 20
+                  type: array
+                  items:
+                    type: string
                 bytesFromPeers:
                   description: Compressed bytes that the nodes that have finished took from other nodes.
                   type: integer

@@ -4,6 +4,8 @@ kind: Kustomization
 resources:
   - nodeimages.yaml
   - imagecaches.yaml
+  - namespacedimagecaches.yaml
+  - imagecachepolicies.yaml
   - imageprepulljobs.yaml
   - nodeupgradejobs.yaml
   - nodetasks.yaml

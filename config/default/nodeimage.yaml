@@ -79,6 +79,15 @@ rules:
       - nodeimage.dev
     resources:
       - imagecaches
+      - namespacedimagecaches
+    verbs:
+      - list
+      - watch
+      - delete
+  - apiGroups:
+      - nodeimage.dev
+    resources:
+      - imagecachepolicies
     verbs:
       - list
       - watch
@@ -86,6 +95,7 @@ rules:
       - nodeimage.dev
     resources:
       - imagecaches/status
+      - namespacedimagecaches/status
     verbs:
       - update
   - apiGroups:
@@ -109,6 +119,7 @@ rules:
       - ""
     resources:
       - pods
+      - serviceaccounts
     verbs:
       - list
       - watch
@@ -259,6 +270,50 @@ metadata:
     app.kubernetes.io/component: users
     app.kubernetes.io/instance: nodeimage
     app.kubernetes.io/name: nodeimage
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+  name: nodeimage-aggregate-to-view
+rules:
+  - apiGroups:
+      - nodeimage.dev
+    resources:
+      - namespacedimagecaches
+    verbs:
+      - get
+      - list
+      - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: users
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+  name: nodeimage-aggregate-to-edit
+rules:
+  - apiGroups:
+      - nodeimage.dev
+    resources:
+      - namespacedimagecaches
+    verbs:
+      - get
+      - list
+      - watch
+      - create
+      - update
+      - patch
+      - delete
+      - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: users
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
   name: nodeimage-viewer
 rules:
   - apiGroups:
@@ -266,6 +321,8 @@ rules:
     resources:
       - nodeimages
       - imagecaches
+      - namespacedimagecaches
+      - imagecachepolicies
       - imageprepulljobs
       - nodeupgradejobs
       - nodetasks
@@ -290,6 +347,8 @@ rules:
     resources:
       - nodeimages
       - imagecaches
+      - namespacedimagecaches
+      - imagecachepolicies
       - imageprepulljobs
       - nodeupgradejobs
       - nodetasks
@@ -304,6 +363,8 @@ rules:
     resources:
       - nodeimages
       - imagecaches
+      - namespacedimagecaches
+      - imagecachepolicies
       - imageprepulljobs
     verbs:
       - create
@@ -326,6 +387,8 @@ rules:
     resources:
       - nodeimages
       - imagecaches
+      - namespacedimagecaches
+      - imagecachepolicies
       - imageprepulljobs
       - nodeupgradejobs
       - nodetasks
@@ -1052,7 +1115,7 @@ spec:
     - name: old
       expression: "oldObject == null ? dyn({}) : dyn(oldObject).?spec.orValue({})"
     - name: lists
-      expression: "[variables.spec.?pullSecrets.orValue([]).filter(s, !(s in variables.old.?pullSecrets.orValue([])))]"
+      expression: "[dyn(variables.spec.?pullSecrets.orValue([]).filter(s, !(s in variables.old.?pullSecrets.orValue([])))), dyn(variables.spec.?workloads.orValue([]).filter(w, w.?usePullSecrets.orValue(true) && variables.spec != variables.old) .map(w, {'namespace': string(w.?namespace.orValue('')), 'name': ''}))]"
     - name: rest0
       expression: "variables.lists.map(each, each.map(s, (dyn(s)[?'namespace'].orValue('') == '' ? 'nodeimage-system' : string(dyn(s)['namespace'])) + '/' + string(dyn(s)['name'])).join(' ')).join(' ').split(' ').filter(s, s != '')"
     - name: rest1
@@ -1093,52 +1156,52 @@ spec:
       message: one write may add at most 16 different Secrets; add the others in a second one
     - expression: size(variables.rest0) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest0[0].split('/')[0]).name(variables.rest0[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest0[0]"
+      messageExpression: "variables.rest0[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest0[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest0[0]"
     - expression: size(variables.rest1) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest1[0].split('/')[0]).name(variables.rest1[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest1[0]"
+      messageExpression: "variables.rest1[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest1[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest1[0]"
     - expression: size(variables.rest2) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest2[0].split('/')[0]).name(variables.rest2[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest2[0]"
+      messageExpression: "variables.rest2[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest2[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest2[0]"
     - expression: size(variables.rest3) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest3[0].split('/')[0]).name(variables.rest3[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest3[0]"
+      messageExpression: "variables.rest3[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest3[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest3[0]"
     - expression: size(variables.rest4) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest4[0].split('/')[0]).name(variables.rest4[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest4[0]"
+      messageExpression: "variables.rest4[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest4[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest4[0]"
     - expression: size(variables.rest5) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest5[0].split('/')[0]).name(variables.rest5[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest5[0]"
+      messageExpression: "variables.rest5[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest5[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest5[0]"
     - expression: size(variables.rest6) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest6[0].split('/')[0]).name(variables.rest6[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest6[0]"
+      messageExpression: "variables.rest6[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest6[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest6[0]"
     - expression: size(variables.rest7) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest7[0].split('/')[0]).name(variables.rest7[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest7[0]"
+      messageExpression: "variables.rest7[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest7[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest7[0]"
     - expression: size(variables.rest8) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest8[0].split('/')[0]).name(variables.rest8[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest8[0]"
+      messageExpression: "variables.rest8[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest8[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest8[0]"
     - expression: size(variables.rest9) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest9[0].split('/')[0]).name(variables.rest9[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest9[0]"
+      messageExpression: "variables.rest9[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest9[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest9[0]"
     - expression: size(variables.rest10) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest10[0].split('/')[0]).name(variables.rest10[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest10[0]"
+      messageExpression: "variables.rest10[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest10[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest10[0]"
     - expression: size(variables.rest11) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest11[0].split('/')[0]).name(variables.rest11[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest11[0]"
+      messageExpression: "variables.rest11[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest11[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest11[0]"
     - expression: size(variables.rest12) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest12[0].split('/')[0]).name(variables.rest12[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest12[0]"
+      messageExpression: "variables.rest12[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest12[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest12[0]"
     - expression: size(variables.rest13) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest13[0].split('/')[0]).name(variables.rest13[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest13[0]"
+      messageExpression: "variables.rest13[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest13[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest13[0]"
     - expression: size(variables.rest14) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest14[0].split('/')[0]).name(variables.rest14[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest14[0]"
+      messageExpression: "variables.rest14[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest14[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest14[0]"
     - expression: size(variables.rest15) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest15[0].split('/')[0]).name(variables.rest15[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest15[0]"
+      messageExpression: "variables.rest15[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest15[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest15[0]"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1217,52 +1280,176 @@ spec:
       message: one write may add at most 16 different Secrets; add the others in a second one
     - expression: size(variables.rest0) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest0[0].split('/')[0]).name(variables.rest0[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest0[0]"
+      messageExpression: "variables.rest0[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest0[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest0[0]"
     - expression: size(variables.rest1) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest1[0].split('/')[0]).name(variables.rest1[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest1[0]"
+      messageExpression: "variables.rest1[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest1[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest1[0]"
     - expression: size(variables.rest2) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest2[0].split('/')[0]).name(variables.rest2[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest2[0]"
+      messageExpression: "variables.rest2[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest2[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest2[0]"
     - expression: size(variables.rest3) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest3[0].split('/')[0]).name(variables.rest3[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest3[0]"
+      messageExpression: "variables.rest3[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest3[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest3[0]"
     - expression: size(variables.rest4) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest4[0].split('/')[0]).name(variables.rest4[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest4[0]"
+      messageExpression: "variables.rest4[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest4[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest4[0]"
     - expression: size(variables.rest5) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest5[0].split('/')[0]).name(variables.rest5[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest5[0]"
+      messageExpression: "variables.rest5[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest5[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest5[0]"
     - expression: size(variables.rest6) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest6[0].split('/')[0]).name(variables.rest6[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest6[0]"
+      messageExpression: "variables.rest6[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest6[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest6[0]"
     - expression: size(variables.rest7) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest7[0].split('/')[0]).name(variables.rest7[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest7[0]"
+      messageExpression: "variables.rest7[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest7[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest7[0]"
     - expression: size(variables.rest8) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest8[0].split('/')[0]).name(variables.rest8[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest8[0]"
+      messageExpression: "variables.rest8[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest8[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest8[0]"
     - expression: size(variables.rest9) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest9[0].split('/')[0]).name(variables.rest9[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest9[0]"
+      messageExpression: "variables.rest9[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest9[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest9[0]"
     - expression: size(variables.rest10) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest10[0].split('/')[0]).name(variables.rest10[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest10[0]"
+      messageExpression: "variables.rest10[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest10[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest10[0]"
     - expression: size(variables.rest11) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest11[0].split('/')[0]).name(variables.rest11[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest11[0]"
+      messageExpression: "variables.rest11[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest11[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest11[0]"
     - expression: size(variables.rest12) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest12[0].split('/')[0]).name(variables.rest12[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest12[0]"
+      messageExpression: "variables.rest12[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest12[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest12[0]"
     - expression: size(variables.rest13) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest13[0].split('/')[0]).name(variables.rest13[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest13[0]"
+      messageExpression: "variables.rest13[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest13[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest13[0]"
     - expression: size(variables.rest14) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest14[0].split('/')[0]).name(variables.rest14[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest14[0]"
+      messageExpression: "variables.rest14[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest14[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest14[0]"
     - expression: size(variables.rest15) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest15[0].split('/')[0]).name(variables.rest15[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest15[0]"
+      messageExpression: "variables.rest15[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest15[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest15[0]"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeimage-secrets-namespacedimagecaches
+  labels:
+    app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
+    namespaceSelector: {}
+    resourceRules:
+      - apiGroups:
+          - nodeimage.dev
+        apiVersions:
+          - "*"
+        resources:
+          - namespacedimagecaches
+        operations:
+          - CREATE
+          - UPDATE
+        scope: "*"
+  matchConditions:
+    - name: is-not-the-controller
+      expression: request.userInfo.username != 'system:serviceaccount:nodeimage-system:nodeimage-controller'
+    - name: cannot-read-every-secret
+      expression: "!authorizer.group('').resource('secrets').check('get').allowed()"
+  variables:
+    - name: spec
+      expression: dyn(object).?spec.orValue({})
+    - name: old
+      expression: "oldObject == null ? dyn({}) : dyn(oldObject).?spec.orValue({})"
+    - name: lists
+      expression: "[dyn(variables.spec.?pullSecrets.orValue([]).filter(s, !(s in variables.old.?pullSecrets.orValue([])))), dyn(variables.spec.?workloads.orValue([]).filter(w, w.?usePullSecrets.orValue(true) && variables.spec != variables.old) .map(w, {'namespace': string(w.?namespace.orValue('')), 'name': ''}))]"
+    - name: rest0
+      expression: "variables.lists.map(each, each.map(s, (dyn(s)[?'namespace'].orValue('') == '' ? request.namespace : string(dyn(s)['namespace'])) + '/' + string(dyn(s)['name'])).join(' ')).join(' ').split(' ').filter(s, s != '')"
+    - name: rest1
+      expression: variables.rest0.filter(s, s != variables.rest0[0])
+    - name: rest2
+      expression: variables.rest1.filter(s, s != variables.rest1[0])
+    - name: rest3
+      expression: variables.rest2.filter(s, s != variables.rest2[0])
+    - name: rest4
+      expression: variables.rest3.filter(s, s != variables.rest3[0])
+    - name: rest5
+      expression: variables.rest4.filter(s, s != variables.rest4[0])
+    - name: rest6
+      expression: variables.rest5.filter(s, s != variables.rest5[0])
+    - name: rest7
+      expression: variables.rest6.filter(s, s != variables.rest6[0])
+    - name: rest8
+      expression: variables.rest7.filter(s, s != variables.rest7[0])
+    - name: rest9
+      expression: variables.rest8.filter(s, s != variables.rest8[0])
+    - name: rest10
+      expression: variables.rest9.filter(s, s != variables.rest9[0])
+    - name: rest11
+      expression: variables.rest10.filter(s, s != variables.rest10[0])
+    - name: rest12
+      expression: variables.rest11.filter(s, s != variables.rest11[0])
+    - name: rest13
+      expression: variables.rest12.filter(s, s != variables.rest12[0])
+    - name: rest14
+      expression: variables.rest13.filter(s, s != variables.rest13[0])
+    - name: rest15
+      expression: variables.rest14.filter(s, s != variables.rest14[0])
+    - name: rest16
+      expression: variables.rest15.filter(s, s != variables.rest15[0])
+  validations:
+    - expression: size(variables.rest16) == 0
+      reason: Forbidden
+      message: one write may add at most 16 different Secrets; add the others in a second one
+    - expression: size(variables.rest0) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest0[0].split('/')[0]).name(variables.rest0[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest0[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest0[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest0[0]"
+    - expression: size(variables.rest1) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest1[0].split('/')[0]).name(variables.rest1[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest1[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest1[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest1[0]"
+    - expression: size(variables.rest2) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest2[0].split('/')[0]).name(variables.rest2[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest2[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest2[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest2[0]"
+    - expression: size(variables.rest3) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest3[0].split('/')[0]).name(variables.rest3[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest3[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest3[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest3[0]"
+    - expression: size(variables.rest4) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest4[0].split('/')[0]).name(variables.rest4[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest4[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest4[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest4[0]"
+    - expression: size(variables.rest5) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest5[0].split('/')[0]).name(variables.rest5[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest5[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest5[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest5[0]"
+    - expression: size(variables.rest6) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest6[0].split('/')[0]).name(variables.rest6[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest6[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest6[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest6[0]"
+    - expression: size(variables.rest7) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest7[0].split('/')[0]).name(variables.rest7[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest7[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest7[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest7[0]"
+    - expression: size(variables.rest8) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest8[0].split('/')[0]).name(variables.rest8[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest8[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest8[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest8[0]"
+    - expression: size(variables.rest9) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest9[0].split('/')[0]).name(variables.rest9[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest9[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest9[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest9[0]"
+    - expression: size(variables.rest10) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest10[0].split('/')[0]).name(variables.rest10[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest10[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest10[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest10[0]"
+    - expression: size(variables.rest11) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest11[0].split('/')[0]).name(variables.rest11[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest11[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest11[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest11[0]"
+    - expression: size(variables.rest12) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest12[0].split('/')[0]).name(variables.rest12[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest12[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest12[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest12[0]"
+    - expression: size(variables.rest13) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest13[0].split('/')[0]).name(variables.rest13[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest13[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest13[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest13[0]"
+    - expression: size(variables.rest14) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest14[0].split('/')[0]).name(variables.rest14[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest14[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest14[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest14[0]"
+    - expression: size(variables.rest15) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest15[0].split('/')[0]).name(variables.rest15[0].split('/')[1]).check('get').allowed()
+      reason: Forbidden
+      messageExpression: "variables.rest15[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest15[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest15[0]"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1341,52 +1528,82 @@ spec:
       message: one write may add at most 16 different Secrets; add the others in a second one
     - expression: size(variables.rest0) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest0[0].split('/')[0]).name(variables.rest0[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest0[0]"
+      messageExpression: "variables.rest0[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest0[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest0[0]"
     - expression: size(variables.rest1) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest1[0].split('/')[0]).name(variables.rest1[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest1[0]"
+      messageExpression: "variables.rest1[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest1[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest1[0]"
     - expression: size(variables.rest2) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest2[0].split('/')[0]).name(variables.rest2[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest2[0]"
+      messageExpression: "variables.rest2[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest2[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest2[0]"
     - expression: size(variables.rest3) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest3[0].split('/')[0]).name(variables.rest3[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest3[0]"
+      messageExpression: "variables.rest3[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest3[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest3[0]"
     - expression: size(variables.rest4) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest4[0].split('/')[0]).name(variables.rest4[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest4[0]"
+      messageExpression: "variables.rest4[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest4[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest4[0]"
     - expression: size(variables.rest5) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest5[0].split('/')[0]).name(variables.rest5[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest5[0]"
+      messageExpression: "variables.rest5[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest5[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest5[0]"
     - expression: size(variables.rest6) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest6[0].split('/')[0]).name(variables.rest6[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest6[0]"
+      messageExpression: "variables.rest6[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest6[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest6[0]"
     - expression: size(variables.rest7) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest7[0].split('/')[0]).name(variables.rest7[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest7[0]"
+      messageExpression: "variables.rest7[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest7[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest7[0]"
     - expression: size(variables.rest8) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest8[0].split('/')[0]).name(variables.rest8[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest8[0]"
+      messageExpression: "variables.rest8[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest8[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest8[0]"
     - expression: size(variables.rest9) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest9[0].split('/')[0]).name(variables.rest9[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest9[0]"
+      messageExpression: "variables.rest9[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest9[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest9[0]"
     - expression: size(variables.rest10) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest10[0].split('/')[0]).name(variables.rest10[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest10[0]"
+      messageExpression: "variables.rest10[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest10[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest10[0]"
     - expression: size(variables.rest11) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest11[0].split('/')[0]).name(variables.rest11[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest11[0]"
+      messageExpression: "variables.rest11[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest11[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest11[0]"
     - expression: size(variables.rest12) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest12[0].split('/')[0]).name(variables.rest12[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest12[0]"
+      messageExpression: "variables.rest12[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest12[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest12[0]"
     - expression: size(variables.rest13) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest13[0].split('/')[0]).name(variables.rest13[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest13[0]"
+      messageExpression: "variables.rest13[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest13[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest13[0]"
     - expression: size(variables.rest14) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest14[0].split('/')[0]).name(variables.rest14[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest14[0]"
+      messageExpression: "variables.rest14[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest14[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest14[0]"
     - expression: size(variables.rest15) == 0 || authorizer.group('').resource('secrets').namespace(variables.rest15[0].split('/')[0]).name(variables.rest15[0].split('/')[1]).check('get').allowed()
       reason: Forbidden
-      messageExpression: "'you may name only Secrets that you can read, and you cannot get ' + variables.rest15[0]"
+      messageExpression: "variables.rest15[0].endsWith('/') ? 'a workload brings its pull Secrets, and you cannot get the Secrets of ' + variables.rest15[0].split('/')[0] + '; set usePullSecrets: false on it' : 'you may name only Secrets that you can read, and you cannot get ' + variables.rest15[0]"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeimage-own-namespace
+  labels:
+    app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
+    namespaceSelector: {}
+    resourceRules:
+      - apiGroups:
+          - nodeimage.dev
+        apiVersions:
+          - "*"
+        resources:
+          - namespacedimagecaches
+        operations:
+          - CREATE
+          - UPDATE
+        scope: "*"
+  validations:
+    - expression: oldObject != null && object.spec == oldObject.spec || object.spec.?pullSecrets.orValue([]).all(it, it.?namespace.orValue(request.namespace) == request.namespace) && object.spec.?workloads.orValue([]).all(it, it.?namespace.orValue(request.namespace) == request.namespace) && object.spec.?podSelector.?namespace.orValue(request.namespace) == request.namespace
+      reason: Forbidden
+      message: a NamespacedImageCache may name only the Secrets, workloads and pods of its own namespace
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1469,6 +1686,19 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
+  name: nodeimage-secrets-namespacedimagecaches
+  labels:
+    app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+spec:
+  policyName: nodeimage-secrets-namespacedimagecaches
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
   name: nodeimage-secrets-nodeimages
   labels:
     app.kubernetes.io/component: policy
@@ -1476,5 +1706,18 @@ metadata:
     app.kubernetes.io/name: nodeimage
 spec:
   policyName: nodeimage-secrets-nodeimages
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeimage-own-namespace
+  labels:
+    app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+spec:
+  policyName: nodeimage-own-namespace
   validationActions:
     - Deny

@@ -19,13 +19,17 @@ rules:
   - apiGroups: [nodeimage.dev]
     resources: [nodeimages/status]
     verbs: [update]
+  # It deletes a cache at its TTL.
   - apiGroups: [nodeimage.dev]
-    resources: [imagecaches]
+    resources: [imagecaches, namespacedimagecaches]
+    verbs: [list, watch, delete]
+  - apiGroups: [nodeimage.dev]
+    resources: [imagecachepolicies]
     verbs: [list, watch]
   - apiGroups: [nodeimage.dev]
-    resources: [imagecaches/status]
+    resources: [imagecaches/status, namespacedimagecaches/status]
     verbs: [update]
-  # For an ImageCache's workloads and podSelector. It watches these only where a cache names them.
+  # For a cache's workloads and podSelector. It watches these only where a cache names them.
   - apiGroups: [apps]
     resources: [deployments, statefulsets, daemonsets]
     verbs: [list, watch]
@@ -33,7 +37,7 @@ rules:
     resources: [jobs, cronjobs]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [pods]
+    resources: [pods, serviceaccounts]
     verbs: [list, watch]
   # To remove the start-up taint, and to cordon for a drain.
   - apiGroups: [""]

@@ -6,6 +6,9 @@ const records = ["nodetasks", "edgeclusters", "reportedobjects"];
 /** An upgrade replaces a program that runs as root, so it has a role of its own. */
 const upgrades = "nodeupgradejobs";
 
+/** Whoever may run pods in a namespace may keep their images warm. */
+const teams = "namespacedimagecaches";
+
 const read = ["get", "list", "watch"];
 const write = ["create", "update", "patch", "delete", "deletecollection"];
 
@@ -18,7 +21,17 @@ export function userRoles(kinds: readonly KindDescriptor[]) {
     metadata: { name: `nodeimage-${name}` },
     rules: [{ resources: all, verbs: read }, ...rules].map((rule) => ({ apiGroups: [group], ...rule })),
   });
+  const partOf = (builtIn: string[], name: string, verbs: string[]) => ({
+    ...role(name),
+    metadata: {
+      name: `nodeimage-${name}`,
+      labels: Object.fromEntries(builtIn.map((each) => [`rbac.authorization.k8s.io/aggregate-to-${each}`, "true"])),
+    },
+    rules: [{ apiGroups: [group], resources: [teams], verbs }],
+  });
   return [
+    partOf(["view"], "aggregate-to-view", read),
+    partOf(["edit", "admin"], "aggregate-to-edit", [...read, ...write]),
     role("viewer"),
     role("editor", { resources: authored, verbs: write }),
     // An annotation on a NodeTask confirms one node's upgrade.

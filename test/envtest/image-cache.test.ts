@@ -233,9 +233,9 @@ describe("an ImageCache", { concurrency: true }, () => {
     await create("typo", { nodeNames: ["typo-1", "ghost"] });
     assert.match((await untilStatus("typo", { state: "Ready", reason: "UnknownNodes" })).message, /named ghost/);
     const workloads = [{ kind: "Deployment", namespace: "kube-public", name: "absent" }];
-    await edit("typo", { images: ["app:v2"], schedule: "61 * * * *", workloads });
+    await edit("typo", { images: ["app:v2"], schedule: "0 0 30 2 *", workloads });
     const { message } = await untilStatus("typo", { state: "Stalled", reason: "InvalidSchedule", succeeded: 1 });
-    assert.match(message, /"61 \* \* \* \*".*Deployment kube-public\/absent does not exist/);
+    assert.match(message, /"0 0 30 2 \*".*Deployment kube-public\/absent does not exist/);
   });
 
   test("follows five kinds of workload, and watches them only while it needs them", async () => {
@@ -337,12 +337,20 @@ describe("an ImageCache", { concurrency: true }, () => {
   test("is refused with a reason when its spec makes no sense", async () => {
     await cluster.kubectl("apply", "--dry-run=server", "-f", join(projectRoot, "config/samples/imagecache.yaml"));
     for (const [spec, message] of [
-      [{ images: undefined }, /give images, workloads or both/],
+      [{ images: undefined }, /give images, groups or workloads/],
       [{ ...pool("x"), nodeNames: ["a"] }, /not both/],
       [{ ...pool("x"), podSelector: { namespace: "a" } }, /podSelector takes the place/],
       [{ labelSelector: { matchExpressions: [{ key: "a", operator: "In" }] } }, /In and NotIn need values/],
       [{ timeZone: "UTC" }, /timeZone needs a schedule/],
       [{ workloads: [{ kind: "Job", namespace: "../x", name: "a" }] }, /workloads\[0\].namespace/],
+      [{ workloads: [{ namespace: "a", name: "a" }] }, /give kind and name, or labelSelector/],
+      [{ workloads: [{ kind: "Job", namespace: "a" }] }, /give kind and name, or labelSelector/],
+      [
+        { images: ["app", "https://example.com/a:1"] },
+        /https:\/\/example.com\/a:1.. is not an image name: .* no scheme/,
+      ],
+      [{ groups: [{ images: ["App"], placement: {} }] }, /groups\[0\].images\[0\]/],
+      ...["banana", "61 * * * *", "* * * * * *", "@often"].map((schedule) => [{ schedule }, /five cron fields/]),
       ...[0, "0%", "101%", "5", "half"].map((concurrency) => [{ concurrency }, /a percentage from 1% to 100%/]),
     ]) {
       await assert.rejects(create("bad", spec), message);

@@ -94,7 +94,8 @@ describe("an author", { concurrency: true }, () => {
       );
     assert.deepEqual(
       kinds.flatMap((kind) => found(openApiSchema(kind).properties.spec).map(() => kind.plural)).sort(),
-      places.map(([plural]) => plural).sort(),
+      // The rest are usePullSecrets, and a team's pullSecrets: teams.test.ts has their tests.
+      [...places.map(([plural]) => plural), "imagecaches", "namespacedimagecaches", "namespacedimagecaches"].sort(),
     );
   });
 
@@ -246,7 +247,13 @@ test("each role gives what it should, and no more", async () => {
   };
   assert.equal((await where("viewer", "watch")).length, kinds.length);
   assert.deepEqual(await where("viewer", "patch"), []);
-  assert.deepEqual(await where("author", "patch"), ["imagecaches", "imageprepulljobs", "nodeimages"]);
+  assert.deepEqual(await where("author", "patch"), [
+    "imagecachepolicies",
+    "imagecaches",
+    "imageprepulljobs",
+    "namespacedimagecaches",
+    "nodeimages",
+  ]);
   assert.deepEqual(await where("upgrader", "create"), ["nodeupgradejobs"]);
 
   const secret = (user, verb, at) =>

@@ -26,6 +26,8 @@ export const atomicMap = { "x-kubernetes-map-type": "atomic" };
 export const mayBeEmptied = { default: {} };
 
 /** CEL rules. Use these instead of `refine()`, which never reaches the API server. */
-export function rules(...validations: { rule: string; message: string }[]) {
+export function rules(
+  ...validations: { rule: string; message: string; messageExpression?: string; optionalOldSelf?: boolean }[]
+) {
   return { "x-kubernetes-validations": validations };
 }

@@ -2,8 +2,15 @@ import * as z from "zod";
 import { commonStatus, readyColumn, unobservedStatus } from "./conditions.ts";
 import { atomicMap, count, int32, int64, listMap, mayBeEmptied, rules, timestamp } from "./fields.ts";
 import { ageColumn, apiVersion, objectHeader, statusColumns, type KindDescriptor } from "./kind.ts";
+import { namespaceNameSchema } from "./node-choice.ts";
 import { bytesBySource, peerStatusSchema, sourcesSchema } from "./peers.ts";
-import { pullSecretsSchema, pullSettingsSchema } from "./pull-settings.ts";
+import {
+  cacheSecretSchema,
+  mostPullSecrets,
+  pullSecretsSchema,
+  pullSecretsText,
+  pullSettingsSchema,
+} from "./pull-settings.ts";
 
 /** Together these keep a NodeImage within etcd's limit for one object. */
 export const nodeImageLimits = {
@@ -11,6 +18,9 @@ export const nodeImageLimits = {
   /** The tags of `images` and the images of `requests`, together. */
   tags: 1024,
   requests: 128,
+  /** All namespaces together leave the rest to the platform. */
+  tenantTags: 768,
+  tenantRequests: 96,
   imageLength: 400,
   repositoryLength: 300,
   /** The longest tag, with a SHA-256 digest. */
@@ -62,15 +72,41 @@ const imageSpecSchema = z.object({
 });
 export type ImageSpec = z.infer<typeof imageSpecSchema>;
 
+const tenantSchema = z
+  .object({
+    namespace: namespaceNameSchema.describe("The namespace."),
+    maxBytes: int64().min(0).describe("The compressed size of all its images on this node."),
+    maxEntries: int32().min(0).describe("The images of all its requests on this node."),
+    maxRequests: int32().min(0).describe("Its requests on this node."),
+  })
+  .meta(atomicMap)
+  .describe("The namespace that asks, and its limits. Its pulls, logins and results are apart from all others.");
+export type Tenant = z.infer<typeof tenantSchema>;
+
+const requestImageSchema = z.string().min(1).max(nodeImageLimits.imageLength);
+
+const requestSecretSchema = cacheSecretSchema.extend({
+  repositories: z
+    .array(requestImageSchema)
+    .max(nodeImageLimits.tags)
+    .optional()
+    .describe("The only repositories that it is used for, as the images spell them."),
+});
+export type RequestSecret = z.infer<typeof requestSecretSchema>;
+
 const requestSchema = z.object({
   owner: z.string().min(1).max(400).describe("Who asks, as Kind/name. It alone edits and removes this request."),
   uid: z.string().max(64).optional().describe("The owner's UID. With another one, this is a new owner's request."),
-  images: z
-    .array(z.string().min(1).max(nodeImageLimits.imageLength))
+  images: z.array(requestImageSchema).max(nodeImageLimits.tags).describe("The images, each with its tag or digest."),
+  earlierImages: z
+    .array(requestImageSchema)
     .max(nodeImageLimits.tags)
-    .describe("The images, each with its tag or digest."),
+    .optional()
+    .describe("Images that have left the request, and are kept warm for a rollback. The newest is first."),
+  revisionHistoryLimit: int32().min(0).optional().describe("How many of each repository the owner keeps there."),
+  tenant: tenantSchema.optional(),
   sources: sourcesSchema.optional(),
-  pullSecrets: pullSecretsSchema.optional(),
+  pullSecrets: z.array(requestSecretSchema).max(mostPullSecrets).optional().describe(pullSecretsText),
   ...pullSettingsSchema.shape,
 });
 /**
@@ -81,7 +117,7 @@ export type ImageRequest = z.infer<typeof requestSchema>;
 
 const tagCount = "(has(self.images) ? self.images.map(name, size(self.images[name].tags)).sum() : 0)";
 const entryLimit = rules({
-  rule: `!has(self.requests) || self.requests.map(each, size(each.images)).sum() + ${tagCount} <= ${nodeImageLimits.tags}`,
+  rule: `!has(self.requests) || self.requests.map(each, size(each.images) + size(each.?earlierImages.orValue([]))).sum() + ${tagCount} <= ${nodeImageLimits.tags}`,
   message: `a node takes at most ${nodeImageLimits.tags} entries in images and requests together`,
 });
 
@@ -115,6 +151,7 @@ export type NodeImageSpec = z.infer<typeof specSchema>;
 
 const tagStatusSchema = z.object({
   tag: z.string().describe("The tag as the spec spells it."),
+  namespace: text("The namespace whose own result this is. Absent for all other entries."),
   phase: z.enum(["Waiting", "Pulling", "Succeeded", "Failed"]).describe("Where the pull stands."),
   progress: int32().min(0).max(100).optional().describe("Percent done. Absent while the backend cannot count bytes."),
   startTime: timestamp().optional().describe("When the first attempt began."),

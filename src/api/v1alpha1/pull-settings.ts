@@ -31,10 +31,17 @@ export const secretReferenceSchema = z.object({
 });
 export type SecretReference = z.infer<typeof secretReferenceSchema>;
 
-export const pullSecretsSchema = z
-  .array(secretReferenceSchema)
-  .max(64)
-  .describe("Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.");
+export const cacheSecretSchema = secretReferenceSchema.extend({
+  optional: z
+    .boolean()
+    .optional()
+    .describe("If it cannot be read, the pull is tried without it, as with a pod's imagePullSecrets."),
+});
+
+export const mostPullSecrets = 64;
+export const pullSecretsText =
+  "Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.";
+export const pullSecretsSchema = z.array(secretReferenceSchema).max(mostPullSecrets).describe(pullSecretsText);
 
 export const pullPolicySchema = z
   .object({

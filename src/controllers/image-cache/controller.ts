@@ -1,17 +1,27 @@
 import { isDeepStrictEqual } from "node:util";
-import { imageCacheKind, type ImageCache, type ImageCacheStatus, type NodeImage } from "../../api/v1alpha1/index.ts";
-import { Cache } from "../../kube/cache.ts";
+import {
+  cacheKindIn,
+  entryLimitProblem,
+  findRequest,
+  type AnyImageCache,
+  type ImageCacheStatus,
+  type NodeImage,
+} from "../../api/v1alpha1/index.ts";
+import type { Node } from "../../kube/builtin.ts";
+import { keyOf, parseKey } from "../../kube/resource.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
 import { Controller, type Requeue } from "../../reconcile/controller.ts";
 import type { Runnable } from "../../reconcile/run-together.ts";
 import type { Context } from "../context.ts";
-import { ownerNames, ownerOf, removeRequest } from "../rollout/requests.ts";
+import { removeRequest } from "../rollout/requests.ts";
 import { writeEach } from "../rollout/starter.ts";
+import { cacheKeys, Caches, ownerOfCache } from "./caches.ts";
+import { excesses, mayUse } from "./limits.ts";
 import { Rollout } from "./rollout.ts";
 import { Sources } from "./sources.ts";
 import { startupTaintController } from "./startup-taint.ts";
 import { statusOf, statusWithoutSources } from "./status.ts";
-import { targetOf } from "./target.ts";
+import { requestFor, targetOf, type Target } from "./target.ts";
 
 /** A plan visits every node. Plans that are this far apart for each node take the same share of time in any fleet. */
 const planPauseMsPerNode = 0.2;
@@ -21,25 +31,28 @@ const statusIntervalMs = 1000;
 const listPatienceMs = 10_000;
 /** Timers are monotonic and a schedule is not, so a step of the wall clock delays a run by at most this. */
 const longestScheduleWaitMs = 10 * 60_000;
+const turnWaitMs = 50;
 
 interface Run extends Context {
-  imageCaches: Cache<ImageCache>;
+  imageCaches: Caches;
   sources: Sources;
   /** The NodeImages that have a request of this cache. */
   holdersOf: (name: string) => NodeImage[];
   memory: Map<string, { rollout: Rollout; plannedAt: number; publishedAt: number }>;
+  /** The namespaces of the reconciles that are running. */
+  busy: Set<string>;
   replan: (name: string) => void;
 }
 
 export function setUpImageCaches(context: Context): Runnable[] {
-  const { client, nodes, nodeImages, log, metrics, clock } = context;
-  const imageCaches = new Cache(client, imageCacheKind, { log, clock });
+  const { nodes, nodeImages, log, metrics, clock } = context;
+  const imageCaches = new Caches(context);
   const sources = new Sources(context, imageCaches);
-  const holdersOf = nodeImages.index((nodeImage) => ownerNames(imageCacheKind, nodeImage));
-  const run: Run = { ...context, imageCaches, sources, holdersOf, memory: new Map(), replan };
+  const holdersOf = nodeImages.index(cacheKeys);
+  const run: Run = { ...context, imageCaches, sources, holdersOf, memory: new Map(), busy: new Set(), replan };
   const controller = new Controller({
     name: "imagecache",
-    reconcile: (name, signal) => reconcile(name, run, signal),
+    reconcile: (name, signal) => inTurn(name, run, signal),
     log,
     metrics,
     clock,
@@ -56,8 +69,9 @@ export function setUpImageCaches(context: Context): Runnable[] {
       replan(name);
       return [];
     })
+    .watch(sources.policies, () => imageCaches.parts[1].list().map(({ metadata }) => keyOf(metadata)))
     .watch(nodes, (node, previous, nodeName) => {
-      const sameChoice = node && previous && isDeepStrictEqual(node.metadata.labels, previous.metadata.labels);
+      const sameChoice = node && previous && isDeepStrictEqual(chosenBy(node), chosenBy(previous));
       for (const [name, { rollout }] of run.memory) if (rollout.observe(nodeName) || !sameChoice) replan(name);
       return [];
     })
@@ -65,12 +79,42 @@ export function setUpImageCaches(context: Context): Runnable[] {
       for (const [name, { rollout }] of run.memory) if (rollout.observe(nodeName)) replan(name);
       if (nodeImage?.metadata.generation === previous?.metadata.generation) return [];
       // This finds the requests of a cache that was deleted while no controller ran, so no finalizer is needed.
-      for (const name of ownerNames(imageCacheKind, nodeImage)) {
+      for (const name of cacheKeys(nodeImage)) {
         if (!run.memory.get(name)?.rollout.has(nodeName)) replan(name);
       }
       return [];
     });
-  return [imageCaches, sources, controller, startupTaintController(context, imageCaches, sources)];
+  const startupTaint = startupTaintController(context, imageCaches, sources);
+  return [...imageCaches.parts, sources.policies, sources, controller, startupTaint];
+}
+
+function chosenBy({ metadata, spec }: Node) {
+  return [metadata.labels, spec?.taints];
+}
+
+/** A namespace has one worker at a time. So it leaves the others theirs, and two of its caches never take the same quota. */
+async function inTurn(name: string, run: Run, signal: AbortSignal): Promise<Requeue> {
+  const { namespace } = parseKey(name);
+  if (!namespace) return reconcileOrExpire(name, run, signal);
+  if (run.busy.has(namespace)) return { afterMs: turnWaitMs };
+  run.busy.add(namespace);
+  return reconcileOrExpire(name, run, signal).finally(() => run.busy.delete(namespace));
+}
+
+async function reconcileOrExpire(name: string, run: Run, signal: AbortSignal): Promise<Requeue> {
+  const cache = run.imageCaches.get(name);
+  const ttl = cache?.spec.ttlSecondsAfterCreation;
+  if (!cache || ttl === undefined || cache.metadata.deletionTimestamp) return reconcile(name, run, signal);
+  const { namespace, uid, resourceVersion, creationTimestamp = "" } = cache.metadata;
+  const leftMs = () => Date.parse(creationTimestamp) + ttl * 1000 - run.clock.now();
+  if (leftMs() > 0) {
+    const requeue = await reconcile(name, run, signal);
+    return { afterMs: Math.max(0, Math.min(requeue?.afterMs ?? Infinity, leftMs(), longestScheduleWaitMs)) };
+  }
+  // An edit that we have not seen may have raised the TTL.
+  await run.client.delete(cacheKindIn(namespace), name, { preconditions: { uid, resourceVersion }, signal });
+  run.log.info({ cache: name }, "deleted a cache at its TTL");
+  return undefined;
 }
 
 async function reconcile(name: string, run: Run, signal: AbortSignal): Promise<Requeue> {
@@ -83,7 +127,7 @@ async function reconcile(name: string, run: Run, signal: AbortSignal): Promise<R
   }
 
   // Going ahead without them would take their images off every node.
-  const unlisted = sources.unlisted(cache.spec);
+  const unlisted = sources.unlisted(cache);
   if (unlisted.length > 0) {
     const afterMs = listPatienceMs - Math.max(...unlisted.map(({ waitedMs }) => waitedMs));
     if (afterMs > 0) return { afterMs };
@@ -99,7 +143,10 @@ async function reconcile(name: string, run: Run, signal: AbortSignal): Promise<R
   const plan = rollout.plan(target);
   const status = statusOf(target, plan, clock.now());
   const statusDueAt = statusDue(cache.status, status, memory.publishedAt);
-  const leavers = cache.spec.suspend ? [] : run.holdersOf(name).filter(({ metadata }) => !rollout.has(metadata.name));
+  const leavers = run.holdersOf(name).filter((nodeImage) => {
+    const left = !cache.spec.suspend && !rollout.has(nodeImage.metadata.name);
+    return left || outstaysLimits(target, nodeImage, run.nodes.get(nodeImage.metadata.name));
+  });
 
   const writes = [rollout.ask(plan, () => run.replan(name), signal), withdraw(name, leavers, run, signal)];
   const publishNow = statusDueAt <= memory.plannedAt;
@@ -118,6 +165,16 @@ async function reconcile(name: string, run: Run, signal: AbortSignal): Promise<R
   return afterMs === Infinity ? undefined : { afterMs };
 }
 
+/** A request that no edit will replace, as in a suspended cache, must not keep what the platform has since taken away. */
+function outstaysLimits(target: Target, nodeImage: NodeImage, node: Node | undefined): boolean {
+  const { limits, spec, request } = target;
+  const stored = limits && findRequest(nodeImage, request.owner);
+  if (!stored || !node) return false;
+  const hasMoreBytes = (stored.tenant?.maxBytes ?? 0) > (request.tenant?.maxBytes ?? 0);
+  if (mayUse(limits, node) && !hasMoreBytes && excesses(limits, stored).length === 0) return false;
+  return spec.suspend || entryLimitProblem(nodeImage.spec, requestFor(target, node)) !== undefined;
+}
+
 /** The monotonic time from which `next` may be written; Infinity if it need not be. */
 function statusDue(stored: ImageCacheStatus | undefined, next: ImageCacheStatus, publishedAt: number): number {
   if (isDeepStrictEqual(stored, next)) return Infinity;
@@ -126,13 +183,14 @@ function statusDue(stored: ImageCacheStatus | undefined, next: ImageCacheStatus,
 }
 
 function withdraw(name: string, holders: NodeImage[], run: Run, signal: AbortSignal): Promise<void> {
-  return writeEach(holders, (nodeImage) => removeRequest(run, nodeImage, ownerOf(imageCacheKind, name), signal));
+  return writeEach(holders, (nodeImage) => removeRequest(run, nodeImage, ownerOfCache(name), signal));
 }
 
-async function publish(cache: ImageCache, status: ImageCacheStatus, run: Run, signal: AbortSignal): Promise<void> {
+async function publish(cache: AnyImageCache, status: ImageCacheStatus, run: Run, signal: AbortSignal): Promise<void> {
   const { client, imageCaches, events } = run;
   if (isDeepStrictEqual(status, cache.status)) return;
-  imageCaches.remember(await client.replace(imageCacheKind, { ...cache, status }, { subresource: "status", signal }));
+  const kind = cacheKindIn(cache.metadata.namespace);
+  imageCaches.remember(await client.replace(kind, { ...cache, status }, { subresource: "status", signal }));
   const holding = status.conditions?.find((condition) => condition.status === "True");
   if (holding && holding.reason !== reasonOf(cache.status)) {
     events.record(cache, holding.type === "Stalled" ? "Warning" : "Normal", holding.reason, holding.message);

@@ -28,6 +28,8 @@ export interface NodeView {
   /** The node is pulling for an earlier spec, and takes the edit in the slot that it has. */
   readonly outdated?: boolean;
   readonly unavailable?: Unavailability;
+  /** Of a node that has finished: what it keeps for a rollback. */
+  readonly earlierImages?: readonly string[];
   /** Of a node that has finished, if it downloaded anything. */
   readonly downloaded?: { readonly peers: number; readonly registry: number };
 }
@@ -78,7 +80,13 @@ function viewResults(nodeImage: NodeImage | undefined, owner: string): NodeView 
   const peers = images.reduce((total, { bytesFromPeers = 0 }) => total + bytesFromPeers, 0);
   const registry = images.reduce((total, { bytesFromRegistry = 0 }) => total + bytesFromRegistry, 0);
   const state = stuck.length > 0 ? "failed" : "succeeded";
-  return { state, failures, ...(peers + registry > 0 && { downloaded: { peers, registry } }) };
+  const { earlierImages } = findRequest(nodeImage, owner) ?? {};
+  return {
+    state,
+    failures,
+    ...(earlierImages && { earlierImages }),
+    ...(peers + registry > 0 && { downloaded: { peers, registry } }),
+  };
 }
 
 function obstacleTo(wanted: ImageRequest, nodeImage: NodeImage | undefined, refusal?: string): Failure | undefined {

@@ -12,14 +12,14 @@ import {
 } from "../../api/v1alpha1/index.ts";
 import { requestResults } from "../../entries/reports.ts";
 import type { Context } from "../context.ts";
-import { chooseNodes } from "../rollout/node-choice.ts";
 import { planPulls, type Peer, type PullingNode } from "../rollout/peer-tree.ts";
 import { viewPeer } from "../rollout/peer-view.ts";
 import { applyRequest, isRefusal, withSources } from "../rollout/requests.ts";
 import { Starter } from "../rollout/starter.ts";
+import { withHistory } from "./history.ts";
 import { viewNode, type NodeView } from "./node-view.ts";
 import type { Fleet } from "./status.ts";
-import { requestFor, type Target } from "./target.ts";
+import { nodesFor, requestFor, type Target } from "./target.ts";
 
 export interface Plan extends Fleet {
   /** The nodes to send the request to now. */
@@ -69,7 +69,7 @@ export class Rollout {
 
   plan(target: Target): Plan {
     const now = this.#context.clock.monotonic();
-    const unknownNames = this.#follow(target, now);
+    const leftOut = this.#follow(target, now);
     const slotMs = slotLimitMs(target.request);
     const anyWaits = this.#nodes.values().some(({ view }) => view.state === "pending");
     const nodes = Array.from(this.#nodes, ([name, { view, milestoneAt }]): PullingNode => {
@@ -83,7 +83,7 @@ export class Rollout {
     const { start, recheckInMs } = planned;
     const sources = new Map(planned.sources);
     const views = new Map(Array.from(this.#nodes, ([name, { view }]) => [name, view]));
-    if (suspend) return { views, unknownNames, ask: [], sources, recheckInMs: Infinity };
+    if (suspend) return { views, ...leftOut, ask: [], sources, recheckInMs: Infinity };
 
     const outdated = [...views].flatMap(([name, view]) => (view.outdated ? [name] : []));
     for (const name of outdated) sources.set(name, this.#peerOf(name)?.sources ?? []);
@@ -92,7 +92,7 @@ export class Rollout {
     const retryInMs = (firstRefusal?.retryAt ?? Infinity) - now;
     return {
       views,
-      unknownNames,
+      ...leftOut,
       ask: [...outdated, ...start],
       sources,
       recheckInMs: Math.min(recheckInMs, retryInMs),
@@ -109,7 +109,7 @@ export class Rollout {
         await applyRequest(
           this.#context,
           nodeImage,
-          withSources(requestFor(this.#target, node), sources.get(name)),
+          withSources(withHistory(requestFor(this.#target, node), nodeImage), sources.get(name)),
           signal,
         );
       } catch (error) {
@@ -122,11 +122,11 @@ export class Rollout {
     });
   }
 
-  /** Brings the views up to date with `target`, and returns the node names in it that no Node has. */
-  #follow(target: Target, now: number): string[] {
+  /** Brings the views up to date with `target`, and returns the nodes that it cannot ask. */
+  #follow(target: Target, now: number): Omit<Fleet, "views"> {
     const edited = fingerprint(target) !== fingerprint(this.#target);
     this.#target = target;
-    const { chosen, unknownNames } = chooseNodes(target.nodes, this.#context.nodes.list());
+    const { chosen, ...leftOut } = nodesFor(target, this.#context.nodes.list());
     const names = new Set(chosen.map(({ metadata }) => metadata.name));
     for (const name of this.#nodes.keys()) {
       if (names.has(name)) continue;
@@ -139,7 +139,7 @@ export class Rollout {
       if (edited || retry || !this.#nodes.has(name)) this.#look(name);
     }
     for (const name of this.#refusals.keys()) if (!names.has(name)) this.#refusals.delete(name);
-    return unknownNames;
+    return leftOut;
   }
 
   #peerOf(name: string): Peer | undefined {
@@ -190,8 +190,8 @@ function milestoneOf(nodeImage: NodeImage | undefined, owner: string): string {
   return `${request && requestHash(request)} ${arrived?.length}`;
 }
 
-function fingerprint({ cache: { metadata }, request }: Target): string {
-  return `${metadata.generation} ${requestHash(request)}`;
+function fingerprint({ cache: { metadata }, request, groups }: Target): string {
+  return `${metadata.generation} ${requestHash(request)} ${JSON.stringify(groups)}`;
 }
 
 function specVersion(nodeImage: NodeImage | undefined): string {

@@ -1,5 +1,5 @@
 import { Cron } from "croner";
-import { imageCacheDefaults, type ImageCache } from "../../api/v1alpha1/index.ts";
+import { imageCacheDefaults, type AnyImageCache } from "../../api/v1alpha1/index.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 
 /** Times are in milliseconds since 1970. */
@@ -11,7 +11,7 @@ export interface Runs {
 }
 
 /** As with a CronJob, runs that were missed since the cache's creation, or its last run, merge into one. */
-export function scheduledRuns({ metadata, spec, status }: ImageCache, now: number): Runs {
+export function scheduledRuns({ metadata, spec, status }: AnyImageCache, now: number): Runs {
   // The last run is part of each node's request, so forgetting it would make every node ask the registry.
   const recorded = status?.lastScheduleTime === undefined ? undefined : Date.parse(status.lastScheduleTime);
   if (spec.schedule === undefined) return { last: recorded };

@@ -1,13 +1,25 @@
-// The workloads and pods that caches name. A kind is watched in a namespace only while some cache needs it there.
+// What caches depend on: workloads, service accounts, pods and the namespaces' limits. A namespaced kind is watched in a
+// namespace only while some cache needs it there.
 import { isDeepStrictEqual } from "node:util";
-import type { ImageCache, ImageCacheSpec, WorkloadReference } from "../../api/v1alpha1/index.ts";
+import {
+  imageCachePolicyKind,
+  workloadKinds,
+  type AnyImageCache,
+  type ImageCachePolicy,
+  type ImageCacheSpec,
+  type WorkloadReference,
+} from "../../api/v1alpha1/index.ts";
 import { Cache } from "../../kube/cache.ts";
 import { keyOf, type KubeObject, type Resource } from "../../kube/resource.ts";
 import { aborted } from "../../time/clock.ts";
 import type { Dependencies } from "../context.ts";
 import { matchesLabels } from "../rollout/node-choice.ts";
+import type { Caches } from "./caches.ts";
+import { confine } from "./confine.ts";
+import { limitsOf, type Limits } from "./limits.ts";
+import { needsOf, podSpecOf, type PodNeeds, type WorkloadSpec } from "./pod-template.ts";
 
-type Kind = WorkloadReference["kind"] | "Pod";
+type Kind = (typeof workloadKinds)[number] | "Pod" | "ServiceAccount";
 export type PodSelector = NonNullable<ImageCacheSpec["podSelector"]>;
 
 /** A kind in one namespace. */
@@ -16,20 +28,23 @@ interface Place {
   readonly namespace: string;
 }
 
-/** The parts of a pod's, a workload's and a CronJob's spec that we read. */
-interface Spec {
-  nodeName?: string;
-  initContainers?: { image?: string }[];
-  containers?: { image?: string }[];
-  template?: { spec?: Spec };
-  jobTemplate?: { spec?: Spec };
+/** The parts of these kinds that we read. */
+interface Source extends KubeObject {
+  spec?: WorkloadSpec;
+  status?: { conditions?: { type: string; status: string }[] };
+  imagePullSecrets?: { name?: string }[];
 }
-type Source = KubeObject & { spec?: Spec };
 
-/** All that is kept: a workload's images, or a pod's labels and node. */
+/** All that is kept. */
 interface Trimmed extends KubeObject {
-  images?: string[];
+  /** Of a workload. */
+  needs?: PodNeeds;
+  /** Of a Job. */
+  finished?: boolean;
+  /** Of a pod. */
   nodeName?: string;
+  /** Of a service account. */
+  secretNames?: string[];
 }
 
 interface Watch {
@@ -45,54 +60,75 @@ const apiVersions: Record<Kind, string> = {
   Job: "batch/v1",
   CronJob: "batch/v1",
   Pod: "v1",
+  ServiceAccount: "v1",
 };
 
 const livePods = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 
 export class Sources {
+  /** The caller runs it. */
+  readonly policies: Cache<ImageCachePolicy>;
   readonly #dependencies: Dependencies;
-  readonly #imageCaches: Cache<ImageCache>;
-  readonly #cachesAt: (place: string) => ImageCache[];
+  readonly #caches: Caches;
+  readonly #cachesAt: (place: string) => AnyImageCache[];
   readonly #watches = new Map<string, Watch>();
   readonly #running = new Set<Promise<void>>();
-  readonly #handlers: ((cacheName: string) => void)[] = [];
+  readonly #handlers: ((cacheKey: string) => void)[] = [];
 
-  constructor(dependencies: Dependencies, imageCaches: Cache<ImageCache>) {
+  constructor(dependencies: Dependencies, caches: Caches) {
+    const { client, log, clock } = dependencies;
     this.#dependencies = dependencies;
-    this.#imageCaches = imageCaches;
-    this.#cachesAt = imageCaches.index(({ spec }) => placesOf(spec).map(placeKey));
+    this.#caches = caches;
+    this.#cachesAt = caches.index((cache) => placesOf(cache).map(placeKey));
+    this.policies = new Cache(client, imageCachePolicyKind, { log, clock });
   }
 
-  /** Calls `handler` when a cache's images or nodes may have changed. */
-  onChange(handler: (cacheName: string) => void): void {
+  /** Calls `handler` when a cache's images, Secrets or nodes may have changed. */
+  onChange(handler: (cacheKey: string) => void): void {
     this.#handlers.push(handler);
   }
 
   /** What a cache needs that has not been listed yet. Until there is none, the look-ups below know too little. */
-  unlisted(spec: ImageCacheSpec): (Place & { waitedMs: number })[] {
+  unlisted(cache: AnyImageCache): (Place & { waitedMs: number })[] {
     const now = this.#dependencies.clock.monotonic();
-    return placesOf(spec).flatMap((place) => {
+    return placesOf(cache).flatMap((place) => {
       const watch = this.#watches.get(placeKey(place));
       return watch?.objects.synced ? [] : [{ ...place, waitedMs: now - (watch?.startedAt ?? now) }];
     });
   }
 
-  /** Undefined if there is no such workload. */
-  imagesOf(workload: WorkloadReference): string[] | undefined {
-    return this.#watches.get(placeKey(workload))?.objects.get(keyOf(workload))?.images;
+  /** In a fixed order, so that a new leader writes the same requests. */
+  workloadsOf(reference: WorkloadReference): { title: string; needs: PodNeeds }[] {
+    const { namespace, name } = reference;
+    return kindsOf(reference).flatMap((kind) => {
+      const objects = this.#objectsAt({ kind, namespace });
+      const candidates = name ? [objects?.get(keyOf({ namespace, name }))] : (objects?.list() ?? []);
+      return candidates
+        .filter((each) => chooses(reference, each))
+        .flatMap((each) => (each?.needs ? [{ title: `${kind} ${keyOf(each.metadata)}`, needs: each.needs }] : []))
+        .sort((a, b) => (a.title < b.title ? -1 : 1));
+    });
+  }
+
+  secretsOfAccount(namespace: string, name: string): string[] {
+    return this.#objectsAt({ kind: "ServiceAccount", namespace })?.get(keyOf({ namespace, name }))?.secretNames ?? [];
   }
 
   nodesOf(selector: PodSelector): string[] {
-    const pods = this.#watches.get(placeKey({ kind: "Pod", namespace: selector.namespace }))?.objects.list() ?? [];
+    const pods = this.#objectsAt({ kind: "Pod", namespace: selector.namespace })?.list() ?? [];
     return pods.flatMap((pod) => chosenNode(selector, pod) ?? []);
   }
 
+  limitsOf(namespace: string): Limits {
+    return limitsOf(namespace, this.policies.list());
+  }
+
   async run(signal: AbortSignal): Promise<void> {
-    const unsubscribe = this.#imageCaches.onChange((current, previous) => {
-      for (const place of current ? placesOf(current.spec) : []) {
+    const unsubscribe = this.#caches.onChange((current, previous) => {
+      for (const place of current ? placesOf(current) : []) {
         if (!this.#watches.has(placeKey(place))) this.#open(place);
       }
-      for (const key of previous ? placesOf(previous.spec).map(placeKey) : []) {
+      for (const key of previous ? placesOf(previous).map(placeKey) : []) {
         if (this.#cachesAt(key).length > 0) continue;
         this.#watches.get(key)?.stop.abort();
         this.#watches.delete(key);
@@ -104,13 +140,18 @@ export class Sources {
     await Promise.all(this.#running);
   }
 
+  #objectsAt(place: Place): Cache<Source, Trimmed> | undefined {
+    return this.#watches.get(placeKey(place))?.objects;
+  }
+
   #open(place: Place): void {
     const { client, log, clock } = this.#dependencies;
     const { kind, namespace } = place;
     const plural = `${kind.toLowerCase()}s`;
     const resource: Resource<Source> = { apiVersion: apiVersions[kind], kind, plural, namespaced: true };
-    const trimming = kind === "Pod" ? { fieldSelector: livePods, transform: trimPod } : { transform: trimWorkload };
-    const objects = new Cache(client, resource, { namespace, ...trimming, log, clock });
+    const fieldSelector = kind === "Pod" ? livePods : undefined;
+    const transform = (object: Source) => trim(kind, object);
+    const objects = new Cache(client, resource, { namespace, fieldSelector, transform, log, clock });
     const stop = new AbortController();
     this.#watches.set(placeKey(place), { objects, startedAt: clock.monotonic(), stop });
 
@@ -125,14 +166,23 @@ export class Sources {
   }
 
   #notify(place: Place, concerns: (spec: ImageCacheSpec) => boolean): void {
-    for (const { metadata, spec } of this.#cachesAt(placeKey(place))) {
-      if (concerns(spec)) for (const handler of this.#handlers) handler(metadata.name);
+    for (const cache of this.#cachesAt(placeKey(place))) {
+      if (concerns(confine(cache).spec)) for (const handler of this.#handlers) handler(keyOf(cache.metadata));
     }
   }
 }
 
-function placesOf({ workloads = [], podSelector }: ImageCacheSpec): Place[] {
-  return podSelector ? [...workloads, { kind: "Pod", namespace: podSelector.namespace }] : workloads;
+function placesOf(cache: AnyImageCache): Place[] {
+  const { workloads = [], podSelector } = confine(cache).spec;
+  const places = workloads.flatMap((each) => {
+    const kinds: Kind[] = each.usePullSecrets === false ? kindsOf(each) : [...kindsOf(each), "ServiceAccount"];
+    return kinds.map((kind) => ({ kind, namespace: each.namespace }));
+  });
+  return podSelector ? [...places, { kind: "Pod", namespace: podSelector.namespace }] : places;
+}
+
+function kindsOf({ kind }: WorkloadReference): Kind[] {
+  return kind ? [kind] : [...workloadKinds];
 }
 
 function placeKey({ kind, namespace }: Place): string {
@@ -141,21 +191,32 @@ function placeKey({ kind, namespace }: Place): string {
 
 function affects({ workloads = [], podSelector }: ImageCacheSpec, kind: Kind, current?: Trimmed, previous?: Trimmed) {
   if (kind === "Pod") return !!podSelector && chosenNode(podSelector, current) !== chosenNode(podSelector, previous);
-  const { name } = (current ?? previous)?.metadata ?? {};
-  return workloads.some((each) => each.name === name) && !isDeepStrictEqual(current?.images, previous?.images);
+  if (kind === "ServiceAccount") return !isDeepStrictEqual(current?.secretNames ?? [], previous?.secretNames ?? []);
+  return workloads.some((reference) => {
+    const [now, before] = [current, previous].map((each) => (chooses(reference, each) ? each?.needs : undefined));
+    return !isDeepStrictEqual(now, before);
+  });
+}
+
+/** Finished Jobs pile up, each with the image of its day, so labels do not choose them. */
+function chooses({ name, labelSelector = {} }: WorkloadReference, workload: Trimmed | undefined): boolean {
+  if (!workload) return false;
+  return name
+    ? workload.metadata.name === name
+    : !workload.finished && matchesLabels(labelSelector, workload.metadata.labels);
 }
 
 function chosenNode(selector: PodSelector, pod: Trimmed | undefined): string | undefined {
   return pod && matchesLabels(selector, pod.metadata.labels) ? pod.nodeName : undefined;
 }
 
-function trimPod({ metadata: { name, namespace, resourceVersion, labels }, spec }: Source): Trimmed {
-  return { metadata: { name, namespace, resourceVersion, labels }, nodeName: spec?.nodeName };
-}
-
-function trimWorkload({ metadata: { name, namespace, resourceVersion }, spec }: Source): Trimmed {
-  const { initContainers = [], containers = [] } = (spec?.jobTemplate?.spec ?? spec)?.template?.spec ?? {};
-  // A template may hold a blank, for an admission plugin to fill in.
-  const images = [...initContainers, ...containers].flatMap(({ image }) => image?.trim() || []);
-  return { metadata: { name, namespace, resourceVersion }, images };
+function trim(kind: Kind, { metadata: all, spec, status, imagePullSecrets = [] }: Source): Trimmed {
+  const { name, namespace, resourceVersion, labels } = all;
+  const metadata = { name, namespace, resourceVersion, labels };
+  if (kind === "Pod") return { metadata, nodeName: spec?.nodeName };
+  if (kind === "ServiceAccount") return { metadata, secretNames: imagePullSecrets.flatMap((each) => each.name ?? []) };
+  const finished = status?.conditions?.some(
+    (each) => ["Complete", "Failed"].includes(each.type) && each.status === "True",
+  );
+  return { metadata, needs: needsOf(podSpecOf(spec)), finished };
 }

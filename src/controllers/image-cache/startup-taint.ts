@@ -1,26 +1,33 @@
 // Takes the start-up taint off a node once its caches are warm. Nothing here ever adds a taint.
-import { imageCacheDefaults, startupTaintKey, type ImageCache } from "../../api/v1alpha1/index.ts";
+import { imageCacheDefaults, startupTaintKey, type AnyImageCache } from "../../api/v1alpha1/index.ts";
 import { nodes as nodeResource, type Node } from "../../kube/builtin.ts";
-import type { Cache } from "../../kube/cache.ts";
 import type { KubeClient } from "../../kube/client.ts";
+import { keyOf } from "../../kube/resource.ts";
 import { Controller, type Requeue } from "../../reconcile/controller.ts";
 import type { Context } from "../context.ts";
 import { nodeChooser } from "../rollout/node-choice.ts";
+import { ownerOfCache, type Caches } from "./caches.ts";
+import { mayUse } from "./limits.ts";
 import { isHeld, isWarm } from "./node-view.ts";
 import type { Sources } from "./sources.ts";
-import { requestFor, targetOf } from "./target.ts";
+import { nodesFor, requestFor, targetOf } from "./target.ts";
 
-export function startupTaintController(context: Context, imageCaches: Cache<ImageCache>, sources: Sources): Controller {
+export function startupTaintController(context: Context, imageCaches: Caches, sources: Sources): Controller {
   const { client, nodes, nodeImages, events, log, metrics, clock } = context;
   const nodesThatAre = nodes.index((node) => (isHeld(node) ? ["held"] : []));
   const heldNames = () => nodesThatAre("held").map(({ metadata }) => metadata.name);
 
-  function waitsFor(node: Node, cache: ImageCache): boolean {
+  function waitsFor(node: Node, cache: AnyImageCache): boolean {
     const { metadata, spec } = cache;
     if (!spec.holdNewNodes || spec.suspend || metadata.deletionTimestamp || !nodeChooser(spec)(node)) return false;
-    if (sources.unlisted(spec).length > 0) return true;
+    const limits = metadata.namespace && sources.limitsOf(metadata.namespace);
+    if (limits && !(limits.allowHoldNewNodes && mayUse(limits, node))) return false;
+    if (sources.unlisted(cache).length > 0) return true;
     const target = targetOf(cache, sources, clock.now());
-    return nodeChooser(target.nodes)(node) && !isWarm(nodeImages.get(node.metadata.name), requestFor(target, node));
+    return (
+      nodesFor(target, [node]).chosen.length > 0 &&
+      !isWarm(nodeImages.get(node.metadata.name), requestFor(target, node))
+    );
   }
 
   async function reconcile(name: string, signal: AbortSignal): Promise<Requeue> {
@@ -31,15 +38,10 @@ export function startupTaintController(context: Context, imageCaches: Cache<Imag
     if (afterMs > 0) return { afterMs };
 
     nodes.remember(await removeStartupTaint(client, node, signal));
-    const timedOut = cold.map(({ metadata }) => metadata.name);
+    const timedOut = cold.map(({ metadata }) => ownerOfCache(keyOf(metadata)).replace("/", " "));
     log.info({ node: name, timedOut }, "removed the start-up taint");
     if (timedOut.length > 0) {
-      events.record(
-        node,
-        "Warning",
-        "HoldTimedOut",
-        `released without all images of ImageCache ${timedOut.join(", ")}`,
-      );
+      events.record(node, "Warning", "HoldTimedOut", `released without all images of ${timedOut.join(", ")}`);
     } else {
       events.record(node, "Normal", "HoldReleased", "no ImageCache has images still to come for this node");
     }
@@ -50,7 +52,8 @@ export function startupTaintController(context: Context, imageCaches: Cache<Imag
   const controller = new Controller({ name: "startup-taint", reconcile, log, metrics, clock })
     .watch(nodes, ifHeld)
     .watch(nodeImages, ifHeld)
-    .watch(imageCaches, heldNames);
+    .watch(imageCaches, heldNames)
+    .watch(sources.policies, heldNames);
   sources.onChange(() => heldNames().forEach((name) => controller.enqueue(name)));
   return controller;
 }
@@ -62,7 +65,7 @@ export function removeStartupTaint(client: KubeClient, { metadata, spec }: Node,
   return client.patch(nodeResource, metadata.name, patch, { signal });
 }
 
-function holdEndsAt({ metadata }: Node, { spec }: ImageCache): number {
+function holdEndsAt({ metadata }: Node, { spec }: AnyImageCache): number {
   const seconds = spec.holdNewNodes?.timeoutSeconds ?? imageCacheDefaults.holdSeconds;
   return Date.parse(metadata.creationTimestamp ?? "") + seconds * 1000;
 }

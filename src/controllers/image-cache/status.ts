@@ -1,19 +1,22 @@
 // From the views of a cache's nodes to its status, whose size does not depend on their number.
 import {
   imageCacheLimits,
+  type AnyImageCache,
   type FailureGroup,
-  type ImageCache,
   type ImageCacheStatus,
 } from "../../api/v1alpha1/index.ts";
 import { setOutcome, type Outcome } from "../../reconcile/conditions.ts";
 import { timestamp } from "../../time/clock.ts";
 import type { NodeView } from "./node-view.ts";
 import type { Target } from "./target.ts";
+import { authorWasChecked } from "./workloads.ts";
 
 export interface Fleet {
   /** Of each chosen node, by name. */
   readonly views: ReadonlyMap<string, NodeView>;
   readonly unknownNames: readonly string[];
+  /** The nodes that the cache would choose, but its namespace may not use. */
+  readonly closedNames: readonly string[];
 }
 
 type Counts = Record<"desired" | "succeeded" | "failed" | "pulling" | "pending" | "unavailable", number>;
@@ -33,10 +36,15 @@ export function statusOf(target: Target, fleet: Fleet, now: number): ImageCacheS
     unavailable: count("unavailable"),
   };
   const failures = failureGroups(fleet);
+  const earlier = [...new Set(views.flatMap(({ earlierImages = [] }) => earlierImages))];
+  const away = [...fleet.views].flatMap(([name, { state }]) => (state === "unavailable" ? [name] : []));
   return {
     ...observed(cache, outcomeOf(target, fleet, counts, failures), now),
     images: request.images.length,
+    resolvedImages: request.images.slice(0, imageCacheLimits.images),
+    ...(earlier.length > 0 && { earlierImages: earlier.sort().slice(0, imageCacheLimits.images) }),
     ...counts,
+    ...(away.length > 0 && { unavailableNodes: away.sort().slice(0, imageCacheLimits.namedNodes) }),
     ...downloadedBy(views),
     ...(failures.length > 0 && { failures }),
     ...(runs.last !== undefined && { lastScheduleTime: timestamp(runs.last) }),
@@ -46,7 +54,7 @@ export function statusOf(target: Target, fleet: Fleet, now: number): ImageCacheS
 
 /** The counts stay as they were, and so do the nodes' entries. */
 export function statusWithoutSources(
-  cache: ImageCache,
+  cache: AnyImageCache,
   unlisted: readonly { kind: string; namespace: string }[],
   now: number,
 ): ImageCacheStatus {
@@ -61,17 +69,24 @@ function downloadedBy(views: readonly NodeView[]): Pick<ImageCacheStatus, "bytes
   return all.length > 0 ? { bytesFromPeers: from("peers"), bytesFromRegistry: from("registry") } : {};
 }
 
-function observed({ metadata: { generation }, status }: ImageCache, outcome: Outcome, now: number) {
-  return { observedGeneration: generation, conditions: setOutcome(status?.conditions, outcome, generation, now) };
+function observed(cache: AnyImageCache, outcome: Outcome, now: number) {
+  const { generation } = cache.metadata;
+  return {
+    observedGeneration: generation,
+    conditions: setOutcome(cache.status?.conditions, outcome, generation, now),
+    ...(cache.spec.workloads && authorWasChecked(cache) && { authorChecked: true }),
+  };
 }
 
 function outcomeOf(target: Target, fleet: Fleet, counts: Counts, failures: FailureGroup[]): Outcome {
   const { cache, problems } = target;
+  const { closedNames } = fleet;
   const unknownNames = cache.spec.podSelector ? [] : fleet.unknownNames;
   const say = (state: Outcome["state"], reason: string, ...more: string[]): Outcome => {
     const unknown = unknownNames.length > 0 ? [`no node is named ${some(unknownNames)}`] : [];
-    const summary = counts.desired > 0 ? summarise(counts) : whyNoNodes(cache);
-    return { state, reason, message: [summary, ...more, ...unknown].join("; ") };
+    const closed = closedNames.length > 0 ? [`the namespace may not use ${some(closedNames.toSorted())}`] : [];
+    const summary = counts.desired + closed.length > 0 ? summarise(counts) : whyNoNodes(target);
+    return { state, reason, message: [summary, ...more, ...unknown, ...closed].join("; ") };
   };
   const busy = counts.pulling + counts.pending > 0;
   const [failure] = failures;
@@ -79,6 +94,10 @@ function outcomeOf(target: Target, fleet: Fleet, counts: Counts, failures: Failu
   if (problems[0]) {
     const messages = problems.map(({ message }) => message);
     return say("Stalled", problems[0].reason, some(messages, "; "));
+  }
+  // Only a cache that names a closed node, or has no other, asks for what it may not have.
+  if (closedNames.length > 0 && (counts.desired === 0 || cache.spec.nodeNames?.length)) {
+    return say("Stalled", "LimitExceeded", "an ImageCachePolicy's nodeSelector says which nodes are open");
   }
   if (busy) return say("Reconciling", cache.spec.suspend ? "Suspended" : "RollingOut");
   if (failure) {
@@ -100,7 +119,11 @@ function summarise(counts: Counts): string {
   return `${counts.succeeded} of ${counts.desired} nodes have the images${parts.join("")}`;
 }
 
-function whyNoNodes({ spec: { podSelector, labelSelector, nodeNames } }: ImageCache): string {
+function whyNoNodes({ spec: { podSelector, labelSelector, nodeNames, images = [] }, groups }: Target): string {
+  if (groups.length > 0 && images.length === 0) {
+    const among = podSelector || labelSelector || nodeNames ? " that the cache chooses" : "";
+    return `no node${among} fits the pods' node selector, affinity and tolerations`;
+  }
   if (podSelector) return `no node runs a pod in ${podSelector.namespace} that matches podSelector`;
   if (labelSelector) return "no node matches labelSelector";
   return nodeNames ? "no node matches nodeNames" : "the cluster has no nodes";

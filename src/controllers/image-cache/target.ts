@@ -1,17 +1,26 @@
 // What a cache asks for at this moment, and of which nodes.
 import {
-  imageCacheKind,
-  nodeImageLimits,
+  mostPullSecrets,
+  mostTenantSecrets,
   pullDefaults,
   pullSettingsSchema,
-  type ImageCache,
+  splitImage,
+  type AnyImageCache,
+  type ImageCacheSpec,
   type ImageRequest,
   type NodeChoice,
+  type RequestSecret,
 } from "../../api/v1alpha1/index.ts";
-import type { KubeObject } from "../../kube/resource.ts";
-import { ownerOf } from "../rollout/requests.ts";
+import type { Node } from "../../kube/builtin.ts";
+import { keyOf } from "../../kube/resource.ts";
+import { chooseNodes } from "../rollout/node-choice.ts";
+import { couldRunOn } from "../rollout/placement.ts";
+import { ownerOfCache } from "./caches.ts";
+import { confine } from "./confine.ts";
+import { excesses, mayUse, tenantOf, type Limits } from "./limits.ts";
 import { scheduledRuns, type Runs } from "./schedule.ts";
 import type { Sources } from "./sources.ts";
+import { authorWasChecked, followWorkloads, type Group } from "./workloads.ts";
 
 /** Something in the spec that only its author can mend. The rest of the cache goes ahead. */
 export interface Problem {
@@ -20,46 +29,99 @@ export interface Problem {
 }
 
 export interface Target {
-  readonly cache: ImageCache;
+  readonly cache: AnyImageCache;
+  /** The cache's spec, within its namespace and its limits. */
+  readonly spec: ImageCacheSpec;
+  /** Of a NamespacedImageCache. */
+  readonly limits: Limits | undefined;
+  /** With all the images. `requestFor` gives one node's. */
   readonly request: ImageRequest;
+  readonly groups: readonly Group[];
   readonly nodes: NodeChoice;
   readonly runs: Runs;
   readonly problems: readonly Problem[];
 }
 
-export function targetOf(cache: ImageCache, sources: Pick<Sources, "imagesOf" | "nodesOf">, now: number): Target {
-  const { metadata, spec } = cache;
+type Lookups = Pick<Sources, "workloadsOf" | "secretsOfAccount" | "nodesOf" | "limitsOf">;
+
+export function targetOf(cache: AnyImageCache, sources: Lookups, now: number): Target {
+  const { metadata } = cache;
+  const { spec: asked, foreign } = confine(cache);
+  const limits = metadata.namespace ? sources.limitsOf(metadata.namespace) : undefined;
+  const beyond = limits ? excesses(limits, asked) : [];
+  const spec = beyond.reduce((within, { instead }) => ({ ...within, ...instead }), asked);
   const runs = scheduledRuns(cache, now);
-  const problems = runs.problem ? [{ reason: "InvalidSchedule", message: runs.problem }] : [];
-  const fromWorkloads = (spec.workloads ?? []).flatMap((workload) => {
-    const what = `${workload.kind} ${workload.namespace}/${workload.name}`;
-    const images = sources.imagesOf(workload);
-    const usable = images?.filter(({ length }) => length <= nodeImageLimits.imageLength) ?? [];
-    if (!images) problems.push({ reason: "WorkloadNotFound", message: `${what} does not exist` });
-    else if (usable.length < images.length) {
-      const message = `${what} names an image in more than ${nodeImageLimits.imageLength} characters`;
-      problems.push({ reason: "InvalidReference", message });
-    }
-    return usable;
-  });
+  const followed = followWorkloads(spec.workloads ?? [], sources, authorWasChecked(cache));
+  const groups = [...(spec.groups ?? []), ...followed.groups];
+  const problems = [
+    ...foreign.map((other) => ({
+      reason: "ForeignNamespace",
+      message: `a cache in ${metadata.namespace} cannot use Secrets, workloads or pods of ${other}`,
+    })),
+    ...beyond.map(({ message }) => ({ reason: "LimitExceeded", message })),
+    ...(runs.problem ? [{ reason: "InvalidSchedule", message: runs.problem }] : []),
+    ...followed.problems,
+  ];
   const settings = pullSettingsSchema.parse(spec);
   const request = {
-    owner: ownerOf(imageCacheKind, metadata.name),
+    owner: ownerOfCache(keyOf(metadata)),
     uid: metadata.uid,
-    images: [...new Set([...(spec.images ?? []), ...fromWorkloads])],
+    tenant: limits && tenantOf(limits),
+    images: imagesOf(spec, groups),
+    revisionHistoryLimit: spec.revisionHistoryLimit,
     pullSecrets: spec.pullSecrets,
     ...settings,
     // A new version makes each node ask the registry, which is all that a run is.
     ...(runs.last !== undefined && { version: (settings.version ?? pullDefaults.version) + runs.last / 1000 }),
   };
+  const secrets = secretsFor(request, groups).length;
+  if (secrets > mostSecrets(request)) {
+    const message = `with its workloads' it has ${secrets} pull Secrets, and a node uses ${mostSecrets(request)}; split the cache`;
+    problems.push({ reason: "LimitExceeded", message });
+  }
   const nodes = spec.podSelector ? { nodeNames: sources.nodesOf(spec.podSelector) } : spec;
-  return { cache, request, nodes, runs, problems };
+  return { cache, spec, limits, request, groups, nodes, runs, problems };
 }
 
-/**
- * A NodeImage can outlive its machine. So a cache that holds new nodes names the Node in its request, and the last
- * machine's results never release the next.
- */
-export function requestFor({ cache, request }: Target, node: KubeObject): ImageRequest {
-  return cache.spec.holdNewNodes ? { ...request, uid: `${request.uid}/${node.metadata.uid?.slice(0, 8)}` } : request;
+/** The nodes to ask; those that the cache would ask but for its namespace's limits; and the names that no node has. */
+export function nodesFor({ spec, groups, limits, nodes: choice }: Target, nodes: readonly Node[]) {
+  const { chosen, unknownNames } = chooseNodes(choice, nodes);
+  const everywhere = groups.length === 0 || (spec.images ?? []).length > 0;
+  const needy = chosen.filter((node) => everywhere || groups.some(({ placement }) => couldRunOn(placement, node)));
+  const { open = [], closed = [] } = Object.groupBy(needy, (node) =>
+    !limits || mayUse(limits, node) ? "open" : "closed",
+  );
+  return { chosen: open, closedNames: closed.map(({ metadata }) => metadata.name), unknownNames };
+}
+
+export function requestFor({ spec, request, groups }: Target, node: Node): ImageRequest {
+  const here = groups.filter(({ placement }) => couldRunOn(placement, node));
+  const secrets = secretsFor(request, here).slice(0, mostSecrets(request));
+  return {
+    ...request,
+    images: here.length === groups.length ? request.images : imagesOf(spec, here),
+    ...(secrets.length > 0 && { pullSecrets: secrets }),
+    // A NodeImage can outlive its machine. With the Node in the request, the last machine's results never release the next.
+    ...(spec.holdNewNodes && { uid: `${request.uid}/${node.metadata.uid?.slice(0, 8)}` }),
+  };
+}
+
+function imagesOf({ images = [] }: ImageCacheSpec, groups: readonly Group[]): string[] {
+  return [...new Set([...images, ...groups.flatMap((group) => group.images)])];
+}
+
+/** An ImageCache's workloads may be several teams', so there a workload's Secret serves only its own repositories. */
+function secretsFor({ pullSecrets = [], tenant }: ImageRequest, groups: readonly Group[]): RequestSecret[] {
+  const uses = groups.flatMap(({ images, secrets = [] }) => secrets.map((secret) => ({ secret, images })));
+  const bySecret = Map.groupBy(uses, ({ secret }) => keyOf(secret));
+  for (const secret of pullSecrets) bySecret.delete(keyOf(secret));
+  const brought = [...bySecret.values()].flatMap((all) => {
+    const repositories = [...new Set(all.flatMap(({ images }) => images.map((image) => splitImage(image).repository)))];
+    return all.slice(0, 1).map(({ secret }) => ({ ...secret, optional: true, ...(!tenant && { repositories }) }));
+  });
+  return [...pullSecrets, ...brought];
+}
+
+function mostSecrets({ tenant }: ImageRequest): number {
+  return tenant ? mostTenantSecrets : mostPullSecrets;
 }

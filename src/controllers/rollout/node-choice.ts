@@ -1,17 +1,24 @@
-import type { LabelSelector, NodeChoice } from "../../api/v1alpha1/index.ts";
+import type { LabelSelector, NodeChoice, NodeRequirement } from "../../api/v1alpha1/index.ts";
 import type { KubeObject } from "../../kube/resource.ts";
 
 export function matchesLabels(selector: LabelSelector, labels: Record<string, string> = {}): boolean {
   const { matchLabels = {}, matchExpressions = [] } = selector;
   return (
     Object.entries(matchLabels).every(([key, value]) => labels[key] === value) &&
-    matchExpressions.every(({ key, operator, values = [] }) => {
-      const value = Object.hasOwn(labels, key) ? labels[key] : undefined;
-      if (operator === "Exists" || operator === "DoesNotExist")
-        return (value !== undefined) === (operator === "Exists");
-      return (value !== undefined && values.includes(value)) === (operator === "In");
-    })
+    matchExpressions.every((requirement) => meets(requirement, labels))
   );
+}
+
+export function meets({ key, operator, values = [] }: NodeRequirement, labels: Record<string, string>): boolean {
+  const value = Object.hasOwn(labels, key) ? labels[key] : undefined;
+  if (operator === "Exists" || operator === "DoesNotExist") return (value !== undefined) === (operator === "Exists");
+  if (operator === "Gt") return integer(value) > integer(values[0]);
+  if (operator === "Lt") return integer(value) < integer(values[0]);
+  return (value !== undefined && values.includes(value)) === (operator === "In");
+}
+
+function integer(text = ""): number {
+  return /^[-+]?\d+$/.test(text) ? Number(text) : NaN;
 }
 
 /** Returns a test of whether a node is chosen. */

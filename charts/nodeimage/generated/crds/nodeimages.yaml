@@ -257,6 +257,52 @@ spec:
                           minLength: 1
                           maxLength: 400
                         description: The images, each with its tag or digest.
+                      earlierImages:
+                        description: Images that have left the request, and are kept warm for a rollback. The newest is first.
+                        maxItems: 1024
+                        type: array
+                        items:
+                          type: string
+                          minLength: 1
+                          maxLength: 400
+                      revisionHistoryLimit:
+                        description: How many of each repository the owner keeps there.
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                        format: int32
+                      tenant:
+                        type: object
+                        properties:
+                          namespace:
+                            type: string
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            description: The namespace.
+                          maxBytes:
+                            type: integer
+                            minimum: 0
+                            format: int64
+                            description: The compressed size of all its images on this node.
+                          maxEntries:
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            format: int32
+                            description: The images of all its requests on this node.
+                          maxRequests:
+                            type: integer
+                            minimum: 0
+                            maximum: 2147483647
+                            format: int32
+                            description: Its requests on this node.
+                        required:
+                          - namespace
+                          - maxBytes
+                          - maxEntries
+                          - maxRequests
+                        x-kubernetes-map-type: atomic
+                        description: The namespace that asks, and its limits. Its pulls, logins and results are apart from all others.
                       sources:
                         maxItems: 3
                         type: array
@@ -266,6 +312,7 @@ spec:
                           pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         description: The nodes to fetch layers from, best first. The registry comes after them.
                       pullSecrets:
+                        description: Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.
                         maxItems: 64
                         type: array
                         items:
@@ -281,9 +328,19 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                               description: The Secret's name.
+                            optional:
+                              description: If it cannot be read, the pull is tried without it, as with a pod's imagePullSecrets.
+                              type: boolean
+                            repositories:
+                              description: The only repositories that it is used for, as the images spell them.
+                              maxItems: 1024
+                              type: array
+                              items:
+                                type: string
+                                minLength: 1
+                                maxLength: 400
                           required:
                             - name
-                        description: Secrets of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg to log in with.
                       version:
                         description: Change it to pull again, asking the registry whatever the policy. Defaults to 0.
                         type: integer
@@ -352,7 +409,7 @@ spec:
                     - owner
               default: {}
               x-kubernetes-validations:
-                - rule: "!has(self.requests) || self.requests.map(each, size(each.images)).sum() + (has(self.images) ? self.images.map(name, size(self.images[name].tags)).sum() : 0) <= 1024"
+                - rule: "!has(self.requests) || self.requests.map(each, size(each.images) + size(each.?earlierImages.orValue([]))).sum() + (has(self.images) ? self.images.map(name, size(self.images[name].tags)).sum() : 0) <= 1024"
                   message: a node takes at most 1024 entries in images and requests together
             status:
               description: What the node's daemon reports.
@@ -497,6 +554,9 @@ spec:
                             tag:
                               type: string
                               description: The tag as the spec spells it.
+                            namespace:
+                              description: The namespace whose own result this is. Absent for all other entries.
+                              type: string
                             phase:
                               type: string
                               enum:

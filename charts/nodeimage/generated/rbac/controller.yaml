@@ -36,6 +36,15 @@
         - nodeimage.dev
       resources:
         - imagecaches
+        - namespacedimagecaches
+      verbs:
+        - list
+        - watch
+        - delete
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - imagecachepolicies
       verbs:
         - list
         - watch
@@ -43,6 +52,7 @@
         - nodeimage.dev
       resources:
         - imagecaches/status
+        - namespacedimagecaches/status
       verbs:
         - update
     - apiGroups:
@@ -66,6 +76,7 @@
         - ""
       resources:
         - pods
+        - serviceaccounts
       verbs:
         - list
         - watch

@@ -2,6 +2,42 @@
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRole
   metadata:
+    name: nodeimage-aggregate-to-view
+    labels:
+      rbac.authorization.k8s.io/aggregate-to-view: "true"
+  rules:
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - namespacedimagecaches
+      verbs:
+        - get
+        - list
+        - watch
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: nodeimage-aggregate-to-edit
+    labels:
+      rbac.authorization.k8s.io/aggregate-to-edit: "true"
+      rbac.authorization.k8s.io/aggregate-to-admin: "true"
+  rules:
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - namespacedimagecaches
+      verbs:
+        - get
+        - list
+        - watch
+        - create
+        - update
+        - patch
+        - delete
+        - deletecollection
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
     name: nodeimage-viewer
   rules:
     - apiGroups:
@@ -9,6 +45,8 @@
       resources:
         - nodeimages
         - imagecaches
+        - namespacedimagecaches
+        - imagecachepolicies
         - imageprepulljobs
         - nodeupgradejobs
         - nodetasks
@@ -28,6 +66,8 @@
       resources:
         - nodeimages
         - imagecaches
+        - namespacedimagecaches
+        - imagecachepolicies
         - imageprepulljobs
         - nodeupgradejobs
         - nodetasks
@@ -42,6 +82,8 @@
       resources:
         - nodeimages
         - imagecaches
+        - namespacedimagecaches
+        - imagecachepolicies
         - imageprepulljobs
       verbs:
         - create
@@ -59,6 +101,8 @@
       resources:
         - nodeimages
         - imagecaches
+        - namespacedimagecaches
+        - imagecachepolicies
         - imageprepulljobs
         - nodeupgradejobs
         - nodetasks
