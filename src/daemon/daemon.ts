@@ -9,6 +9,7 @@ import { secretReader } from "./cluster.ts";
 import { Inventory } from "./inventory.ts";
 import { pullReporter } from "./pull-reporter.ts";
 import { PullSet } from "./pull-set.ts";
+import { waitsForRuntime } from "./pull-state.ts";
 import { ClaimsFile } from "./retention/claims-file.ts";
 import { Retention } from "./retention/retention.ts";
 import { runShell, type Reconciler, type ShellHooks, type ShellOptions } from "./shell.ts";
@@ -26,6 +27,7 @@ export interface DaemonOptions extends ShellOptions {
 
 const secretRecheckMs = 30_000;
 const imageRecheckMs = 10_000;
+const runtimeRecheckMs = 500;
 
 /** Runs until `signal` aborts. It outlasts every failure of the API server, a registry or the store. */
 export function runDaemon(options: DaemonOptions, signal: AbortSignal): Promise<void> {
@@ -65,6 +67,15 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promis
     await pullSet.recheckImages(images, await inventory.damaged(ids, signal));
   }
 
+  /** One probe stands in for all the pulls that wait, whose own pauses grow long. */
+  let runtimeWasAway = false;
+  async function watchRuntime(signal: AbortSignal): Promise<void> {
+    if (!pullSet.pulls.some(({ state }) => waitsForRuntime(state))) return;
+    const isAway = !(await inventory.list(signal).catch(() => undefined));
+    if (runtimeWasAway && !isAway) for (const pull of pullSet.pulls) pull.runtimeReturned();
+    runtimeWasAway = isAway;
+  }
+
   return {
     measure: measureHost(store, clock),
     follow(nodeImage) {
@@ -80,6 +91,7 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promis
       const rechecks = [
         every(secretRecheckMs, clock, (stop) => pullSet.recheckSecrets(stop)),
         every(imageRecheckMs, clock, recheckImages),
+        every(runtimeRecheckMs, clock, watchRuntime),
       ];
       await runTogether(rechecks, signal).finally(() => Promise.all([pullSet.stop(), retention.stop()]));
     },

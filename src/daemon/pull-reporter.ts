@@ -60,6 +60,9 @@ export function pullReporter({ log, metrics, clock, recordEvent }: ReporterOptio
         log.warn({ image: wanted.key, err: state.message }, "cannot check a tag");
       }
       const confirmed = state.image !== undefined && state.image === before.image;
+      if (before.step === "pull" && state.step === "inspect" && state.attempts > 0) {
+        log.warn({ image: wanted.key, err: state.message }, "an attempt broke off after gaining ground");
+      }
       if (state.step === "pull") log.info({ image: wanted.key }, "pulling");
       if ((state.step === "sleep" || state.step === "rest") && !confirmed) ended(wanted.key, state, before);
     },

@@ -178,6 +178,59 @@ test("the timeout is for one attempt, leaves out the queue, and follows an edit"
   assert.deepEqual(n.open(), []);
 });
 
+const bytes = (bytesDone, bytesUnpacked = 0) => ({ bytesTotal: 100, bytesDone, bytesUnpacked });
+
+test("a pull that advances never times out, whether it downloads, unpacks or is the runtime's", async () => {
+  const n = await pulling({ pullPolicy: { timeoutSeconds: 10, backoffLimit: 0 } });
+  const { onProgress, onAdvance } = n.calls[0].request;
+  for (const step of [bytes(0), bytes(50), bytes(100), bytes(100, 50), undefined, undefined]) {
+    if (step) onProgress(step);
+    else onAdvance();
+    await n.clock.advance(9000);
+  }
+  has(n.tag(), { phase: "Pulling", attempts: 1 });
+  assert.equal(n.calls.length, 1);
+});
+
+test("an attempt that gained ground costs no retry and no pause, and one that only made it up again does", async () => {
+  const n = await pulling({ pullPolicy: { timeoutSeconds: 10, backoffLimit: 0 } });
+  const attempt = (from, to) => [bytes(from), bytes(to)].forEach(n.calls.at(-1).request.onProgress);
+  attempt(0, 10);
+  await n.calls[0].fail("RegistryUnavailable");
+  attempt(10, 20);
+  await n.clock.advance(10_000);
+  assert.equal(n.calls.length, 3);
+  has(n.tag(), { phase: "Pulling", attempts: 1, reason: undefined, bytesDone: 20 });
+  attempt(0, 20);
+  await n.calls[2].fail("RegistryUnavailable");
+  has(n.tag(), { phase: "Failed", attempts: 1 });
+});
+
+test("the deadline holds for a pull that advances", async () => {
+  const n = await pulling({ pullPolicy: { activeDeadlineSeconds: 5 } });
+  for (const done of [0, 1, 2, 3, 4]) {
+    n.calls[0].request.onProgress(bytes(done));
+    await n.clock.advance(1000);
+  }
+  has(n.tag(), { phase: "Failed", reason: "DeadlineExceeded" });
+});
+
+test("a runtime that is away is waited for, with no attempt used and no Secret read", async () => {
+  const n = node();
+  n.secrets.set("login", "right");
+  const oneOff = { backoffLimit: 0, ttlSecondsAfterFinished: 0 };
+  await n.apply([{ tag: "a", imagePullPolicy: "Always", pullPolicy: oneOff }], { pullSecrets: [{ name: "login" }] });
+  n.present.set("a", new PullError("RuntimeUnavailable", "it is down"));
+  await n.calls[0].fail("RuntimeUnavailable");
+  await n.clock.advance(10 * minutes);
+  has(n.tag(), { phase: "Waiting", reason: "RuntimeUnavailable", attempts: 0 });
+  assert.equal(n.secretReads.length, 1);
+  n.present.clear();
+  n.set.pulls[0].runtimeReturned();
+  await n.clock.advance(0);
+  assert.deepEqual(n.open(), ["a"]);
+});
+
 test("the deadline covers all attempts and the pauses between them", async () => {
   const n = await pulling({ pullPolicy: { activeDeadlineSeconds: 30 } });
   await n.calls[0].fail("RateLimited", { retryAt: n.clock.now() + minutes });

@@ -30,7 +30,9 @@ export interface PullState extends PullSummary {
   readonly askRegistry: boolean;
   /** `attempts` includes the attempt that runs, or that a restart interrupted. */
   readonly counted?: boolean;
-  readonly attempt?: { readonly start: number; readonly progress?: Progress };
+  readonly attempt?: Attempt;
+  /** The most bytes that the node has had of the image. Only beyond that does an attempt gain ground. */
+  readonly mostBytes?: number;
   /** The attempts that share a deadline and a backoff limit. A slow retry is a round of one attempt. */
   readonly round: { readonly attemptsBefore: number; readonly start?: number; readonly slow?: boolean };
   /** Rounds that have failed, and times that the pull was told to wait. Each lengthens the next pause. */
@@ -44,10 +46,20 @@ export interface PullState extends PullSummary {
   readonly removals?: number;
 }
 
+interface Attempt {
+  readonly start: number;
+  readonly progress?: Progress;
+  /** When it last downloaded or unpacked anything. */
+  readonly advancedAt?: number;
+  readonly gainedGround?: boolean;
+}
+
 export type PullEvent =
   | { readonly type: "inspected"; readonly image: LocalImage | undefined }
   | { readonly type: "started" }
   | { readonly type: "progressed"; readonly progress: Progress }
+  /** The runtime's own pull, whose bytes are not counted, is still at work. */
+  | { readonly type: "advanced" }
   | { readonly type: "succeeded"; readonly image: PulledImage }
   | { readonly type: "failed"; readonly error: PullError }
   /** The node no longer has the image that succeeded. It may have another under the name. */
@@ -60,6 +72,7 @@ export type PullEvent =
   | { readonly type: "registryNotNeeded" }
   /** It takes over no result unchecked: a failure is tried again, and an image is looked for again. */
   | { readonly type: "entryAdded" }
+  | { readonly type: "runtimeReturned" }
   /** Time has passed. Harmless before `alarmAt`. */
   | { readonly type: "tick" };
 
@@ -100,8 +113,9 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
       return { ...(quiet ? started : asPulling(started)), attempt: { start: now } };
     }
     case "progressed":
-      if (state.phase === "Pulling") return { ...state, progress: event.progress };
-      return { ...state, attempt: state.attempt && { ...state.attempt, progress: event.progress } };
+      return progressed(state, event.progress, now);
+    case "advanced":
+      return { ...state, attempt: state.attempt && { ...state.attempt, advancedAt: now } };
     case "succeeded":
       return succeed(count(state), event.image, now);
     case "failed":
@@ -128,6 +142,8 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
     case "entryAdded":
       if (state.phase === "Succeeded") return { ...state, step: "inspect" };
       return advance(state, { type: "inputsChanged" }, settings, moment);
+    case "runtimeReturned":
+      return waitsForRuntime(state) ? { ...state, step: "inspect" } : state;
     case "tick":
       return tick(state, settings, moment);
   }
@@ -143,12 +159,16 @@ export function slowRetryAt(failures: number, moment: Moment): number {
   return after(pauses.slowRetry, failures, moment);
 }
 
+export function waitsForRuntime({ step, phase, reason }: PullState): boolean {
+  return step === "sleep" && phase === "Waiting" && reason === "RuntimeUnavailable";
+}
+
 function deadlineAt({ round }: PullState, { activeDeadlineSeconds = Infinity }: MergedSettings): number {
   return (round.start ?? Infinity) + activeDeadlineSeconds * 1000;
 }
 
 function timeoutAt({ attempt }: PullState, { timeoutSeconds }: MergedSettings): number {
-  return (attempt?.start ?? Infinity) + timeoutSeconds * 1000;
+  return (attempt?.advancedAt ?? attempt?.start ?? Infinity) + timeoutSeconds * 1000;
 }
 
 function showRetryAt({ attempt, phase }: PullState): number {
@@ -175,7 +195,7 @@ function tick(state: PullState, settings: MergedSettings, moment: Moment): PullS
     return fail(state.attempt ? count(state) : state, new PullError("DeadlineExceeded", message), moment);
   }
   if (due(timeoutAt)) {
-    const message = `an attempt took over ${settings.timeoutSeconds} s; raise pullPolicy.timeoutSeconds if the image is large`;
+    const message = `the pull made no progress for ${settings.timeoutSeconds} s (pullPolicy.timeoutSeconds)`;
     return attemptFailed(state, new PullError("Timeout", message), settings, moment);
   }
   if (due(showRetryAt)) return { ...asPulling(state), message: undefined };
@@ -214,15 +234,36 @@ function inspected(state: PullState, image: LocalImage | undefined, now: number)
   return { ...succeed(state, { ...image, method: "present" }, now), checkedAt: 0, tagDigest: undefined };
 }
 
+/** An attempt's first report tells what was there before it. */
+function progressed(state: PullState, progress: Progress, now: number): PullState {
+  const { attempt, mostBytes = 0 } = state;
+  if (!attempt) return state;
+  const last = attempt.progress ?? progress;
+  const advanced = progress.bytesDone > last.bytesDone || progress.bytesUnpacked > last.bytesUnpacked;
+  const gainedGround = attempt.gainedGround || progress.bytesDone > Math.max(last.bytesDone, mostBytes);
+  return {
+    ...state,
+    attempt: { ...attempt, progress, gainedGround, ...(advanced && { advancedAt: now }) },
+    mostBytes: Math.max(mostBytes, progress.bytesDone),
+    ...(state.phase === "Pulling" && { progress }),
+  };
+}
+
 function attemptFailed(state: PullState, error: PullError, settings: MergedSettings, moment: Moment): PullState {
   const { reason, message } = error;
   const paused = { step: "sleep", attempt: undefined, counted: false, image: undefined, reason, message } as const;
-  if (error.recovery === "waiting") {
+  const runtimeIsAway = reason === "RuntimeUnavailable";
+  if (error.recovery === "waiting" || runtimeIsAway) {
     const waits = state.waits + 1;
     const attempts = state.attempts - (state.counted ? 1 : 0);
+    const due = error.retryAt ?? after(runtimeIsAway ? pauses.retry : pauses.wait, waits, moment);
     // A time that has passed must not make a tight loop.
-    const wakeAt = Math.max(error.retryAt ?? after(pauses.wait, waits, moment), moment.now + pauses.retry.initialMs);
+    const wakeAt = Math.max(due, moment.now + pauses.retry.initialMs);
     return { ...state, ...paused, phase: "Waiting", completionTime: undefined, attempts, waits, wakeAt };
+  }
+  if (error.recovery === "retryable" && state.attempt?.gainedGround) {
+    // It stays counted, so the next attempt takes its number.
+    return { ...asPulling(state), step: "inspect", attempt: undefined, message };
   }
   const counted = { ...count(state), startTime: state.startTime ?? moment.now };
   const inRound = counted.attempts - state.round.attemptsBefore;

@@ -106,6 +106,10 @@ export class Pull {
     this.#dispatch({ type: "displaced", image });
   }
 
+  runtimeReturned(): void {
+    this.#dispatch({ type: "runtimeReturned" });
+  }
+
   stop(): void {
     this.#work.abort();
     this.#cancelAlarm?.();
@@ -176,7 +180,10 @@ export class Pull {
 
   async #inspect(signal: AbortSignal): Promise<PullEvent> {
     const reference = this.#reference();
-    if (this.#state.askRegistry && this.#state.phase !== "Succeeded") return { type: "inspected", image: undefined };
+    const { askRegistry, phase, reason } = this.#state;
+    // While the runtime is away, this look fails before any Secret is read.
+    const needsNoLook = askRegistry && phase !== "Succeeded" && reason !== "RuntimeUnavailable";
+    if (needsNoLook) return { type: "inspected", image: undefined };
     return { type: "inspected", image: await this.#find(reference, signal) };
   }
 
@@ -198,6 +205,9 @@ export class Pull {
           sandbox: this.#wanted.settings.sandbox,
           onProgress: (progress) => {
             if (!signal.aborted) this.#dispatch({ type: "progressed", progress });
+          },
+          onAdvance: () => {
+            if (!signal.aborted) this.#dispatch({ type: "advanced" });
           },
           onNotice: (reason, message) => onNotice(this, reason, message),
         },

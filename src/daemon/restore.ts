@@ -47,8 +47,7 @@ function restore(status: TagStatus, askRegistry: boolean, random: number): PullS
         step: reason === "InvalidReference" ? "rest" : "sleep",
         round: { attemptsBefore: attempts, slow: true },
         failures: 1,
-        // A restart is how the daemon gets the right socket.
-        wakeAt: reason === "RuntimeUnavailable" ? 0 : slowRetryAt(1, { now: completionTime ?? 0, random }),
+        wakeAt: slowRetryAt(1, { now: completionTime ?? 0, random }),
       };
     default: {
       // Pulling with a reason is the pause between two attempts.

@@ -33,6 +33,8 @@ export interface PullRequest {
   readonly sandbox?: { readonly labels?: Record<string, string>; readonly annotations?: Record<string, string> };
   /** Called a few times a second while bytes move, and never while the runtime pulls. */
   readonly onProgress?: (progress: Progress) => void;
+  /** Called in its place while the runtime pulls, whenever the runtime is seen to download. */
+  readonly onAdvance?: () => void;
   /** Something that the user should hear of, though the pull goes on. */
   readonly onNotice?: (reason: string, message: string) => void;
 }

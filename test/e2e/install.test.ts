@@ -163,7 +163,7 @@ step("a Secret in another namespace, and a wrong socket, each name the value to 
 
   await upgrade({ ...later, daemon: { ...later.daemon, runtimeEndpoint: "/run/wrong/containerd.sock" } }, "--wait");
   await want([name], { pullSecrets: [secret], pullPolicy: { backoffLimit: 0 } });
-  const { message } = await untilStatus(name, { phase: "Failed", reason: "RuntimeUnavailable" });
+  const { message } = await untilStatus(name, { phase: "Waiting", reason: "RuntimeUnavailable" });
   assert.match(message, /\/run\/wrong\/containerd.sock does not exist.*daemon\.runtimeEndpoint/);
   const [{ status }] = await podsOf("daemon");
   assert.partialDeepStrictEqual(status.containerStatuses, [{ restartCount: 0, ready: true }]);

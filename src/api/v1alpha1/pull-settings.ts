@@ -49,7 +49,7 @@ export const pullPolicySchema = z
       .min(1)
       .optional()
       .describe(
-        `The limit for one attempt. Time in the queue does not count. Defaults to ${pullDefaults.timeoutSeconds}.`,
+        `How long an attempt may go without progress. Time in the queue does not count. Defaults to ${pullDefaults.timeoutSeconds}.`,
       ),
     backoffLimit: int32()
       .min(0)

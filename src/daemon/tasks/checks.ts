@@ -2,6 +2,8 @@ import { cpus, freemem, totalmem } from "node:os";
 import type { CheckItem } from "../../api/v1alpha1/index.ts";
 import type { ImageStore } from "../../images/store.ts";
 import { diskRoom } from "../../oci/disk-limit.ts";
+import { PullError } from "../../oci/pull-error.ts";
+import { retry } from "../../time/backoff.ts";
 import { pause, type Clock } from "../../time/clock.ts";
 
 export interface Usage {
@@ -14,6 +16,11 @@ export type Measure = (item: CheckItem, signal: AbortSignal) => Promise<Usage | 
 
 const maxLoadPercent = 80;
 const cpuSampleMs = 1000;
+/** The task's own timeout ends the wait. */
+const whileRuntimeIsAway = {
+  backoff: { initialMs: 250, maxMs: 1000 },
+  retryIf: (error: unknown) => PullError.from(error).reason === "RuntimeUnavailable",
+};
 
 /** Measures the whole host, also from within a container. */
 export function measureHost(store: Pick<ImageStore, "diskLimit">, clock: Clock): Measure {
@@ -30,7 +37,7 @@ export function measureHost(store: Pick<ImageStore, "diskLimit">, clock: Clock):
         // On Linux, freemem() is MemAvailable, so the page cache does not count as used.
         return { percent: 100 * (1 - freemem() / totalmem()), maxPercent: maxLoadPercent };
       case "disk": {
-        const limit = await store.diskLimit(signal);
+        const limit = await retry(() => store.diskLimit(signal), { ...whileRuntimeIsAway, clock, signal });
         return limit && { percent: diskRoom(limit).usedPercent, maxPercent: limit.maxPercent };
       }
     }

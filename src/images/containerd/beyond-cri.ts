@@ -1,6 +1,7 @@
 import { CriClient } from "../cri/client.ts";
-import type { BeyondCri } from "../cri/cri-store.ts";
+import type { BeyondCri } from "../cri/beyond-cri.ts";
 import type { Connection } from "../runtime/connection.ts";
+import { unless } from "../runtime/grpc-error.ts";
 import { ContainerdApi } from "./api/containerd-api.ts";
 import { ContainerdPins } from "./pins.ts";
 import { readSettings } from "./setup.ts";
@@ -8,6 +9,7 @@ import { readSettings } from "./setup.ts";
 /** What containerd's own API adds to CRI. The socket may turn out to be another runtime's, so each call asks. */
 export function beyondCri(connection: Connection, configFile: string | undefined): BeyondCri {
   const cri = new CriClient(connection);
+  const api = new ContainerdApi(connection);
   return {
     pins: new ContainerdPins(connection),
     async routes(signal) {
@@ -16,9 +18,13 @@ export function beyondCri(connection: Connection, configFile: string | undefined
       const settings = await readSettings(cri, runtimeVersion, configFile, signal);
       return "why" in settings ? settings : settings.registry;
     },
+    async downloadState(signal) {
+      const ingests = await unless("Unimplemented", api.content.listStatuses([], signal));
+      return (ingests ?? []).flatMap(({ ref, offset }) => (offset > 0 ? `${ref} ${offset}` : [])).sort().join();
+    },
     async removeNames(names, signal) {
       if ((await cri.version(signal)).runtimeName !== "containerd") return false;
-      for (const name of names) await new ContainerdApi(connection).images.delete(name, signal);
+      for (const name of names) await api.images.delete(name, signal);
       return true;
     },
   };

@@ -4,16 +4,10 @@ import type { Engine } from "../engine.ts";
 import type { LocalImage } from "../pull.ts";
 import type { Connection } from "../runtime/connection.ts";
 import type { Destination, ListedImage, Pins, Removal } from "../store.ts";
+import type { BeyondCri } from "./beyond-cri.ts";
 import { CriClient } from "./client.ts";
 import { fullId, listedImage, localImage } from "./images.ts";
 import { RuntimePuller } from "./runtime-puller.ts";
-
-/** What CRI has no call for. */
-export interface BeyondCri extends Pick<Destination, "routes"> {
-  readonly pins: Pins;
-  /** Leaves the image's other names. False if this runtime cannot. */
-  removeNames(names: readonly string[], signal: AbortSignal): Promise<boolean>;
-}
 
 /** The images of any runtime, as the kubelet sees them. Only the runtime fills it. */
 export class CriStore implements Destination {
@@ -32,7 +26,7 @@ export class CriStore implements Destination {
     this.#beyond = beyond;
     this.#connection = connection;
     this.#client = new CriClient(connection);
-    this.runtime = new RuntimePuller(this.#client, engine);
+    this.runtime = new RuntimePuller(this.#client, beyond, engine);
   }
 
   async inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined> {

@@ -2,22 +2,28 @@ import type { DiskLimit } from "../../oci/disk-limit.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { canonicalName } from "../../oci/reference.ts";
 import type { Credential } from "../../oci/registry/repository.ts";
+import { pause, systemClock } from "../../time/clock.ts";
 import type { Engine } from "../engine.ts";
 import type { LocalImage, PulledImage, PullRequest } from "../pull.ts";
 import { GrpcError } from "../runtime/grpc-error.ts";
+import type { BeyondCri } from "./beyond-cri.ts";
 import type { CriAuth, CriClient } from "./client.ts";
 import { fullId, localImage } from "./images.ts";
 import { pullFailure } from "./pull-failure.ts";
 import { RuntimeDiskGuard } from "./runtime-disk-guard.ts";
 
+const watchEveryMs = 500;
+
 /** Lets the runtime pull, as the kubelet does. It works with every runtime, and cannot count bytes. */
 export class RuntimePuller {
   readonly #client: CriClient;
+  readonly #beyond: BeyondCri;
   readonly #engine: Engine;
   readonly #disk: RuntimeDiskGuard;
 
-  constructor(client: CriClient, engine: Engine) {
+  constructor(client: CriClient, beyond: BeyondCri, engine: Engine) {
     this.#client = client;
+    this.#beyond = beyond;
     this.#engine = engine;
     this.#disk = new RuntimeDiskGuard(engine.maxDiskPercent);
   }
@@ -32,6 +38,7 @@ export class RuntimePuller {
         `--max-disk-percent has no effect: ${imageFs?.mountPoint} is not visible here`,
       );
     }
+    using _watching = this.#watchDownloads(request);
     const pulled = await this.#disk.run(name, signal, (stop) => this.pullUnguarded(request, stop));
     return { ...pulled, method: before && pulled.id === fullId(before.id) ? "present" : "runtime" };
   }
@@ -47,6 +54,22 @@ export class RuntimePuller {
     const [imageFs] = await this.#client.imageFsInfo(signal);
     await this.#disk.follow(imageFs?.mountPoint);
     return this.#disk.limit;
+  }
+
+  /** The runtime does not say which pull a download belongs to, so any download counts. */
+  #watchDownloads({ onAdvance }: PullRequest): Disposable {
+    const done = new AbortController();
+    const watch = async ({ signal } = done) => {
+      let last: string | undefined;
+      while (onAdvance && !signal.aborted) {
+        const state = await this.#beyond.downloadState(signal).catch(() => last);
+        if (last !== undefined && state !== last) onAdvance();
+        last = state;
+        await pause(systemClock, watchEveryMs, signal);
+      }
+    };
+    void watch();
+    return { [Symbol.dispose]: () => done.abort() };
   }
 
   async #pullWithEach(request: PullRequest, signal: AbortSignal): Promise<string> {
