@@ -172,6 +172,12 @@ spec:
                       type: string
                       maxLength: 317
                       pattern: ^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\/[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?)?$
+                    access:
+                      description: "Which pods may run an image that was pulled with a Secret, where the kubelet checks credentials: those with a login of their own, or all. Defaults to WithCredentials."
+                      type: string
+                      enum:
+                        - WithCredentials
+                        - AnyPod
                   required:
                     - images
                   x-kubernetes-validations:

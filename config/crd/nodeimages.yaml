@@ -179,12 +179,18 @@ spec:
                               enum:
                                 - Retain
                                 - Delete
+                            access:
+                              description: "Which pods may run an image that was pulled with a Secret, where the kubelet checks credentials: those with a login of their own, or all. Defaults to WithCredentials."
+                              type: string
+                              enum:
+                                - WithCredentials
+                                - AnyPod
                             pullPolicy:
                               nullable: true
                               type: object
                               properties:
                                 timeoutSeconds:
-                                  description: The limit for one attempt. Time in the queue does not count. Defaults to 600.
+                                  description: How long an attempt may go without progress. Time in the queue does not count. Defaults to 600.
                                   type: integer
                                   minimum: 1
                                   maximum: 2147483647
@@ -364,12 +370,18 @@ spec:
                         enum:
                           - Retain
                           - Delete
+                      access:
+                        description: "Which pods may run an image that was pulled with a Secret, where the kubelet checks credentials: those with a login of their own, or all. Defaults to WithCredentials."
+                        type: string
+                        enum:
+                          - WithCredentials
+                          - AnyPod
                       pullPolicy:
                         nullable: true
                         type: object
                         properties:
                           timeoutSeconds:
-                            description: The limit for one attempt. Time in the queue does not count. Defaults to 600.
+                            description: How long an attempt may go without progress. Time in the queue does not count. Defaults to 600.
                             type: integer
                             minimum: 1
                             maximum: 2147483647
@@ -622,6 +634,11 @@ spec:
                             pinned:
                               description: Whether the runtime protects the image from clean-up, whoever pinned it.
                               type: boolean
+                            access:
+                              description: Set if the daemon keeps the image private, so that pods need their own credentials.
+                              type: string
+                              enum:
+                                - WithCredentials
                             method:
                               description: "stream: the daemon pulled it. runtime: the runtime did. present: it was already there."
                               type: string

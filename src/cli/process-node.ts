@@ -15,7 +15,7 @@ import { version } from "./version.ts";
 import { virtualNodeOptions, type NodeFlags } from "./virtual-node.ts";
 
 export async function run(flags: NodeFlags): Promise<void> {
-  const { nodeName, dataDir, maxDiskPercent, maxPinnedPercent } = flags;
+  const { nodeName, dataDir, maxDiskPercent, maxPinnedPercent, kubeletRootDir } = flags;
   const queue = new PullQueue(flags.maxParallelPulls);
   if (flags.backend !== "auto" && flags.backend !== "native") {
     throw new Error(`a process node runs pods from the native store: leave out --backend ${flags.backend}`);
@@ -34,7 +34,10 @@ export async function run(flags: NodeFlags): Promise<void> {
         { run: (stop) => runVirtualNode(nodeOptions, openProvider, stop) },
         {
           run: (stop) =>
-            runDaemon({ ...service, version, upgradeHandler, puller, nodeName, dataDir, maxPinnedPercent }, stop),
+            runDaemon(
+              { ...service, version, upgradeHandler, puller, nodeName, dataDir, maxPinnedPercent, kubeletRootDir },
+              stop,
+            ),
         },
       ],
       signal,

@@ -1,32 +1,36 @@
 // The daemon of a node that keeps images: it pulls what its NodeImage asks for, and keeps or removes what it pulled.
 import type { PullQueue } from "../images/pull-queue.ts";
+import type { PullRequest } from "../images/pull.ts";
 import type { Puller } from "../images/puller.ts";
-import { canonicalName } from "../oci/reference.ts";
 import { runTogether, type Runnable } from "../reconcile/run-together.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
 import { pause, type Clock } from "../time/clock.ts";
+import { ImageAccess } from "./access.ts";
 import { secretReader } from "./cluster.ts";
 import { Inventory } from "./inventory.ts";
+import { KubeletChecks } from "./kubelet-checks.ts";
+import { ProblemLog } from "./problem-log.ts";
 import { pullReporter } from "./pull-reporter.ts";
 import { PullSet } from "./pull-set.ts";
 import { waitsForRuntime } from "./pull-state.ts";
+import type { Pull } from "./pull.ts";
 import { ClaimsFile } from "./retention/claims-file.ts";
-import { Retention } from "./retention/retention.ts";
+import { Retention, type RetentionSettings } from "./retention/retention.ts";
 import { runShell, type Reconciler, type ShellHooks, type ShellOptions } from "./shell.ts";
 import { statusOf } from "./status.ts";
 import { measureHost } from "./tasks/checks.ts";
 
-export interface DaemonOptions extends ShellOptions {
+export interface DaemonOptions extends ShellOptions, RetentionSettings {
   /** Where the daemon records what it has pulled. */
   readonly dataDir: string;
-  /** The share of the image file system that our pins may take. */
-  readonly maxPinnedPercent: number;
+  readonly kubeletRootDir: string;
   /** The caller opens and closes its store. */
   readonly puller: Puller;
 }
 
 const secretRecheckMs = 30_000;
 const imageRecheckMs = 10_000;
+const diskRecheckMs = 2000;
 const runtimeRecheckMs = 500;
 
 /** Runs until `signal` aborts. It outlasts every failure of the API server, a registry or the store. */
@@ -35,22 +39,28 @@ export function runDaemon(options: DaemonOptions, signal: AbortSignal): Promise<
 }
 
 async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promise<Reconciler> {
-  const { nodeName, namespace, maxPinnedPercent, puller, client, log, metrics, clock } = options;
+  const { nodeName, namespace, puller, client, log, metrics, clock } = options;
   const { store, queue } = puller;
   const inventory = new Inventory(store, log);
   const file = new ClaimsFile(options.dataDir, nodeName, store.name);
-  const retention = await Retention.open({ ...hooks, store, inventory, file, maxPinnedPercent, clock, log });
+  const retention = await Retention.open({ ...options, ...hooks, store, inventory, file });
   const reporter = pullReporter({ log, metrics, clock, recordEvent: hooks.recordEvent });
+  const readSecret = secretReader(client, namespace);
+  const kubelet = store.name === "native" ? undefined : new KubeletChecks(options);
+  const access = new ImageAccess({ kubelet, puller, readSecret });
+  const problems = new ProblemLog(log);
   const pullSet = new PullSet({
     backend: {
       inspect: (reference, signal) => inventory.inspect(reference, signal),
       head: (request, signal) => puller.head(request, signal),
-      pull: (request, slot, signal) =>
-        retention.track(canonicalName(request.reference), () => puller.pull(request, slot, signal), signal),
+      pull(request, slot, signal) {
+        const pull = (chosen: PullRequest) => puller.pull(chosen, slot, signal);
+        return access.pull(request, (chosen) => retention.track(chosen, pull, signal), signal);
+      },
     },
     clock,
     slots: queue,
-    readSecret: secretReader(client, namespace),
+    readSecret,
     onChange({ wanted, state }, before) {
       reporter.changed(wanted, state, before);
       hooks.onChange();
@@ -65,6 +75,23 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promis
     if (!images) return;
     const ids = pullSet.pulls.flatMap(({ wanted }) => images.get(wanted.key)?.id ?? []);
     await pullSet.recheckImages(images, await inventory.damaged(ids, signal));
+    for (const pull of pullSet.pulls)
+      await problems.attempt("cannot close an image", closeIfOpen(pull, signal), signal);
+  }
+
+  /** Only an image that the daemon itself put there. */
+  async function closeIfOpen(pull: Pull, signal: AbortSignal): Promise<void> {
+    const { wanted, state } = pull;
+    const { image } = state;
+    if (!image || (image.method === "present" && !retention.named(wanted.key, image.id))) return;
+    if (!(await access.isWronglyOpen(wanted, image, signal)) || pull.wanted !== wanted) return;
+    if (!(await retention.close(wanted.key, signal))) return;
+    reporter.notice(wanted, "ImageClosed", "it was open to every pod, and now pods need their own credentials");
+    await pull.recheckImage();
+  }
+
+  async function watchDisk(signal: AbortSignal): Promise<void> {
+    if (await retention.relieve()) await recheckImages(signal);
   }
 
   /** One probe stands in for all the pulls that wait, whose own pauses grow long. */
@@ -91,6 +118,7 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promis
       const rechecks = [
         every(secretRecheckMs, clock, (stop) => pullSet.recheckSecrets(stop)),
         every(imageRecheckMs, clock, recheckImages),
+        every(diskRecheckMs, clock, watchDisk),
         every(runtimeRecheckMs, clock, watchRuntime),
       ];
       await runTogether(rechecks, signal).finally(() => Promise.all([pullSet.stop(), retention.stop()]));

@@ -42,6 +42,7 @@ export function requestFor(wanted: WantedPull[]): DelegatedRequest {
     priority: finite(Math.max(...settings.map(({ priority }) => priority))) ?? 0,
     pin: settings.some(({ pin }) => pin),
     reclaim: valid.every(({ retainers }) => retainers.length === 0),
+    anyPod: entries.length > 0 && entries.every((entry) => entry.settings.access === "AnyPod"),
     timeoutSeconds: Math.max(1, ...settings.map(({ timeoutSeconds }) => timeoutSeconds)),
     backoffLimit: Math.max(0, ...settings.map(({ backoffLimit }) => backoffLimit)),
     activeDeadlineSeconds: finite(Math.max(...settings.map((each) => each.activeDeadlineSeconds ?? Infinity))),

@@ -59,7 +59,7 @@ export function pullReporter({ log, metrics, clock, recordEvent }: ReporterOptio
       if (before.step === "check" && state.message !== before.message && state.message) {
         log.warn({ image: wanted.key, err: state.message }, "cannot check a tag");
       }
-      const confirmed = state.image !== undefined && state.image === before.image;
+      const confirmed = state.image !== undefined && state.image.id === before.image?.id;
       if (before.step === "pull" && state.step === "inspect" && state.attempts > 0) {
         log.warn({ image: wanted.key, err: state.message }, "an attempt broke off after gaining ground");
       }

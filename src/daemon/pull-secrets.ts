@@ -1,6 +1,7 @@
 // From a pull's Secret references to the credentials that it may use.
 import type { SecretReference } from "../api/v1alpha1/index.ts";
 import type { MergedSettings } from "../entries/wanted.ts";
+import { keyOf } from "../kube/resource.ts";
 import { matchCredentials, type Login } from "../oci/credentials/logins.ts";
 import { digestOf } from "../oci/digest.ts";
 import { PullError } from "../oci/pull-error.ts";
@@ -15,6 +16,10 @@ export type ReadSecret = (secret: SecretReference, signal: AbortSignal) => Promi
 
 export interface PullLogins {
   readonly credentials: readonly Credential[];
+  /** Those of them with which the image may be open to every pod. Undefined if no entry allows that. */
+  readonly openCredentials?: readonly Credential[] | undefined;
+  /** Why one of the Secrets gave no logins. */
+  readonly problem: PullError | undefined;
   /** Set if the pull should not even be tried. */
   readonly refusal: PullError | undefined;
   /** The better explanation of a registry's refusal, if there is one. */
@@ -30,7 +35,11 @@ export async function readLogins(
   signal: AbortSignal,
 ) {
   const secrets = await Promise.all(settings.pullSecrets.map((secret) => read(secret, signal)));
-  return loginsFor(reference, secrets, settings.secretsOptional);
+  const open = settings.openSecrets && new Set(settings.openSecrets.map(keyOf));
+  const isOpen = settings.pullSecrets.map((secret) => open?.has(keyOf(secret)));
+  const openSecrets = secrets.filter((_, at) => isOpen[at]);
+  const openCredentials = open && loginsFor(reference, openSecrets, true).credentials;
+  return { ...loginsFor(reference, secrets, settings.secretsOptional), openCredentials };
 }
 
 /**
@@ -57,6 +66,7 @@ export function loginsFor(reference: Reference, secrets: readonly PullSecret[], 
 
   return {
     credentials,
+    problem,
     refusal: credentials.length === 0 && !secretsOptional ? problem : undefined,
     explain,
     fingerprint: outage ? undefined : digestOf(JSON.stringify([credentials, problems.map(({ message }) => message)])),

@@ -74,6 +74,7 @@ export class PullSet {
   /** Finds the images that have gone from the node, in whole or in part. `damaged` holds image IDs. */
   async recheckImages(images: ImagesByName, damaged: ReadonlySet<string>): Promise<void> {
     for (const pull of this.pulls) {
+      if (!pull.keptWarm) continue;
       const id = images.get(pull.wanted.key)?.id;
       if (id === undefined || id !== pull.state.image?.id || damaged.has(id)) await pull.recheckImage();
     }

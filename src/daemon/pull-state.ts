@@ -65,6 +65,8 @@ export type PullEvent =
   /** The node no longer has the image that succeeded. It may have another under the name. */
   | { readonly type: "displaced"; readonly image: LocalImage | undefined }
   /** With no digest, only a pull can tell whether the tag has moved. */
+  /** Its image has been made private. */
+  | { readonly type: "closed" }
   | { readonly type: "checked"; readonly digest: string | undefined }
   /** The settings or the credentials are not those that it failed with. */
   | { readonly type: "inputsChanged" }
@@ -105,6 +107,8 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
   const { now } = moment;
   switch (event.type) {
     case "inspected":
+      // A private image does not do for an entry that may have it open.
+      if (event.image?.private && settings.openSecrets) return inspected(state, undefined, now);
       return inspected(state, event.image, now);
     case "started": {
       const round = { ...state.round, start: state.round.start ?? now };
@@ -128,12 +132,15 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
     case "displaced":
       if (!event.image) return removed(state, moment);
       return succeed({ ...state, tagDigest: undefined }, { ...event.image, method: "present" }, now);
+    case "closed":
+      return { ...state, image: state.image && { ...state.image, private: true } };
     case "checked": {
       const { digest: tagDigest } = event;
       const moved = !tagDigest || (tagDigest !== state.image?.digest && tagDigest !== state.tagDigest);
       return { ...(moved ? newPull(true) : checkEnded(state, settings, moment)), tagDigest };
     }
     case "inputsChanged":
+      if (state.image?.private && settings.openSecrets) return { ...state, step: "inspect" };
       if (state.phase === "Succeeded" && settings.refreshSeconds === undefined) return { ...state, message: undefined };
       if (state.phase !== "Failed") return state.step === "sleep" ? { ...state, step: "inspect" } : state;
       return { ...newPull(state.askRegistry), ...history(state), round: { attemptsBefore: state.attempts } };
@@ -226,7 +233,13 @@ function removed({ removals: earlier = 0, completionTime = 0 }: PullState, momen
 function inspected(state: PullState, image: LocalImage | undefined, now: number): PullState {
   // A Succeeded pull is inspected to see whether its image is still there.
   if (state.phase === "Succeeded") {
-    if (image && image.id === state.image?.id) return { ...state, step: "rest" };
+    if (image && image.id === state.image?.id) {
+      return {
+        ...state,
+        step: "rest",
+        ...(image.private !== state.image.private && { image: { ...state.image, private: image.private } }),
+      };
+    }
     return inspected(newPull(state.askRegistry), image, now);
   }
   if (!image || state.askRegistry) return { ...state, step: "queue" };

@@ -3,17 +3,20 @@ import { isDeepStrictEqual } from "node:util";
 import type PQueue from "p-queue";
 import { asksAgain, hasMore, mayNeedRegistry } from "../entries/entry.ts";
 import type { MergedSettings, WantedPull } from "../entries/wanted.ts";
-import type { PullQueue } from "../images/pull-queue.ts";
-import type { LocalImage } from "../images/pull.ts";
+import type { PullQueue, Slot } from "../images/pull-queue.ts";
+import type { LocalImage, PulledImage } from "../images/pull.ts";
 import type { Puller } from "../images/puller.ts";
 import type { ImageStore } from "../images/store.ts";
 import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { Clock } from "../time/clock.ts";
+import type { AccessRequest } from "./access.ts";
 import { readLogins, type ReadSecret } from "./pull-secrets.ts";
 import { advance, alarmAt, newPull, type PullEvent, type PullState } from "./pull-state.ts";
 
-export type ImageSource = Pick<ImageStore, "inspect"> & Pick<Puller, "pull" | "head">;
+export interface ImageSource extends Pick<ImageStore, "inspect">, Pick<Puller, "head"> {
+  pull(request: AccessRequest, slot: Slot, signal: AbortSignal): Promise<PulledImage>;
+}
 
 export interface PullContext {
   readonly backend: ImageSource;
@@ -96,12 +99,17 @@ export class Pull {
     return this.#state.phase === "Succeeded" && this.#state.step !== "inspect" && this.#wanted.settings.permanent;
   }
 
-  /** Looks for an image that is kept warm. While the store does not answer, the entry stays as it is. */
+  /** Looks for the image of a pull that has succeeded. While the store does not answer, the entry stays as it is. */
   async recheckImage(): Promise<void> {
-    if (!this.keptWarm) return;
+    if (this.#state.phase !== "Succeeded" || this.unconfirmed) return;
     const { signal } = this.#work;
     const image = await this.#find(this.#reference(), signal).catch(() => this.#state.image);
-    if (signal.aborted || image?.id === this.#state.image?.id) return;
+    if (signal.aborted) return;
+    if (image && image.id === this.#state.image?.id) {
+      if (image.private && !this.#state.image.private) this.#dispatch({ type: "closed" });
+      return;
+    }
+    if (!this.keptWarm) return;
     if (!image) this.#context.onNotice(this, "ImageRemoved", "the image has gone from the node");
     this.#dispatch({ type: "displaced", image });
   }
@@ -194,11 +202,21 @@ export class Pull {
   }
 
   async #attempt(signal: AbortSignal): Promise<PullEvent> {
-    const { backend, slots, onNotice } = this.#context;
-    using slot = await slots.take(this.#wanted.settings.priority, signal);
+    using slot = await this.#context.slots.take(this.#wanted.settings.priority, signal);
     signal.throwIfAborted();
     this.#dispatch({ type: "started" });
-    const image = await this.#withLogins(signal, (target) =>
+    for (;;) {
+      const { openSecrets } = this.#wanted.settings;
+      const image = await this.#pull(slot, signal);
+      // An edit meanwhile may have allowed it to be open.
+      const isCurrent = !image.private || isDeepStrictEqual(openSecrets, this.#wanted.settings.openSecrets);
+      if (isCurrent) return { type: "succeeded", image };
+    }
+  }
+
+  #pull(slot: Slot, signal: AbortSignal): Promise<PulledImage> {
+    const { backend, onNotice } = this.#context;
+    return this.#withLogins(signal, (target) =>
       backend.pull(
         {
           ...target,
@@ -215,7 +233,6 @@ export class Pull {
         signal,
       ),
     );
-    return { type: "succeeded", image };
   }
 
   async #check(signal: AbortSignal): Promise<PullEvent> {
@@ -228,7 +245,7 @@ export class Pull {
 
   async #withLogins<Result>(
     signal: AbortSignal,
-    call: (target: Parameters<ImageSource["head"]>[0]) => Promise<Result>,
+    call: (target: Pick<AccessRequest, "reference" | "credentials" | "openCredentials">) => Promise<Result>,
   ): Promise<Result> {
     const reference = this.#reference();
     const logins = await readLogins(reference, this.#wanted.settings, this.#context.readSecret, signal);
@@ -236,7 +253,7 @@ export class Pull {
     this.#fingerprint = logins.fingerprint;
     if (logins.refusal) throw logins.refusal;
     try {
-      return await call({ reference, credentials: logins.credentials });
+      return await call({ reference, credentials: logins.credentials, openCredentials: logins.openCredentials });
     } catch (error) {
       throw logins.explain(PullError.from(error));
     }

@@ -33,6 +33,8 @@ export interface NodeState {
   readonly backend: BackendName | undefined;
 }
 
+const privateNote = "pods need their own credentials for this image; access: AnyPod opens it to all";
+
 interface Line {
   readonly entry: Entry;
   readonly state: PullSummary;
@@ -93,6 +95,7 @@ function tagStatus({ entry, state, pin }: Line, message: string | undefined): Ta
     digest: image?.digest,
     imageID: image?.id,
     method: image?.method,
+    access: image?.private && "WithCredentials",
     pinned: pin?.pinned,
     ...progressOf(state),
   };
@@ -127,7 +130,9 @@ function messagesWithinLimit(lines: readonly Line[]): Map<Line, string> {
   const messages = new Map<Line, string>();
   let left: number = nodeImageLimits.allMessageBytes;
   for (const line of [...inPhase(lines, "Failed"), ...inPhase(lines, "Pulling", "Waiting", "Succeeded")]) {
-    const message = clip([line.pin?.problem, line.state.message].filter(Boolean).join("; "));
+    const message = clip(
+      [line.pin?.problem, line.state.message, line.state.image?.private && privateNote].filter(Boolean).join("; "),
+    );
     if (!message) continue;
     left -= Buffer.byteLength(message);
     if (left < 0) break;

@@ -20,6 +20,11 @@ export interface MergedSettings {
   readonly pullSecrets: readonly SecretReference[];
   /** Some entry names no Secret, so another's broken Secret must not stop the pull. */
   readonly secretsOptional: boolean;
+  /**
+   * Those with which the image may be open to every pod: the Secrets of the entries with `access: AnyPod`. Undefined
+   * if every entry names Secrets and keeps them to itself.
+   */
+  readonly openSecrets: readonly SecretReference[] | undefined;
   readonly sandbox: Record<keyof SandboxConfig, Record<string, string>>;
 }
 
@@ -76,7 +81,7 @@ function merge(all: readonly EntrySettings[], reference: Reference | PullError):
   const most = (value: (settings: EntrySettings) => number) => Math.max(...all.map(value));
   const deadline = most(({ pullPolicy }) => pullPolicy?.activeDeadlineSeconds ?? Infinity);
   const refresh = Math.min(...all.map(({ pullPolicy }) => pullPolicy?.refreshSeconds ?? Infinity));
-  const secrets = all.flatMap(({ pullSecrets = [] }) => pullSecrets);
+  const open = all.filter(({ access, pullSecrets = [] }) => access === "AnyPod" || pullSecrets.length === 0);
   const sandboxMap = (field: keyof SandboxConfig) =>
     Object.fromEntries(all.flatMap(({ sandboxConfig }) => Object.entries(sandboxConfig?.[field] ?? {})));
   return {
@@ -87,8 +92,14 @@ function merge(all: readonly EntrySettings[], reference: Reference | PullError):
     permanent: all.some(({ pullPolicy }) => pullPolicy?.ttlSecondsAfterFinished === undefined),
     pin: all.some(({ pin }) => pin ?? pullDefaults.pin),
     refreshSeconds: refresh === Infinity || "digest" in reference ? undefined : refresh,
-    pullSecrets: [...new Map(secrets.map((secret) => [keyOf(secret), secret])).values()],
+    pullSecrets: secretsOf(all),
+    openSecrets: open.length > 0 ? secretsOf(open) : undefined,
     secretsOptional: all.some(({ pullSecrets = [] }) => pullSecrets.length === 0),
     sandbox: { labels: sandboxMap("labels"), annotations: sandboxMap("annotations") },
   };
+}
+
+function secretsOf(all: readonly EntrySettings[]): SecretReference[] {
+  const secrets = all.flatMap(({ pullSecrets = [] }) => pullSecrets);
+  return [...new Map(secrets.map((secret) => [keyOf(secret), secret])).values()];
 }

@@ -11,6 +11,8 @@ export interface DelegatedRequest {
   readonly priority: number;
   readonly pin: boolean;
   readonly reclaim: boolean;
+  /** Every entry has `access: AnyPod`. */
+  readonly anyPod: boolean;
   readonly timeoutSeconds: number;
   readonly backoffLimit: number;
   readonly activeDeadlineSeconds: number | undefined;

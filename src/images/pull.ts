@@ -11,6 +11,8 @@ export interface LocalImage {
   readonly digest: Digest | undefined;
   /** Compressed bytes. */
   readonly size: number;
+  /** See `PrivateImages`. */
+  readonly private?: true | undefined;
 }
 
 export interface PulledImage extends LocalImage {
@@ -29,6 +31,8 @@ export interface PullRequest {
   readonly reference: Reference;
   /** Those that match the reference, best first. */
   readonly credentials: readonly Credential[];
+  /** Make it one of the store's `privateImages`, unless the runtime knows it by this name already. */
+  readonly private?: boolean;
   /** Passed to CRI. */
   readonly sandbox?: { readonly labels?: Record<string, string>; readonly annotations?: Record<string, string> };
   /** Called a few times a second while bytes move, and never while the runtime pulls. */

@@ -63,6 +63,7 @@ export class Puller<Store extends Destination = Destination> {
       return await this.#byPipeline(request, intake, signal);
     } catch (ours) {
       if (signal.aborted || !this.store.runtime || !runtimeMaySucceed(ours)) throw ours;
+      if (request.private) throw cannotKeepPrivate(ours.message);
       const pulled = await this.#byRuntime(request, ours.message, signal).catch((theirs: unknown) => {
         throw bothFailed(ours, PullError.from(theirs));
       });
@@ -100,6 +101,7 @@ export class Puller<Store extends Destination = Destination> {
   #byRuntime(request: PullRequest, why: string | undefined, signal: AbortSignal): Promise<PulledImage> {
     const { runtime } = this.store;
     if (!runtime) throw new PullError("PullFailed", `the image cannot be pulled, because ${why}`);
+    if (request.private) throw cannotKeepPrivate(why ?? "the backend is cri");
     if (why) request.onNotice?.("PulledByRuntime", `the runtime pulls this image itself, because ${why}`);
     return runtime.pull(request, signal);
   }
@@ -117,6 +119,11 @@ export class Puller<Store extends Destination = Destination> {
 function runtimeMaySucceed(error: unknown): error is PullError {
   if (!(error instanceof PullError) || error instanceof NotAnImage || error.recovery === "waiting") return false;
   return error.clientLimit || error.reason === "UnsupportedImage";
+}
+
+function cannotKeepPrivate(why: string): PullError {
+  const message = `set access: AnyPod if every pod on the node may run this image. It cannot be kept private: the runtime must pull it, because ${why}`;
+  return new PullError("AccessNotEnforceable", message);
 }
 
 /** The runtime has the last word on what to do next, unless it names no cause. */

@@ -35,8 +35,36 @@ export interface Pins {
   release(id: string, signal: AbortSignal): Promise<void>;
   /** The size of the image file system, or why nothing can be pinned. */
   capacity(signal: AbortSignal): Promise<{ bytes: number } | { why: string }>;
-  /** Bytes on disk, by part. A part that images share has the same key in each. */
-  footprint(id: string, signal: AbortSignal): Promise<Map<string, number>>;
+}
+
+export interface Part {
+  readonly kind: "blob" | "layer";
+  readonly bytes: number;
+  readonly inodes: number;
+}
+
+/** What an image takes on the disk. The keys are `blob DIGEST` and `layer CHAIN_ID`, so that shared parts can be told. */
+export type Footprint = ReadonlyMap<string, Part>;
+
+export interface PrivateImage {
+  readonly name: string;
+  readonly id: string;
+  /** When it came, in milliseconds since the epoch. */
+  readonly since: number;
+  /** What the runtime has under this name, as it does once a pod has pulled it. */
+  readonly record: "none" | "same" | "other";
+}
+
+/**
+ * Images that are whole on the node, but that the runtime does not list. A pod must pull one with its own credentials,
+ * and then has nothing to download. The store's other methods treat them as any image.
+ */
+export interface PrivateImages {
+  list(signal: AbortSignal): Promise<PrivateImage[]>;
+  /** Frees what nothing else uses. One that is absent is no error. */
+  release(name: string, signal: AbortSignal): Promise<void>;
+  /** Makes an open image private. Containers that use it run on. False if that cannot be done. */
+  close(name: string, signal: AbortSignal): Promise<boolean>;
 }
 
 /** Where a node keeps images. Every method rejects with a PullError, or with its signal's reason. */
@@ -44,12 +72,16 @@ export interface ImageStore {
   readonly name: BackendName;
   /** Absent where nothing cleans images up. */
   readonly pins?: Pins;
+  readonly privateImages?: PrivateImages;
   /** Looks only at the node. An image that is not whole counts as absent. */
   inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined>;
   /** Cheap, and does not check that the images are whole. */
   list(signal: AbortSignal): Promise<ListedImage[]>;
   /** Those of these listed images that have lost a part, cheaply. Absent where that cannot be seen. */
   damaged?(ids: ReadonlySet<string>, signal: AbortSignal): Promise<string[]>;
+  /** The IDs of the images that a container uses, running or ended. */
+  inUse(signal: AbortSignal): Promise<Set<string>>;
+  footprint(id: string, signal: AbortSignal): Promise<Footprint>;
   /**
    * False, with nothing removed, while a container uses the image, if the runtime cannot remove single names, or if
    * more would go than `removal` says.

@@ -1,5 +1,5 @@
-import { messageOf } from "../telemetry/logger.ts";
 import { errorCode } from "../linux/errno.ts";
+import { messageOf } from "../telemetry/logger.ts";
 
 /**
  * What to do about a failure:
@@ -20,6 +20,8 @@ const usualRecovery = {
   /** The bytes match their digest, but are not what the image says: a broken archive, a wrong diff ID. */
   InvalidImage: "permanent",
   DigestMismatch: "permanent",
+  /** The image must stay private, and the runtime, which alone can pull it, would open it to every pod. */
+  AccessNotEnforceable: "permanent",
   DeadlineExceeded: "permanent",
   RegistryUnavailable: "retryable",
   RuntimeUnavailable: "retryable",

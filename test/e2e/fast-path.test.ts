@@ -12,8 +12,8 @@ import { run } from "../support/process.ts";
 import { attemptPull, never } from "../support/pulling.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
-import { until } from "../support/wait.ts";
 import { trickyLayers } from "../support/tricky-layers.ts";
+import { until } from "../support/wait.ts";
 
 await isolate();
 

@@ -250,6 +250,69 @@ step("helm upgrade during a pull loses nothing, and the blob is linked into cont
   assert.equal(statSync(blob).ino, ino);
 });
 
+const privateNames = async () =>
+  (await node.api.leases.list(['id~="^nodeimage.private"'], never)).map(
+    ({ labels }) => labels["nodeimage.dev/private-image"],
+  );
+
+step("once the kubelet checks credentials, only the owner's pods run a private image, with no download", async () => {
+  const registry = await startDistribution(scope, { auth: "basic" });
+  const link = await startFaultProxy(scope, registry.host);
+  const version = (text) => busyboxImage({ layers: [[{ name: "version", content: text }]] });
+  const name = link.through(await registry.push("secret:v1", version("1")));
+  const login = { namespace, name: "owner" };
+  await cluster.api("POST", "/api/v1/namespaces", { metadata: { name: "tenant" } });
+  await Promise.all([createLogin(login, link.host), createLogin({ ...login, namespace: "default" }, link.host)]);
+  const entry = { pullSecrets: [login], tags: [{ tag: "v1", pullPolicy: { refreshSeconds: 2 } }] };
+  await cluster.api("PATCH", `${nodeImagesPath}/${nodeName}`, { spec: { images: { [`${link.host}/secret`]: entry } } });
+  const { imageID } = await untilStatus(name, { phase: "Succeeded" });
+  const running = await lab.runPod("running", { image: name }, { namespace: "tenant" });
+
+  async function isRefused(pod, container, reason) {
+    const spec = { containers: [{ name: "main", image: name, ...container }] };
+    await cluster.api("POST", "/api/v1/namespaces/tenant/pods", { metadata: { name: pod }, spec });
+    await until(`${pod} to be refused`, async () => {
+      const { status } = await cluster.api("GET", `/api/v1/namespaces/tenant/pods/${pod}`);
+      return reason.test(status.containerStatuses[0].state.waiting.reason);
+    });
+  }
+  async function check(round, expected) {
+    await isRefused(`tenant-${round}`, {}, /ErrImagePull|ImagePullBackOff/);
+    link.requests.length = 0;
+    const owner = { imagePullSecrets: [{ name: "owner" }] };
+    await lab.runPod(`owner-${round}`, { image: name, command: ["cat", "/version"] }, owner);
+    await lab.untilPod(`owner-${round}`, ["Succeeded"]);
+    assert.deepEqual(
+      [await cluster.kubectl("logs", `owner-${round}`), link.matching({ kind: "blob" })],
+      [expected, []],
+    );
+  }
+
+  // The daemon has opened the image, as 0.1.0 always did.
+  await lab.kubelet.restart({ featureGates: { KubeletEnsureSecretPulledImages: true } });
+  await untilStatus(name, { phase: "Succeeded", access: "WithCredentials" });
+  assert.equal(await node.cri.imageStatus(imageID, never), undefined);
+  await isRefused("never", { imagePullPolicy: "Never" }, /ErrImageNeverPull/);
+  await check("closed", "1");
+
+  const moved = version("2");
+  await registry.push("secret:v1", moved);
+  const refreshed = await untilStatus(name, { phase: "Succeeded", imageID: moved.config.digest });
+  const [{ metadata }] = await podsOf("daemon");
+  await cluster.kubectl("delete", "pod", "-n", namespace, metadata.name);
+  await until("the new daemon", async () => (await podsOf("daemon"))[0].status.containerStatuses[0].ready);
+  await node.collectGarbage();
+  await check("refreshed", "2");
+  await untilStatus(name, { ...refreshed, access: "WithCredentials" });
+
+  const { status } = await lab.untilPod("running", ["Running"], { namespace: "tenant" });
+  assert.partialDeepStrictEqual(status.containerStatuses, [
+    { containerID: running.status.containerStatuses[0].containerID, restartCount: 0, state: { running: {} } },
+  ]);
+  await cluster.kubectl("delete", "pods", "-n", "tenant", "--all", "--wait=false");
+  assert.deepEqual(await privateNames(), [name]);
+});
+
 step("killing the leader delays work by under 20 s", async () => {
   const lease = async () =>
     (await cluster.api("GET", `/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases/nodeimage-controller`)).spec;
@@ -330,6 +393,7 @@ step(
     );
     await cluster.kubectl("rollout", "status", "-n", namespace, "daemonset/nodeimage-daemon", "--timeout=60s");
     assert.equal(await isPinned(), false);
+    assert.deepEqual(await privateNames(), []);
 
     await helm(cluster, "uninstall", "nodeimage", "-n", namespace, "--wait");
     assert.ok((await getNodeImage()).spec.images, "the objects outlive the release");

@@ -1,24 +1,21 @@
 // Images that stay on the node and leave it: the built daemon under its shipped role, on each backend.
 import assert from "node:assert/strict";
-import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
+import { measureHost, runChecks } from "../../src/daemon/tasks/checks.ts";
 import { chainIds } from "../../src/oci/digest.ts";
 import { parseReference } from "../../src/oci/reference.ts";
+import { systemClock } from "../../src/time/clock.ts";
 import { startCluster } from "../support/cluster.ts";
-import { daemonKubeconfig, nodeImagesPath, watchNode } from "../support/daemon.ts";
-import { startFaultProxy } from "../support/fault-proxy.ts";
-import { hurry } from "../support/hurry.ts";
+import { daemonKubeconfig, nodeImagesPath } from "../support/daemon.ts";
 import { sampleImage } from "../support/image.ts";
-import { startContainerd } from "../support/lab/containerd.ts";
+import { idsOf, startDaemonNode, untilIds } from "../support/lab/daemon-node.ts";
 import { isolate } from "../support/lab/isolate.ts";
-import { lookInto, openFastPath } from "../support/lab/runtime.ts";
-import { startSocketProxy } from "../support/lab/socket-proxy.ts";
 import { run } from "../support/process.ts";
-import { never, openStore, storeFiles } from "../support/pulling.ts";
+import { never, storeFiles } from "../support/pulling.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
-import { startService } from "../support/service.ts";
 import { nodeimage } from "../support/tools.ts";
 import { until } from "../support/wait.ts";
 
@@ -31,56 +28,7 @@ const has = assert.partialDeepStrictEqual;
 const reclaimPolicy = "Delete";
 const MB = 1 << 20;
 
-/** A node with a store, a daemon and a repository of its own. `store` is a second view of its images. */
-async function startNode(t, backend, name, { flags = [], diskMB, beforeCall } = {}) {
-  const scope = testScope(t);
-  const proxy = await startFaultProxy(scope, registry.host);
-  const dataDir = scope.tempDir();
-  const app = `${proxy.host}/${name}`;
-  const root = diskMB && (await smallDisk(scope, diskMB));
-  const containerd = backend === "native" ? undefined : await startContainerd(scope, { name, root });
-  const look = containerd && (await lookInto(scope, containerd));
-  const store = containerd ? openFastPath(scope, containerd) : await openStore(scope, { dataDir });
-  const socket = beforeCall ? await startSocketProxy(scope, containerd.socket, beforeCall) : containerd?.socket;
-  const runtime = containerd ? ["--runtime-endpoint", socket, "--containerd-config", containerd.configFile] : [];
-  const where = ["--node-name", name, "--backend", backend, "--data-dir", dataDir, "--max-disk-percent", "100"];
-  const node = {
-    ...watchNode(cluster, name, app, () => node.daemon.stderr),
-    proxy,
-    app,
-    dataDir,
-    containerd,
-    look,
-    store,
-    daemon: undefined,
-    async start() {
-      node.daemon = await startService(scope, "daemon", kubeconfig, [...where, ...runtime, ...flags], {
-        env: hurry("images"),
-      });
-    },
-    async push(tag, manifest = sampleImage(tag)) {
-      await registry.push(`${name}:${tag}`, manifest);
-      return manifest;
-    },
-    holds: async (tag) => (await store.inspect(`${app}:${tag}`)) !== undefined,
-    ids: async () => (await store.backend.list(never)).map(({ id }) => id).sort(),
-    isPinned: async (tag) => (await look.cri.imageStatus(`${app}:${tag}`, never)).pinned,
-  };
-  await node.start();
-  return node;
-}
-
-async function smallDisk(scope, megabytes) {
-  const volume = join(scope.tempDir(), "volume");
-  mkdirSync(volume);
-  await run("mount", ["-t", "tmpfs", "-o", `size=${megabytes}m`, "none", volume]);
-  scope.defer(() => run("umount", ["--lazy", volume]));
-  return join(volume, "containerd");
-}
-
-const idsOf = (...images) => images.map(({ config }) => config.digest).sort();
-const untilIds = (node, ...images) =>
-  until("the node to have just these images", async () => (assert.deepEqual(await node.ids(), idsOf(...images)), true));
+const startNode = (...args) => startDaemonNode({ cluster, kubeconfig, registry }, ...args);
 
 describe("retention", { concurrency: 4 }, () => {
   for (const backend of ["native", "containerd", "cri"]) {
@@ -192,7 +140,30 @@ describe("retention", { concurrency: 4 }, () => {
     await untilIds(node);
   });
 
+  test("containerd: a one-off pull and a disk check wait for a runtime that is away", async (t) => {
+    const node = await startNode(t, "containerd", "away");
+    await node.push("v1");
+    await node.containerd.stop();
+    const check = runChecks(["disk"], measureHost(node.store.backend, systemClock), never);
+    await node.apply([{ tag: "v1", pullPolicy: { backoffLimit: 0, ttlSecondsAfterFinished: 0 } }]);
+    await until("three tries", () => node.daemon.stderr.match(/"reason":"RuntimeUnavailable"/g)?.length >= 3);
+    await node.tag("v1", { phase: "Waiting", reason: "RuntimeUnavailable", attempts: 0 });
+    await node.containerd.start();
+    await node.tag("v1", { phase: "Succeeded", attempts: 1 });
+    assert.deepEqual(await check, []);
+  });
+
   for (const backend of ["containerd", "cri"]) {
+    test(`${backend}: a pull on a slow link goes on past its timeout`, async (t) => {
+      const node = await startNode(t, backend, `slow-${backend}`);
+      const { layers } = await node.push("v1", sampleImage("slow", 12 * MB));
+      const link = { bytesPerSecond: 1.5 * MB, requestHeaders: { range: undefined } };
+      node.proxy.inject({ name: layers[0].digest }, link);
+      await node.apply([{ tag: "v1", pullPolicy: { timeoutSeconds: 5, backoffLimit: 0 } }]);
+      const { startTime, completionTime } = await node.tag("v1", { phase: "Succeeded", attempts: 1 });
+      assert.ok(Date.parse(completionTime) - Date.parse(startTime) > 5000);
+    });
+
     test(`${backend}: Delete removes an image though containerd died just after recording it`, async (t) => {
       let killed = false;
       // The pull is made for the daemon, which never gets its answer.

@@ -1,6 +1,6 @@
 import { lstatSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
-import { digestOf } from "../../src/oci/digest.ts";
 import { readXattrs, toByteString } from "../../src/linux/syscalls.ts";
+import { digestOf } from "../../src/oci/digest.ts";
 
 const types = { 1: "fifo", 2: "char", 4: "dir", 6: "block", 8: "file", 10: "symlink" };
 

@@ -16,6 +16,7 @@ import {
 } from "./job-fields.ts";
 import { apiVersion, objectHeader, type KindDescriptor } from "./kind.ts";
 import { nodeChoiceRule, nodeChoiceSchema } from "./node-choice.ts";
+import { accessSchema } from "./pull-settings.ts";
 
 const templateSchema = z.object({
   images: z.array(z.string().min(1).max(400)).min(1).max(256).describe("The images, such as nginx:1.27."),
@@ -37,6 +38,7 @@ const templateSchema = z.object({
     .regex(/^([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\/[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?)?$/)
     .optional()
     .describe("One pull Secret, as namespace/name."),
+  access: accessSchema,
 });
 
 const specSchema = z.object({

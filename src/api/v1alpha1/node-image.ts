@@ -166,6 +166,10 @@ const tagStatusSchema = z.object({
   bytesTotal: int64().min(0).optional().describe("The image's compressed size."),
   ...bytesBySource("its last download took"),
   pinned: z.boolean().optional().describe("Whether the runtime protects the image from clean-up, whoever pinned it."),
+  access: z
+    .enum(["WithCredentials"])
+    .optional()
+    .describe("Set if the daemon keeps the image private, so that pods need their own credentials."),
   method: z
     .enum(["stream", "runtime", "present"])
     .optional()

@@ -12,6 +12,7 @@ export const pullDefaults = {
   priority: 0,
   pin: false,
   reclaimPolicy: "Retain",
+  access: "WithCredentials",
   timeoutSeconds: 600,
   backoffLimit: 3,
 } as const;
@@ -73,6 +74,13 @@ export const pullPolicySchema = z
   .describe("Time limits and retries.");
 export type PullPolicy = z.infer<typeof pullPolicySchema>;
 
+export const accessSchema = z
+  .enum(["WithCredentials", "AnyPod"])
+  .optional()
+  .describe(
+    `Which pods may run an image that was pulled with a Secret, where the kubelet checks credentials: those with a login of their own, or all. Defaults to ${pullDefaults.access}.`,
+  );
+
 export const pullSettingsSchema = z.object({
   version: int64()
     .min(0)
@@ -95,6 +103,7 @@ export const pullSettingsSchema = z.object({
     .describe(
       `Delete removes the image when its last entry goes, if the daemon pulled it and nothing uses it. Defaults to ${pullDefaults.reclaimPolicy}.`,
     ),
+  access: accessSchema,
   pullPolicy: pullPolicySchema.nullish(),
 });
 export type PullSettings = z.infer<typeof pullSettingsSchema>;

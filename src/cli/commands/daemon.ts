@@ -12,6 +12,7 @@ export interface DaemonFlags extends ServiceFlags, EngineOptions, UpgradeFlags {
   nodeName: string;
   maxParallelPulls: number;
   maxPinnedPercent: number;
+  kubeletRootDir: string;
 }
 
 export function addDaemonFlags(command: Command): Command {
@@ -25,9 +26,14 @@ export function addDaemonFlags(command: Command): Command {
     .option("--max-parallel-pulls <count>", "how many images to pull at once", integer(1), 3)
     .option(
       "--max-pinned-percent <percent>",
-      "the share of the image file system that pinned images may take",
+      "the share of the image file system that pinned and private images may take",
       integer(0, 100),
       50,
+    )
+    .option(
+      "--kubelet-root-dir <dir>",
+      "the kubelet's --root-dir, which shows whether it checks pods' credentials",
+      "/var/lib/kubelet",
     );
   addEngineOptions(command);
   addUpgradeFlags(command);
@@ -38,7 +44,7 @@ export function define(command: Command): void {
   addDaemonFlags(command)
     .description("Pulls the images that this node's NodeImage asks for, and reports each pull in its status.")
     .action((flags: DaemonFlags) => {
-      const { nodeName, dataDir, maxPinnedPercent } = flags;
+      const { nodeName, dataDir, maxPinnedPercent, kubeletRootDir } = flags;
       const queue = new PullQueue(flags.maxParallelPulls);
       return runService({ component: "nodeimage-daemon", host: nodeName }, flags, async ({ signal, ...service }) => {
         await using upgradeHandler = await openUpgrader(flags, queue, service);
@@ -52,6 +58,7 @@ export function define(command: Command): void {
             nodeName,
             dataDir,
             maxPinnedPercent,
+            kubeletRootDir,
           },
           signal,
         );

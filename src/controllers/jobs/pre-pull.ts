@@ -27,7 +27,7 @@ export const prePull: JobKind<ImagePrePullJob> = {
 };
 
 export function requestFor(job: ImagePrePullJob, task: NodeTask): ImageRequest {
-  const { images, imageSecrets, retryTimes = jobDefaults.retryTimes } = job.spec.imagePrePullTemplate;
+  const { images, imageSecrets, access, retryTimes = jobDefaults.retryTimes } = job.spec.imagePrePullTemplate;
   return {
     owner: ownerOf(imagePrePullJobKind, job.metadata.name),
     // The task's UID, so that a node that gets a second turn does not show the results of its first.
@@ -35,6 +35,7 @@ export function requestFor(job: ImagePrePullJob, task: NodeTask): ImageRequest {
     images: [...new Set(images)],
     ...(task.spec.sources && { sources: task.spec.sources }),
     ...(imageSecrets && { pullSecrets: [parseKey(imageSecrets)] }),
+    access,
     // A TTL makes a failure final.
     pullPolicy: {
       timeoutSeconds: Math.min(settingsOf(job).timeoutSeconds, 2 ** 31 - 1),

@@ -165,7 +165,12 @@ test("the wait ends when the entry is back, and a pin has its own time to come b
 
 test("the pin budget counts a shared layer once, and a refusal does not hold up a smaller image", () => {
   const parts = { a: { base: 60, a: 10 }, b: { base: 60, b: 20 }, c: { c: 11 }, d: { d: 10 } };
-  const images = new Map(Object.entries(parts).map(([id, each]) => [id, new Map(Object.entries(each))]));
+  const images = new Map(
+    Object.entries(parts).map(([id, each]) => [
+      id,
+      new Map(Object.entries(each).map(([part, bytes]) => [part, { bytes }])),
+    ]),
+  );
   const refused = overBudget(images, 100);
   assert.deepEqual([...refused.keys()], ["c"]);
   assert.match(refused.get("c"), /--max-pinned-percent/);

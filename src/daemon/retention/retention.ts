@@ -2,10 +2,11 @@
 import { isDeepStrictEqual } from "node:util";
 import type { NodeImage } from "../../api/v1alpha1/index.ts";
 import { wantedPulls } from "../../entries/wanted.ts";
+import type { PulledImage, PullRequest } from "../../images/pull.ts";
 import type { ImageStore, ListedImage } from "../../images/store.ts";
 import { PullError } from "../../oci/pull-error.ts";
-import { parseReference } from "../../oci/reference.ts";
-import { messageOf, type Logger } from "../../telemetry/logger.ts";
+import { canonicalName, parseReference } from "../../oci/reference.ts";
+import type { Logger } from "../../telemetry/logger.ts";
 import type { Clock } from "../../time/clock.ts";
 import { byName, type ImagesByName, type Inventory } from "../inventory.ts";
 import { ProblemLog } from "../problem-log.ts";
@@ -13,26 +14,30 @@ import type { ShellHooks } from "../shell.ts";
 import type { PinStatus } from "../status.ts";
 import type { ClaimsFile } from "./claims-file.ts";
 import { beginPull, followNode, followSpec, inGrace, type Claim, type Wanted } from "./claims.ts";
-import { Pinner } from "./pinner.ts";
+import { Footprints } from "./footprints.ts";
+import { namesToPin, Protection } from "./protection.ts";
 import { afterRelease, planReclaim } from "./reclaim.ts";
 
-export interface RetentionOptions extends ShellHooks {
-  readonly store: Pick<ImageStore, "pins" | "remove" | "abandon">;
+export interface RetentionSettings {
+  /** The share of the image file system that our pins and private images may take. */
+  readonly maxPinnedPercent: number;
+}
+
+export interface RetentionOptions extends RetentionSettings, ShellHooks {
+  readonly store: ImageStore;
   readonly inventory: Inventory;
   readonly file: ClaimsFile;
-  readonly maxPinnedPercent: number;
   readonly clock: Clock;
   readonly log: Logger;
 }
-
-const oldRuntime = "the runtime does not report the pin. It needs containerd 1.6.25, 1.7.10 or later";
 
 /** A pull can fail for these reasons after the runtime has recorded the image. */
 const mayLeaveImage = new Set(["RuntimeUnavailable", "PullFailed", "PlatformMismatch"]);
 
 export class Retention {
   readonly #options: RetentionOptions;
-  readonly #pinner: Pinner | undefined;
+  readonly #footprints: Footprints;
+  readonly #protection: Protection;
   readonly #problems: ProblemLog;
   readonly #stopping = new AbortController();
   /** A cancelled attempt may overlap the next. */
@@ -40,7 +45,6 @@ export class Retention {
   #claims: readonly Claim[];
   #spec: { uid: string | undefined; wanted: Wanted } | undefined;
   #nextRound: Promise<ImagesByName | undefined> | undefined;
-  #pins: ReadonlyMap<string, PinStatus> = new Map();
   #settling = false;
 
   static async open(options: RetentionOptions): Promise<Retention> {
@@ -51,12 +55,13 @@ export class Retention {
     this.#options = options;
     this.#claims = claims;
     this.#problems = new ProblemLog(options.log);
-    this.#pinner = options.store.pins && new Pinner(options.store.pins, options.maxPinnedPercent);
+    this.#footprints = new Footprints(options.store);
+    this.#protection = new Protection({ ...options, footprints: this.#footprints });
   }
 
   /** By canonical name. */
   get pins(): ReadonlyMap<string, PinStatus> {
-    return this.#pins;
+    return this.#protection.pins;
   }
 
   /** A change of the pins in the spec has yet to reach the runtime. */
@@ -68,15 +73,45 @@ export class Retention {
   follow(nodeImage: NodeImage | undefined): void {
     const uid = nodeImage?.metadata.uid;
     const valid = wantedPulls(nodeImage?.spec).filter(({ reference }) => !(reference instanceof PullError));
-    const pinnedBefore = this.#namesToPin();
+    const pinnedBefore = namesToPin(this.#wanted());
     this.#spec = { uid, wanted: new Map(valid.map((pull) => [pull.key, pull])) };
-    this.#settling ||= !isDeepStrictEqual(this.#namesToPin(), pinnedBefore);
+    this.#settling ||= !isDeepStrictEqual(namesToPin(this.#wanted()), pinnedBefore);
     this.#claims = followSpec(this.#claims, this.#spec.wanted, uid, this.#options.clock.now());
     void this.reconcile();
   }
 
   /** Runs one attempt to pull `name`, and notes what it brings. The image has its pin by the time this resolves. */
-  async track<Result>(name: string, pull: () => Promise<Result>, signal: AbortSignal): Promise<Result> {
+  async track(request: PullRequest, pull: (request: PullRequest) => Promise<PulledImage>, signal: AbortSignal) {
+    const name = canonicalName(request.reference);
+    if (request.private) this.#protection.assertFits(name);
+    const image = await this.#record(name, () => pull(request), signal);
+    if (image.private) this.#protection.assertFits(name);
+    else await this.#options.store.privateImages?.release(name, signal);
+    return image;
+  }
+
+  /** Whether the daemon gave this image this name. */
+  named(name: string, id: string): boolean {
+    return this.#claims.some(
+      (claim) => claim.name === name && claim.images.some((each) => each.id === id && each.ownsName),
+    );
+  }
+
+  /** See `Protection.close`. */
+  async close(name: string, signal: AbortSignal): Promise<boolean> {
+    const closed = await this.#options.inventory.exclusively(() => this.#protection.close(name, signal));
+    if (closed) await this.reconcile();
+    return closed;
+  }
+
+  /** Gives up private images while the disk is nearly full. True if any went. Cheap, and never rejects. */
+  async relieve(): Promise<boolean> {
+    if (!this.#protection.hasPrivateImages) return false;
+    const relieve = () => this.#protection.relieve(this.#wanted(), this.#stopping.signal);
+    return (await this.#orLog("cannot give up private images", this.#options.inventory.exclusively(relieve))) ?? false;
+  }
+
+  async #record(name: string, pull: () => Promise<PulledImage>, signal: AbortSignal): Promise<PulledImage> {
     const { inventory } = this.#options;
     const attempt = { name };
     try {
@@ -112,7 +147,7 @@ export class Retention {
       const { signal } = this.#stopping;
       const spec = this.#spec;
       if (!spec || signal.aborted) return undefined;
-      const images = await this.#orLog("cannot list the images", this.#survey(spec.wanted, signal));
+      const images = await this.#orLog("cannot list the images", this.#survey(signal));
       if (spec === this.#spec) this.#settling = false;
       this.#options.onChange();
       if (images) {
@@ -130,53 +165,23 @@ export class Retention {
   }
 
   /** Lists the images, and sets their pins. */
-  async #survey(wanted: Wanted, signal: AbortSignal): Promise<ListedImage[]> {
+  async #survey(signal: AbortSignal): Promise<ListedImage[]> {
     const { inventory, clock } = this.#options;
     const running = this.#running();
-    let images = await inventory.list(signal);
+    const images = await inventory.list(signal);
+    this.#footprints.follow(images);
     this.#claims = followNode(followSpec(this.#claims, this.#wanted(), this.#spec?.uid, clock.now()), images, running);
-    const ids = this.#idsToPin(byName(images));
-    // Trouble with pins must not stop images from being kept warm.
-    const pinning = await this.#pinner
-      ?.pinOnly(ids, signal)
-      .catch((error: unknown) => ({ changed: true, refused: new Map(ids.map((id) => [id, messageOf(error)])) }));
-    if (pinning?.changed) images = await inventory.list(signal);
-    this.#notePins(wanted, byName(images), pinning?.refused);
-    return images;
+    return this.#protection.apply(this.#wanted(), this.#claimsInGrace(), images, signal);
+  }
+
+  #claimsInGrace(): Claim[] {
+    const now = this.#options.clock.now();
+    return this.#claims.filter((claim) => inGrace(claim, now));
   }
 
   /** Taken before a list of the images: a pull that ends after it is for the next round to settle. */
   #running(): Set<string> {
     return new Set([...this.#attempts].map(({ name }) => name));
-  }
-
-  #namesToPin(): string[] {
-    return [...this.#wanted().values()].filter(({ settings }) => settings.pin).map(({ key }) => key);
-  }
-
-  #idsToPin(images: ImagesByName): string[] {
-    const now = this.#options.clock.now();
-    const names = [
-      ...this.#namesToPin(),
-      ...this.#claims.filter((claim) => claim.pin && inGrace(claim, now)).map(({ name }) => name),
-    ];
-    return names.flatMap((name) => images.get(name)?.id ?? []);
-  }
-
-  #notePins(wanted: Wanted, images: ImagesByName, refused: ReadonlyMap<string, string> | undefined): void {
-    const pins = new Map<string, PinStatus>();
-    for (const { key, settings } of wanted.values()) {
-      const image = images.get(key);
-      if (!image) continue;
-      if (this.#pinner ? image.pinned : settings.pin) {
-        pins.set(key, { pinned: true });
-      } else if (settings.pin) {
-        const problem = `not pinned: ${refused?.get(image.id) ?? oldRuntime}`;
-        if (!this.#pins.get(key)?.problem) this.#options.recordEvent("Warning", "NotPinned", `${key}: ${problem}`);
-        pins.set(key, { pinned: false, problem });
-      }
-    }
-    this.#pins = pins;
   }
 
   async #reclaim(images: readonly ListedImage[], signal: AbortSignal): Promise<void> {

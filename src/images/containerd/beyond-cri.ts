@@ -1,8 +1,9 @@
-import { CriClient } from "../cri/client.ts";
 import type { BeyondCri } from "../cri/beyond-cri.ts";
+import { CriClient } from "../cri/client.ts";
 import type { Connection } from "../runtime/connection.ts";
 import { unless } from "../runtime/grpc-error.ts";
 import { ContainerdApi } from "./api/containerd-api.ts";
+import { footprintOf } from "./footprint.ts";
 import { ContainerdPins } from "./pins.ts";
 import { readSettings } from "./setup.ts";
 
@@ -12,6 +13,7 @@ export function beyondCri(connection: Connection, configFile: string | undefined
   const api = new ContainerdApi(connection);
   return {
     pins: new ContainerdPins(connection),
+    footprint: (id, signal) => footprintOf(connection, id, signal),
     async routes(signal) {
       const { runtimeName, runtimeVersion } = await cri.version(signal);
       if (runtimeName !== "containerd") return {};
@@ -20,7 +22,10 @@ export function beyondCri(connection: Connection, configFile: string | undefined
     },
     async downloadState(signal) {
       const ingests = await unless("Unimplemented", api.content.listStatuses([], signal));
-      return (ingests ?? []).flatMap(({ ref, offset }) => (offset > 0 ? `${ref} ${offset}` : [])).sort().join();
+      return (ingests ?? [])
+        .flatMap(({ ref, offset }) => (offset > 0 ? `${ref} ${offset}` : []))
+        .sort()
+        .join();
     },
     async removeNames(names, signal) {
       if ((await cri.version(signal)).runtimeName !== "containerd") return false;

@@ -23,9 +23,11 @@ import {
   type Removal,
 } from "../store.ts";
 import { ContainerdApi } from "./api/containerd-api.ts";
-import { beginDelivery, dropDownloads, readDocument, snapshotLabel } from "./delivery.ts";
+import { beginDelivery, dropDownloads, snapshotLabel } from "./delivery.ts";
+import { readDocument } from "./documents.ts";
 import { ownPrefix } from "./hand-over.ts";
 import { dropLeases, sweepLeases } from "./leases.ts";
+import { ContainerdPrivateImages } from "./private-images.ts";
 import { readSetup, snapshotter, type Setup } from "./setup.ts";
 
 const runtimeHandlerAnnotation = "io.containerd.cri.runtime-handler";
@@ -40,6 +42,8 @@ export class ContainerdStore implements Destination {
   readonly name = "containerd";
   readonly pins: Pins;
   readonly routes: Destination["routes"];
+  readonly footprint: Destination["footprint"];
+  readonly privateImages: ContainerdPrivateImages;
   readonly runtime: RuntimePuller;
   readonly #api: ContainerdApi;
   readonly #cri: CriStore;
@@ -57,6 +61,8 @@ export class ContainerdStore implements Destination {
     this.#cri = cri;
     this.pins = cri.pins;
     this.routes = cri.routes;
+    this.footprint = cri.footprint;
+    this.privateImages = new ContainerdPrivateImages(connection);
     this.runtime = cri.runtime;
     this.#engine = engine;
     this.#readSetup = (signal) => readSetup(new CriClient(connection), configFile, signal);
@@ -65,9 +71,16 @@ export class ContainerdStore implements Destination {
 
   inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined> {
     return asPullErrors(signal, async () => {
-      const image = await this.#cri.inspect(reference, signal);
+      const name = canonicalName(reference);
+      const [image, kept] = await Promise.all([
+        this.#cri.inspect(reference, signal),
+        this.privateImages.find(name, signal),
+      ]);
+      // A pod may have pulled a newer image under the name.
+      const isKept = kept && (!image || image.id === kept.id);
+      if (isKept) return (await this.#hasSnapshots(kept.id, signal)) ? kept : undefined;
       if (!image || "why" in (await this.#setup(setupLifeMs, signal))) return image;
-      const record = await this.#api.images.get(canonicalName(reference), signal);
+      const record = await this.#api.images.get(name, signal);
       if (!record || !(await this.#hasSnapshots(image.id, signal))) return undefined;
       return { ...image, digest: isDigest(record.target.digest) ? record.target.digest : image.digest };
     });
@@ -91,8 +104,17 @@ export class ContainerdStore implements Destination {
     return this.#cri.diskLimit(signal);
   }
 
-  list(signal: AbortSignal): Promise<ListedImage[]> {
-    return this.#cri.list(signal);
+  async list(signal: AbortSignal): Promise<ListedImage[]> {
+    const images = new Map((await this.#cri.list(signal)).map((image) => [image.id, image]));
+    for (const { id, name, record } of await this.privateImages.list(signal)) {
+      const { names = [], pinned = false } = images.get(id) ?? {};
+      if (record !== "other") images.set(id, { id, names: [...new Set([...names, name])], pinned });
+    }
+    return [...images.values()];
+  }
+
+  inUse(signal: AbortSignal): Promise<Set<string>> {
+    return this.#cri.inUse(signal);
   }
 
   damaged(ids: ReadonlySet<string>, signal: AbortSignal): Promise<string[]> {
@@ -107,8 +129,15 @@ export class ContainerdStore implements Destination {
     });
   }
 
-  remove(removal: Removal, signal: AbortSignal): Promise<boolean> {
-    return this.#cri.remove(removal, signal);
+  async remove({ id, names, whole }: Removal, signal: AbortSignal): Promise<boolean> {
+    const kept = (await this.privateImages.list(signal)).filter((each) => each.id === id && names.includes(each.name));
+    if (kept.length === 0) return this.#cri.remove({ id, names, whole }, signal);
+    if ((await this.inUse(signal)).has(id)) return false;
+    const recorded = names.filter((name) => !kept.some((each) => each.name === name && each.record !== "same"));
+    const hasRecords = whole ? (await this.#cri.list(signal)).some((image) => image.id === id) : recorded.length > 0;
+    if (hasRecords && !(await this.#cri.remove({ id, names: recorded, whole }, signal))) return false;
+    for (const { name } of kept) await this.privateImages.release(name, signal);
+    return true;
   }
 
   abandon(reference: Reference, signal: AbortSignal): Promise<void> {
@@ -174,6 +203,8 @@ export class ContainerdStore implements Destination {
     const setup = await this.#setup(setupLifeMs, signal);
     if ("why" in setup) return;
     const { work } = await this.#pipelineFor(setup);
+    const tryLockPull = (name: string) => work.tryLock("pull", digestOf(name));
+    await this.privateImages.renew(tryLockPull, signal);
     await work.sweep(Date.now());
     const snapshots = this.#api.snapshots(snapshotter);
     for (const { name } of await snapshots.list([`name~="^${ownPrefix}"`], signal)) {
@@ -181,6 +212,6 @@ export class ContainerdStore implements Destination {
       using lock = isDigest(chainId) ? work.tryLock("staging", chainId) : undefined;
       if (lock) await snapshots.remove(name, signal);
     }
-    await sweepLeases(this.#api, (name) => work.tryLock("pull", digestOf(name)), signal);
+    await sweepLeases(this.#api, tryLockPull, signal);
   }
 }

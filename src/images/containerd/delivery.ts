@@ -1,5 +1,4 @@
 // One image's way into containerd: a lease, its documents, its layers, and last its records.
-import { buffer } from "node:stream/consumers";
 import { chainIds, digestOf, type Digest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
@@ -10,11 +9,12 @@ import { layersUnder } from "../image-config.ts";
 import { localImageOf } from "../pipeline/pipeline.ts";
 import type { WorkArea } from "../pipeline/work-area.ts";
 import type { PulledImage, PullRequest } from "../pull.ts";
-import { unless } from "../runtime/grpc-error.ts";
 import type { Delivery, ImageStore } from "../store.ts";
 import type { ContainerdApi } from "./api/containerd-api.ts";
+import { readDocument } from "./documents.ts";
 import { HandOver } from "./hand-over.ts";
 import { dropLeases, leasedDigests, takeLease } from "./leases.ts";
+import { partsOf, type ContainerdPrivateImages } from "./private-images.ts";
 import { writeRecords } from "./records.ts";
 import { snapshotter, type Setup } from "./setup.ts";
 
@@ -25,7 +25,10 @@ export interface DeliveryContext {
   readonly api: ContainerdApi;
   readonly setup: Setup;
   readonly work: WorkArea;
-  readonly store: Pick<ImageStore, "inspect"> & { readonly runtime: RuntimePuller };
+  readonly store: Pick<ImageStore, "inspect"> & {
+    readonly runtime: RuntimePuller;
+    readonly privateImages: ContainerdPrivateImages;
+  };
 }
 
 export async function beginDelivery(
@@ -53,10 +56,16 @@ export async function beginDelivery(
 
   async function record(fetched: boolean, stop: AbortSignal): Promise<PulledImage> {
     const local = localImageOf(image);
-    if (!fetched && before?.digest === local.digest) return { ...local, method: "present" };
+    const isThere = before?.digest === local.digest && (request.private || !before?.private);
+    if (!fetched && isThere) return { ...local, private: before?.private, method: "present" };
     // containerd 2 sets this only for a config that names the node's platform. Without it the snapshots are collected.
     const top = chainIds(image.layers.map(({ diffId }) => diffId)).at(-1);
     if (top) await api.content.updateLabels(image.config.digest, { [snapshotLabel + snapshotter]: top }, stop);
+    if (request.private) {
+      const blobs = [...image.indexes, image.manifest, image.config, ...image.layers].map(({ digest }) => digest);
+      await store.privateImages.keep(name, local, partsOf(blobs, top), stop);
+      return { ...local, private: true, method: "stream" };
+    }
     // Stock containerd ignores rewrites. It would ask the mirror for the wrong path, and then the origin.
     if (image.rewritten) {
       await writeRecords(api, reference, image, target.keepsBlobs, stop);
@@ -105,10 +114,6 @@ export async function dropDownloads(
     const layers = await layersUnder(target, (digest) => readDocument(api, digest, signal));
     for (const layer of layers) if (!wanted.includes(layer)) await work.dropBlob(layer);
   }
-}
-
-export function readDocument(api: ContainerdApi, digest: Digest, signal: AbortSignal): Promise<Buffer | undefined> {
-  return unless("NotFound", buffer(api.content.read(digest, signal)));
 }
 
 /** We have just read the image, so a runtime that cannot has other settings than we have. */

@@ -2,10 +2,10 @@
 import { createReadStream } from "node:fs";
 import { chmod, link, rename } from "node:fs/promises";
 import { dirname, join } from "node:path";
-import { splitDigest, type Digest } from "../../oci/digest.ts";
 import { syncDirectory } from "../../linux/durable.ts";
 import { errorCode } from "../../linux/errno.ts";
 import { exists } from "../../linux/missing.ts";
+import { splitDigest, type Digest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { Reference } from "../../oci/reference.ts";
 import type { Document, Layer } from "../../oci/registry/repository.ts";

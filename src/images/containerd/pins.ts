@@ -1,22 +1,16 @@
 // Pins are labels in containerd's own records, since CRI can report a pin but cannot set one.
-import { basename } from "node:path";
-import { buffer } from "node:stream/consumers";
-import { isDigest } from "../../oci/digest.ts";
-import { diskRoom } from "../../oci/disk-limit.ts";
 import { exists } from "../../linux/missing.ts";
+import { diskRoom } from "../../oci/disk-limit.ts";
 import { pause, systemClock } from "../../time/clock.ts";
-import type { Pins } from "../store.ts";
 import { CriClient } from "../cri/client.ts";
-import { chainOfConfig } from "../image-config.ts";
 import type { Connection } from "../runtime/connection.ts";
 import { unless } from "../runtime/grpc-error.ts";
+import type { Pins } from "../store.ts";
 import { ContainerdApi } from "./api/containerd-api.ts";
 
 const pinLabel = "io.cri-containerd.pinned";
 /** Written together with the pin, so that ours can be told from others' with no record of our own. */
 const ownLabel = "nodeimage.dev/pinned";
-/** For a snapshotter that does not say what its layers take. */
-const assumedExpansion = 3;
 const reportedWithinMs = 2000;
 
 /** A pin goes on the record of the image's ID, since a later pull replaces the labels of a tag's. */
@@ -50,21 +44,6 @@ export class ContainerdPins implements Pins {
     const path = await this.#snapshotDir(signal);
     if (await exists(path).catch(() => false)) return { bytes: diskRoom({ path, maxPercent: 100 }).capacity };
     return { why: `the size of the disk is unknown. Mount ${path} into the daemon at the same path` };
-  }
-
-  async footprint(id: string, signal: AbortSignal): Promise<Map<string, number>> {
-    const compressed = (await this.#cri.imageStatus(id, signal))?.size ?? 0;
-    const snapshots = this.#api.snapshots(basename(await this.#snapshotDir(signal)).replace(/^.*\.v1\./, ""));
-    const config = isDigest(id) && (await unless("NotFound", buffer(this.#api.content.read(id, signal))));
-    const estimate = new Map([[id, compressed * (1 + assumedExpansion)]]);
-    if (!config) return estimate;
-    const parts = new Map([[id, compressed]]);
-    for (const chainId of chainOfConfig(config)) {
-      const bytes = await unless("InvalidArgument", snapshots.usage(chainId, signal));
-      if (bytes === undefined) return estimate;
-      parts.set(chainId, bytes);
-    }
-    return parts;
   }
 
   /** CRI hears of a label through an event. It may never agree: it can be too old, or know of another's pin. */

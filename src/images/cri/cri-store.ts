@@ -14,6 +14,7 @@ export class CriStore implements Destination {
   readonly name = "cri";
   readonly pins: Pins;
   readonly routes: Destination["routes"];
+  readonly footprint: Destination["footprint"];
   readonly runtime: RuntimePuller;
   readonly #connection: Connection;
   readonly #client: CriClient;
@@ -23,6 +24,7 @@ export class CriStore implements Destination {
   constructor(connection: Connection, beyond: BeyondCri, engine: Engine) {
     this.pins = beyond.pins;
     this.routes = beyond.routes;
+    this.footprint = beyond.footprint;
     this.#beyond = beyond;
     this.#connection = connection;
     this.#client = new CriClient(connection);
@@ -38,10 +40,16 @@ export class CriStore implements Destination {
     return (await this.#client.listImages(signal)).map(listedImage);
   }
 
+  /** A runtime may give a container's image by ID or by name. */
+  async inUse(signal: AbortSignal): Promise<Set<string>> {
+    const [containers, images] = await Promise.all([this.#client.listContainers(signal), this.list(signal)]);
+    const used = new Set(containers.flatMap(({ imageId, imageRef, image }) => [imageId, imageRef, image.image]));
+    const byName = images.filter(({ names }) => names.some((name) => used.has(name))).map(({ id }) => id);
+    return new Set([...byName, ...used.values().map(fullId)]);
+  }
+
   async remove({ id, names, whole }: Removal, signal: AbortSignal): Promise<boolean> {
-    const containers = await this.#client.listContainers(signal);
-    const used = containers.flatMap(({ imageId, imageRef, image }) => [imageId, imageRef, image.image]);
-    if (used.some((each) => fullId(each) === id || names.includes(each))) return false;
+    if ((await this.inUse(signal)).has(id)) return false;
     // Since the list was made, a pull may have given the image another name, or moved one of these to another image.
     const found = (await this.#client.listImages(signal)).find((image) => fullId(image.id) === id);
     if (!found) return false;

@@ -62,6 +62,12 @@ export class Catalog {
     return [...names].map(([id, all]) => ({ id, names: [...new Set(all)], pinned: false }));
   }
 
+  /** As of the last list. */
+  partsOf(id: string): Omit<Parts, "id"> {
+    const all = [...this.#listed.values()].filter((parts) => parts.id === id);
+    return { blobs: all.flatMap(({ blobs }) => blobs), layers: all[0]?.layers ?? [] };
+  }
+
   /** Those of these listed images that have lost a part. */
   async damaged(ids: ReadonlySet<string>): Promise<string[]> {
     const damaged: string[] = [];

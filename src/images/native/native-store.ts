@@ -5,21 +5,23 @@ import { describeSkipped, type Skipped } from "../../oci/layer/attributes.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
 import type { ResolvedImage } from "../../oci/registry/repository.ts";
 import type { Engine } from "../engine.ts";
+import { DiskGuard } from "../pipeline/disk-guard.ts";
+import { localImageOf, type Pipeline } from "../pipeline/pipeline.ts";
+import { Sweeper } from "../pipeline/sweeper.ts";
+import { keepUnfinishedMs, WorkArea } from "../pipeline/work-area.ts";
 import type { LocalImage, PullRequest } from "../pull.ts";
 import {
   asPullErrors,
   type Delivery,
   type Destination,
+  type Footprint,
   type Intake,
   type ListedImage,
   type Removal,
 } from "../store.ts";
-import { DiskGuard } from "../pipeline/disk-guard.ts";
-import { localImageOf, type Pipeline } from "../pipeline/pipeline.ts";
-import { Sweeper } from "../pipeline/sweeper.ts";
-import { keepUnfinishedMs, WorkArea } from "../pipeline/work-area.ts";
 import { Catalog, partsOf, type StoredImage } from "./catalog.ts";
 import { collectGarbage } from "./collect.ts";
+import { footprintOf } from "./footprint.ts";
 import { layerTarget, readLayers } from "./layer-store.ts";
 import { Layout } from "./layout.ts";
 import { PodHolds } from "./pod-holds.ts";
@@ -91,12 +93,22 @@ export class NativeStore implements Destination {
     return asPullErrors(signal, () => this.#catalog.damaged(ids));
   }
 
+  inUse(signal: AbortSignal): Promise<Set<string>> {
+    return asPullErrors(signal, async () => {
+      return new Set((await records.readHolds(this.#layout)).filter(({ use }) => use).map(({ id }) => id));
+    });
+  }
+
+  footprint(id: string, signal: AbortSignal): Promise<Footprint> {
+    return asPullErrors(signal, () => footprintOf(this.#layout, this.#catalog.partsOf(id), signal));
+  }
+
   remove({ id, names }: Removal, signal: AbortSignal): Promise<boolean> {
     return asPullErrors(signal, async () => {
       const layout = this.#layout;
       {
         using _lock = await layout.lock(signal);
-        if ((await records.readHolds(layout)).some((hold) => hold.use && hold.id === id)) return false;
+        if ((await this.inUse(signal)).has(id)) return false;
         // A tag may have moved to another image meanwhile.
         const own = (await this.#catalog.list()).find((image) => image.id === id)?.names ?? [];
         const going = names.filter((name) => own.includes(name));

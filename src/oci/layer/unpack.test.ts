@@ -8,8 +8,8 @@ import { testScope } from "../../../test/support/scope.ts";
 import { tar } from "../../../test/support/tar.ts";
 import { needsRoot } from "../../../test/support/tools.ts";
 import { describeTree } from "../../../test/support/tree.ts";
-import { digestOf } from "../digest.ts";
 import { readXattrs, toByteString } from "../../linux/syscalls.ts";
+import { digestOf } from "../digest.ts";
 
 const newLayer = (t) => join(testScope(t).tempDir(), "layer é");
 

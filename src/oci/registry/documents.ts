@@ -1,6 +1,6 @@
 // Single requests for manifests and configs.
-import { digestOf, isDigest, type Digest } from "../digest.ts";
 import { jsonOf } from "../../files/json.ts";
+import { digestOf, isDigest, type Digest } from "../digest.ts";
 import { PullError } from "../pull-error.ts";
 import { compressedUnasked, notARegistry } from "./failures.ts";
 import { manifestTypes } from "./manifest.ts";

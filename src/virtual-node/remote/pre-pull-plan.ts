@@ -15,7 +15,7 @@ import { findCondition } from "../../reconcile/conditions.ts";
 import type { RemoteConfig } from "./config.ts";
 
 export function cacheSpec(request: DelegatedRequest, settings: RemoteConfig["pre_pull"]): ImageCacheSpec {
-  const { images, version, always, priority, pin, reclaim, ...pullPolicy } = request;
+  const { images, version, always, priority, pin, reclaim, anyPod, ...pullPolicy } = request;
   return {
     images: [...images],
     labelSelector: settings.node_selector && { matchLabels: settings.node_selector },
@@ -25,6 +25,7 @@ export function cacheSpec(request: DelegatedRequest, settings: RemoteConfig["pre
     priority,
     pin,
     reclaimPolicy: reclaim ? "Delete" : "Retain",
+    ...(anyPod && { access: "AnyPod" }),
     pullPolicy,
   };
 }

@@ -13,6 +13,7 @@ const methods = {
   create: method("Create", lease, message({ lease: [1, lease] })),
   delete: method("Delete", message({ id: [1, string], sync: [2, boolean] }), empty),
   list: method("List", listRequest, message({ leases: [1, repeated(lease)] })),
+  listResources: method("ListResources", message({ id: [1, string] }), message({ resources: [1, repeated(resource)] })),
   addResource: method("AddResource", message({ id: [1, string], resource: [2, resource] }), empty),
 };
 
@@ -48,6 +49,10 @@ export class Leases {
 
   async list(filters: Filters, signal: AbortSignal): Promise<Lease[]> {
     return (await this.#session.call(methods.list, { filters }, signal)).leases;
+  }
+
+  async listResources(id: string, signal: AbortSignal): Promise<LeaseResource[]> {
+    return (await this.#session.call(methods.listResources, { id }, signal)).resources as LeaseResource[];
   }
 
   async addResource(id: string, held: LeaseResource, signal: AbortSignal): Promise<void> {

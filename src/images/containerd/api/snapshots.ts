@@ -36,7 +36,7 @@ const methods = {
   commit: method("Commit", commit, empty),
   remove: method("Remove", byKey, empty),
   stat: method("Stat", byKey, message({ info: [1, info] })),
-  usage: method("Usage", byKey, message({ size: [1, integer] })),
+  usage: method("Usage", byKey, message({ bytes: [1, integer], inodes: [2, integer] })),
   list: method("List", search, message({ infos: [1, repeated(info)] })),
 };
 
@@ -87,9 +87,9 @@ export class Snapshots {
     return (await unless("NotFound", this.#session.call(methods.stat, this.#request({ key }), signal)))?.info;
   }
 
-  /** Bytes on disk, without those of its parents. */
-  async usage(key: string, signal: AbortSignal): Promise<number | undefined> {
-    return (await unless("NotFound", this.#session.call(methods.usage, this.#request({ key }), signal)))?.size;
+  /** Without that of its parents. */
+  usage(key: string, signal: AbortSignal): Promise<{ bytes: number; inodes: number } | undefined> {
+    return unless("NotFound", this.#session.call(methods.usage, this.#request({ key }), signal));
   }
 
   async list(filters: Filters, signal: AbortSignal): Promise<SnapshotInfo[]> {

@@ -1,0 +1,82 @@
+// Keeps an image that was pulled with a Secret as private as if a pod had pulled it.
+import type { WantedPull } from "../entries/wanted.ts";
+import type { PulledImage, PullRequest } from "../images/pull.ts";
+import type { Puller } from "../images/puller.ts";
+import { PullError } from "../oci/pull-error.ts";
+import type { Reference } from "../oci/reference.ts";
+import type { KubeletChecks } from "./kubelet-checks.ts";
+import { readLogins, type PullLogins, type ReadSecret } from "./pull-secrets.ts";
+
+export type AccessRequest = PullRequest & Pick<PullLogins, "openCredentials">;
+
+export interface AccessOptions {
+  /** Undefined where no kubelet can see the store. */
+  readonly kubelet: KubeletChecks | undefined;
+  readonly puller: Pick<Puller, "head">;
+  readonly readSecret: ReadSecret;
+}
+
+export class ImageAccess {
+  readonly #options: AccessOptions;
+  /** The open images that were found to need no Secret, so that none is read every few seconds. */
+  readonly #needNoSecret = new WeakMap<WantedPull["settings"], string>();
+
+  constructor(options: AccessOptions) {
+    this.#options = options;
+  }
+
+  /** Only a login of an entry that allows it can open an image: one entry never opens what another's Secret fetched. */
+  async pull(
+    { openCredentials, ...request }: AccessRequest,
+    pull: (request: PullRequest) => Promise<PulledImage>,
+    signal: AbortSignal,
+  ): Promise<PulledImage> {
+    const hasPrivateLogin = request.credentials.length > (openCredentials?.length ?? 0);
+    if (!hasPrivateLogin || !(await this.#options.kubelet?.areOn(signal))) return pull(request);
+    if (openCredentials) {
+      try {
+        return await pull({ ...request, credentials: openCredentials });
+      } catch (error) {
+        if (!isRefusal(error)) throw error;
+      }
+    }
+    return pull({ ...request, private: true });
+  }
+
+  /**
+   * Whether an image that the daemon recorded is open to every pod, and should not be: it was pulled before the kubelet
+   * began to check, by release 0.1.0, or for an entry that no longer has `access: AnyPod`.
+   */
+  async isWronglyOpen(wanted: WantedPull, image: PulledImage, signal: AbortSignal): Promise<boolean> {
+    const { reference, settings } = wanted;
+    const { kubelet } = this.#options;
+    if (!kubelet || image.private || reference instanceof PullError) return false;
+    if (settings.pullSecrets.length === 0 || settings.openSecrets?.length) return false;
+    if (this.#needNoSecret.get(settings) === image.id) return false;
+    if (!(await kubelet.areOn(signal)) || (await kubelet.cover(image.id))) return false;
+    if (await this.#needsSecret(reference, settings, signal)) return true;
+    this.#needNoSecret.set(settings, image.id);
+    return false;
+  }
+
+  /** Rejects while it cannot tell. A Secret that has gone is taken to have had a login. */
+  async #needsSecret(reference: Reference, settings: WantedPull["settings"], signal: AbortSignal): Promise<boolean> {
+    const { puller, readSecret } = this.#options;
+    const { credentials, problem } = await readLogins(reference, settings, readSecret, signal);
+    if (problem?.recovery === "waiting") throw problem;
+    if (credentials.length === 0 && !problem) return false;
+    if (!settings.openSecrets) return true;
+    // Another entry asks for the image with no Secret, which is enough if the registry agrees.
+    try {
+      return (await puller.head({ reference, credentials: [] }, signal)) === undefined;
+    } catch (error) {
+      if (isRefusal(error)) return true;
+      throw error;
+    }
+  }
+}
+
+/** Some registries hide a repository from a login that may not read it. */
+function isRefusal(error: unknown): boolean {
+  return ["Unauthorized", "NotFound"].includes(PullError.from(error).reason);
+}

@@ -1,0 +1,197 @@
+// Images that were pulled with a Secret, on a real containerd. install.test.ts has the real kubelet.
+import assert from "node:assert/strict";
+import { mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, test } from "node:test";
+import { ContainerdPrivateImages } from "../../src/images/containerd/private-images.ts";
+import { Connection } from "../../src/images/runtime/connection.ts";
+import { chainIds, digestOf } from "../../src/oci/digest.ts";
+import { startCluster } from "../support/cluster.ts";
+import { applyImages, daemonKubeconfig, nodeImagesPath } from "../support/daemon.ts";
+import { account, dockerConfig, startDistribution } from "../support/distribution.ts";
+import { sampleImage } from "../support/image.ts";
+import { startDaemonNode, untilIds } from "../support/lab/daemon-node.ts";
+import { isolate } from "../support/lab/isolate.ts";
+import { run } from "../support/process.ts";
+import { never } from "../support/pulling.ts";
+import { testScope } from "../support/scope.ts";
+import { nodeimage } from "../support/tools.ts";
+import { until } from "../support/wait.ts";
+
+await isolate();
+
+const shared = testScope();
+const [cluster, registry] = await Promise.all([startCluster(shared), startDistribution(shared, { auth: "basic" })]);
+const lab = { cluster, registry, kubeconfig: await daemonKubeconfig(cluster) };
+const has = assert.partialDeepStrictEqual;
+const MB = 1 << 20;
+const isPrivate = { phase: "Succeeded", access: "WithCredentials" };
+const isOpen = { phase: "Succeeded", access: undefined };
+
+async function startNode(t, backend, name, { checks = true, ...options } = {}) {
+  const node = await startDaemonNode(lab, t, backend, name, options);
+  await cluster.api("POST", "/api/v1/namespaces/nodeimage-system/secrets", {
+    metadata: { name },
+    type: "kubernetes.io/dockerconfigjson",
+    stringData: { ".dockerconfigjson": dockerConfig(node.proxy.host) },
+  });
+  const records = join(node.kubeletRoot, "image_manager/pulled");
+  const more = {
+    pullSecrets: [{ name }],
+    want: (tags) => node.apply(tags, { pullSecrets: [{ name }] }),
+    beginChecks: () => mkdirSync(records, { recursive: true }),
+    /** What the kubelet does for a pod that has the Secret. */
+    async pullAsPod(tag) {
+      const id = await node.look.cri.pullImage({ image: { image: `${node.app}:${tag}` }, auth: account }, never);
+      writeFileSync(join(records, digestOf(id).replace(":", "-")), "{}");
+    },
+    recorded: async () => (await node.look.api.images.list([], never)).map(({ name }) => name).sort(),
+    privateNames: async () => (await node.store.backend.privateImages.list(never)).map(({ name }) => name),
+    blobGets: () => node.proxy.matching({ kind: "blob", method: "GET" }).length,
+  };
+  if (checks) more.beginChecks();
+  return Object.assign(node, more);
+}
+
+describe("a private image", { concurrency: 3 }, () => {
+  test("has no record, is kept warm, follows its tag, and goes with Delete", async (t) => {
+    const node = await startNode(t, "containerd", "life");
+    const first = await node.push("v1");
+    await node.want([{ tag: "v1", pin: true, reclaimPolicy: "Delete", pullPolicy: { refreshSeconds: 1 } }]);
+    has(await node.tag("v1", isPrivate), { pinned: true, method: "stream", digest: first.digest });
+    assert.match((await node.tag("v1", {})).message, /pods need their own credentials/);
+    assert.deepEqual(await node.recorded(), []);
+
+    await node.look.api.snapshots("overlayfs").remove(chainIds([first.layers[0].diffId])[0], never);
+    await until("the lost snapshot to be rebuilt", () => node.holds("v1"));
+    await until("the pull to end", async () => (await node.look.leftovers()).length === 0);
+    await node.look.collectGarbage();
+    const before = node.blobGets();
+    await node.pullAsPod("v1");
+    assert.equal(node.blobGets(), before);
+    await until("the pod's record to be pinned", () => node.isPinned("v1"));
+
+    const moved = await node.push("v1", sampleImage("moved"));
+    await node.tag("v1", { ...isPrivate, imageID: moved.config.digest });
+    await untilIds(node, moved);
+    assert.deepEqual(await node.recorded(), [], "no pod runs the old image by its tag");
+    await applyImages(cluster, "life", {});
+    await untilIds(node);
+    assert.deepEqual([await node.look.snapshots(), await node.look.blobs()], [[], []]);
+  });
+
+  test("is opened only by an entry's own login, and closed again when that entry changes", async (t) => {
+    const node = await startNode(t, "containerd", "open");
+    await node.push("v1");
+    await node.want([{ tag: "v1" }]);
+    await node.tag("v1", isPrivate);
+    const before = node.blobGets();
+
+    const requests = [{ owner: "Other/team", images: [`${node.app}:v1`], access: "AnyPod" }];
+    await cluster.api("PATCH", `${nodeImagesPath}/open`, { spec: { requests } });
+    await node.tag("v1", { ...isPrivate, method: "present" });
+    assert.deepEqual(await node.recorded(), []);
+
+    await node.want([{ tag: "v1", access: "AnyPod" }]);
+    await node.tag("v1", isOpen);
+    assert.deepEqual([(await node.recorded()).length, await node.privateNames()], [3, []]);
+
+    await node.want([{ tag: "v1" }]);
+    await node.tag("v1", isPrivate);
+    assert.deepEqual([await node.recorded(), node.blobGets()], [[], before]);
+  });
+
+  test("is closed when the kubelet begins to check, unless the kubelet or somebody else pulled it", async (t) => {
+    const node = await startNode(t, "containerd", "closed", { checks: false });
+    const [ours] = await Promise.all(["ours", "theirs", "pods"].map((tag) => node.push(tag)));
+    await node.push("alias", ours);
+    await node.look.cri.pullImage({ image: { image: `${node.app}:theirs` }, auth: account }, never);
+    await node.want([{ tag: "alias" }, { tag: "ours", pin: true }, { tag: "theirs" }, { tag: "pods" }]);
+    await node.ready();
+    await node.tag("ours", isOpen);
+
+    await node.daemon.stop();
+    node.beginChecks();
+    await node.pullAsPod("pods");
+    node.proxy.inject({}, { status: 503 });
+    await node.start();
+    await node.tag("alias", isPrivate);
+    await node.tag("ours", { ...isPrivate, pinned: true });
+    await node.look.collectGarbage();
+    assert.ok(await node.holds("ours"));
+    assert.ok((await node.look.blobs()).includes(ours.layers[0].digest));
+    const listed = await node.look.cri.listImages(never);
+    assert.deepEqual(listed.flatMap(({ repoTags }) => repoTags).sort(), [`${node.app}:pods`, `${node.app}:theirs`]);
+    assert.equal((await node.recorded()).length, 6);
+  });
+
+  test("outlasts a one-off entry and a week, until the kubelet knows it or nodeimage is uninstalled", async (t) => {
+    const node = await startNode(t, "containerd", "after");
+    await Promise.all(["run", "idle"].map((tag) => node.push(tag)));
+    await node.want(["run", "idle"].map((tag) => ({ tag, pullPolicy: { ttlSecondsAfterFinished: 0 } })));
+    await node.ready();
+    await applyImages(cluster, "after", {});
+    await node.status("no entry", ({ desired }) => desired === 0);
+    await node.pullAsPod("run");
+    await until("the kubelet to take over", async () => (await node.privateNames()).join() === `${node.app}:idle`);
+    await node.daemon.stop();
+
+    const expiries = async () =>
+      (await node.look.api.leases.list([], never)).flatMap(({ id, labels }) =>
+        id.startsWith("nodeimage.private") ? Date.parse(labels["containerd.io/gc.expire"]) : [],
+      );
+    const [expiry] = await expiries();
+    assert.ok(expiry < Date.now() + 8 * 86_400_000);
+    const connection = new Connection(node.containerd.socket);
+    const inThreeDays = { now: () => Date.now() + 3 * 86_400_000 };
+    await new ContainerdPrivateImages(connection, inThreeDays).renew(() => new DisposableStack(), never);
+    connection.close();
+    assert.deepEqual(
+      (await expiries()).map((each) => each > expiry + 2 * 86_400_000),
+      [true],
+    );
+    await node.look.collectGarbage();
+    assert.ok(await node.holds("idle"));
+
+    const output = await run(process.execPath, [nodeimage, "unpin", "--runtime-endpoint", node.containerd.socket]);
+    assert.equal(output, `released ${node.app}:idle\n`);
+    assert.equal((await node.look.snapshots()).length, 1);
+  });
+
+  test("counts against the pin budget, and is given up before the kubelet would evict", async (t) => {
+    // Each image takes 8 MiB, half of it unpacked, and the budget is 20 MiB.
+    const flags = ["--max-pinned-percent", "20", "--max-disk-percent", "80"];
+    const node = await startNode(t, "containerd", "budget", { diskMB: 100, flags });
+    const [a, , c] = await Promise.all(["a", "b", "c"].map((tag) => node.push(tag, sampleImage(tag, 4 * MB))));
+    const fitting = [{ tag: "a", pin: true }, { tag: "b" }];
+    await node.want(fitting);
+    await node.ready();
+    await node.want([...fitting, { tag: "c" }]);
+    const { message } = await node.tag("c", { phase: "Waiting", reason: "DiskPressure" });
+    assert.match(message, /it takes 8\.\d MB.*--max-pinned-percent/);
+    const asked = node.proxy.requests.length;
+    await node.want([...fitting, { tag: "c", pullPolicy: { backoffLimit: 9 } }]);
+    await until("a second try", () => node.daemon.stderr.match(/"reason":"DiskPressure"/g).length > 1);
+    assert.equal(node.proxy.requests.length, asked);
+
+    await node.want([fitting[0], { tag: "c" }]);
+    await node.tag("c", isPrivate);
+    await untilIds(node, a, c);
+
+    node.disk.fillTo(84);
+    await untilIds(node, a);
+    await node.tag("c", { phase: "Waiting", reason: "DiskPressure" });
+    await until("an Event", async () => (await node.events("GaveUpImage")).some((each) => /:c: the disk/.test(each)));
+  });
+
+  test("fails where the runtime must pull, and takes back what the daemon had opened", async (t) => {
+    const node = await startNode(t, "cri", "runtime", { checks: false });
+    const [, open] = await Promise.all(["v1", "open"].map((tag) => node.push(tag)));
+    await node.want([{ tag: "v1" }, { tag: "open", access: "AnyPod" }]);
+    await node.ready();
+    node.beginChecks();
+    const { message } = await node.tag("v1", { phase: "Failed", reason: "AccessNotEnforceable" });
+    assert.match(message, /access: AnyPod/);
+    await untilIds(node, open);
+  });
+});
