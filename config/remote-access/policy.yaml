@@ -8,6 +8,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: ["*"], resources: [namespaces], operations: ["*"]}
+      - {apiGroups: [""], apiVersions: ["*"], resources: [serviceaccounts/token], operations: [CREATE]}
       - {apiGroups: [rbac.authorization.k8s.io], apiVersions: ["*"], resources: [rolebindings], operations: ["*"]}
       - {apiGroups: [nodeimage.dev], apiVersions: ["*"], resources: [imagecaches], operations: ["*"]}
   matchConditions:
@@ -16,6 +17,7 @@ spec:
   variables:
     - name: owned
       expression: >-
+        request.resource.resource == 'serviceaccounts' ? [] :
         request.resource.resource == 'rolebindings' ? [dyn(namespaceObject)] : [dyn(object), dyn(oldObject)]
   validations:
     - expression: >-
@@ -24,6 +26,11 @@ spec:
         it.metadata.annotations['nodeimage.dev/created-by'] == request.userInfo.username)
       reason: Forbidden
       message: a remote node may write only to namespaces and ImageCaches that it created
+    - expression: >-
+        request.resource.resource != 'serviceaccounts' ||
+        request.userInfo.username == 'system:serviceaccount:' + request.namespace + ':' + request.name
+      reason: Forbidden
+      message: a remote node may ask only for its own token
     # Other labels and annotations could lower the namespace's pod security, or take it out of a webhook's reach.
     - expression: >-
         request.resource.resource != 'namespaces' || request.operation != 'CREATE' ||

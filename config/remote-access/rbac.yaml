@@ -18,7 +18,7 @@ rules:
     verbs: [create]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
-    resourceNames: [nodeimage-remote-workloads]
+    resourceNames: [nodeimage-remote-workloads, nodeimage-remote-pull-secrets]
     verbs: [bind]
   # For pre-pulling.
   - apiGroups: [nodeimage.dev]
@@ -35,6 +35,36 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeimage-remote-node}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts:nodeimage-remote"}
+---
+# A node renews its token. policy.yaml confines this to its own account.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodeimage-remote-node
+  namespace: nodeimage-remote
+rules:
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodeimage-remote-node
+  namespace: nodeimage-remote
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeimage-remote-node}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:serviceaccounts:nodeimage-remote"}
+---
+# A node binds this to the daemons, in the one namespace that holds the logins of its pre-pulls.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodeimage-remote-pull-secrets
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
 ---
 # A node binds this to itself in each namespace that it creates.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -63,6 +93,9 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [list]
   # To see that a namespace is empty before it is deleted.
   - apiGroups: [""]
     resources: [services, persistentvolumeclaims, resourcequotas, limitranges]

@@ -10,6 +10,7 @@ import { readRemoteConfig } from "../virtual-node/remote/config.ts";
 import { ownerId } from "../virtual-node/remote/names.ts";
 import { RemotePrePull } from "../virtual-node/remote/pre-pull.ts";
 import { remoteProvider } from "../virtual-node/remote/provider.ts";
+import { fileStore, openRemoteToken, secretStore } from "../virtual-node/remote/token.ts";
 import { runVirtualNode } from "../virtual-node/virtual-node.ts";
 import { runService } from "./service.ts";
 import { version } from "./version.ts";
@@ -29,11 +30,17 @@ export async function run(flags: NodeFlags): Promise<void> {
     await runService({ component, host: nodeName }, { ...flags, kubeconfig }, async ({ signal, ...service }) => {
       const nodeOptions = await virtualNodeOptions(flags, service, signal);
       const id = ownerId(await readClusterId(service.client, service.log, signal), nodeName);
+      const { tokenSecret } = config.remote;
+      const store = tokenSecret
+        ? secretStore(service.client, tokenSecret)
+        : fileStore(`${config.remote.kubeconfig}-token.json`);
+      const token = await openRemoteToken(remoteClient, store, service, signal);
       const remote = new RemoteCluster(remoteClient, { nodeName, id });
       const openProvider: OpenProvider = (context) => Promise.resolve(remoteProvider(context, remote, config));
       const prePull = new RemotePrePull(remote, config.pre_pull, service);
       await runTogether(
         [
+          token,
           { run: (stop) => runVirtualNode(nodeOptions, openProvider, stop) },
           { run: (stop) => runDelegatingDaemon({ ...service, nodeName, version }, prePull, stop) },
         ],

@@ -1,10 +1,30 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { wantedPulls } from "../entries/wanted.ts";
-import { requestFor } from "./delegating.ts";
+import { requestsFor } from "./delegating.ts";
 
 test("the delegate reclaims only if every entry has Delete", () => {
-  const reclaims = (...tags) => requestFor(wantedPulls({ images: { "r.test/app": { tags } } })).reclaim;
+  const reclaims = (...tags) => requestsFor(wantedPulls({ images: { "r.test/app": { tags } } }), () => [])[0].reclaim;
   const deleting = { tag: "a", reclaimPolicy: "Delete" };
   assert.deepEqual([reclaims(deleting), reclaims(deleting, { tag: "b" })], [true, false]);
+});
+
+test("a login goes only with the images that name its Secret, and only if it matches one", () => {
+  const login = (pattern) => ({ pattern, credential: { kind: "password", username: "u", password: pattern } });
+  const secretsOf = ({ settings }) =>
+    settings.pullSecrets.map(({ name }) => ({ source: name, logins: ["r.test", "elsewhere.test"].map(login) }));
+  const tags = [{ tag: "1" }];
+  const images = {
+    "r.test/a": { tags, pullSecrets: [{ name: "x" }, { name: "y" }] },
+    "r.test/b": { tags, pullSecrets: [{ name: "y" }, { name: "x" }] },
+    "r.test/c": { tags },
+  };
+  const secrets = ["x", "y"].map((source) => ({ source, logins: [login("r.test")] }));
+  assert.deepEqual(
+    requestsFor(wantedPulls({ images }), secretsOf).map((request) => [request.images, request.secrets]),
+    [
+      [["r.test/a:1", "r.test/b:1"], secrets],
+      [["r.test/c:1"], []],
+    ],
+  );
 });

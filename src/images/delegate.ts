@@ -1,10 +1,13 @@
 // For a node that keeps no images itself, and has others pull them.
+import type { Login } from "../oci/credentials/logins.ts";
 import type { Digest } from "../oci/digest.ts";
 
-/** All of a node's entries as one request, with the most generous of their settings. */
+/** The images that name the same Secrets as one request, with the most generous of their settings. */
 export interface DelegatedRequest {
   /** Canonical names, sorted. */
   readonly images: readonly string[];
+  /** Each has only its logins that match one of the images. `source` names it, and they are sorted by that. */
+  readonly secrets: readonly { readonly source: string; readonly logins: readonly Login[] }[];
   /** Changes when any entry's does. */
   readonly version: number;
   readonly always: boolean;
@@ -31,9 +34,9 @@ export interface DelegatedPull {
 }
 
 export interface PullDelegate {
-  /** Replaces the last request. One with no images withdraws it. */
-  request(request: DelegatedRequest): void;
-  /** Where each image of the last request stands, or undefined while that is not known. */
+  /** Replaces the last requests. No image is in two of them. */
+  request(requests: readonly DelegatedRequest[]): void;
+  /** Where each image of the last requests stands, or undefined while that is not known. */
   pulls(): ReadonlyMap<string, DelegatedPull> | undefined;
   /** Works until `signal` aborts, and calls `changed` whenever `pulls` may have. */
   run(changed: () => void, signal: AbortSignal): Promise<void>;

@@ -79,8 +79,8 @@ export interface Provider extends Runnable {
   attach(pod: BoundPod, container: string, streams: Streams, signal: AbortSignal): Promise<void>;
   /** Opens one connection to a port of the pod. The server destroys it. */
   portForward(pod: BoundPod, port: number, signal: AbortSignal): Promise<Duplex>;
-  /** Without it, the stats endpoints list nothing. */
-  stats?(signal: AbortSignal): Promise<Stats>;
+  /** Undefined while there are no figures. The stats endpoints then list nothing. */
+  stats(signal: AbortSignal): Promise<Stats | undefined>;
 }
 
 /**

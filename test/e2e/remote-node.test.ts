@@ -1,9 +1,14 @@
 // A control plane with no machines, whose one node runs its pods on the lab's real kubelet.
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
+import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { PassThrough, pipeline, Readable } from "node:stream";
 import { describe, test } from "node:test";
+import tls from "node:tls";
+import { connect } from "../../src/kube/client.ts";
+import { remoteCommand } from "../../src/virtual-node/remote/command.ts";
 import { remoteNamespace } from "../../src/virtual-node/remote/names.ts";
 import { startCluster } from "../support/cluster.ts";
 import { idle } from "../support/lab/busybox.ts";
@@ -105,6 +110,90 @@ describe("a pod of the local cluster", { concurrency: 3 }, () => {
     const result = await local.tryKubectl("exec", "-i", web, "--", "sh", "-c", command, { input: "in" });
     assert.deepEqual(result, { code: 4, stdout: "in", stderr: "defaultcommand terminated with exit code 4\n" });
     assert.match((await local.tryKubectl("exec", web, "--", "absent")).stderr, /executable file not found/);
+  });
+
+  test("ends exec when its command ends, though much input is unread", async () => {
+    const exec = (script, size) => [web, "-i", "--", "sh", "-c", script, { input: Buffer.alloc(size, "line\n") }];
+    // Beyond what its pipes hold, containerd itself never answers. Up to that, the kubelet is the measure.
+    const script = "head -n 1; exit 3";
+    const expected = await remote.tryKubectl("exec", "-n", remoteNamespace("far", "default"), ...exec(script, 60_000));
+    assert.deepEqual([expected.code, expected.stdout], [3, "line\n"]);
+    assert.deepEqual(await local.tryKubectl("exec", ...exec(script, 60_000)), expected);
+
+    const late = "head -c 1000000 >/dev/null; sleep 2; echo line; exit 3";
+    const [quick, slow] = await Promise.all(
+      [script, late].map((each) => local.tryKubectl("exec", ...exec(each, 8 << 20))),
+    );
+    assert.deepEqual([quick.stdout, slow.stdout], ["line\n", "line\n"]);
+    // On a busy machine the quick one too may outlast the second for which its input is held back.
+    assert.match(quick.stderr, /terminated with exit code 3|ended with input unread/);
+    assert.match(slow.stderr, /the command ended with input unread/);
+  });
+
+  test("takes input through a gateway that passes only WebSockets", async (t) => {
+    const files = await remote.authority.issue("gateway", { hosts: ["127.0.0.1"] });
+    const pair = ({ cert, key }) => ({ cert: readFileSync(cert), key: readFileSync(key) });
+    const upgrades = [];
+    const gateway = tls.createServer(pair(files), async (socket) => {
+      const [head] = await once(socket, "data");
+      upgrades.push(/^upgrade: (.*)\r$/im.exec(head)[1]);
+      if (upgrades.at(-1) !== "websocket")
+        return void socket.end("HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n");
+      const { hostname: host, port } = new URL(remote.server);
+      const ca = readFileSync(remote.authority.cert);
+      const onward = tls.connect({ host, port: port || 443, ca, ...pair(remote.admin) });
+      onward.write(head);
+      pipeline(socket, onward, socket, () => {});
+    });
+    await once(gateway.listen(0, "127.0.0.1"), "listening");
+    t.after(() => gateway.close());
+    const server = `https://127.0.0.1:${gateway.address().port}`;
+    const client = await connect({ kubeconfig: remote.writeKubeconfig({}, { server }) });
+    const pod = { namespace: remoteNamespace("far", "default"), name: web };
+    const streams = { stdin: Readable.from([Buffer.from("in")]), stdout: new PassThrough(), tty: false };
+    const command = ["sh", "-c", "cat; exit 5"];
+    assert.equal(await remoteCommand(client, pod, { container: "main", command }, streams, t.signal), 5);
+    assert.deepEqual([String(streams.stdout.read()), upgrades], ["in", ["SPDY/3.1", "websocket"]]);
+  });
+
+  test("shows the CPU and memory that the kubelet measures, once the remote has a metrics API", async () => {
+    const read = (cluster, node, path) => cluster.api("GET", `/api/v1/nodes/${node}/proxy/${path}`);
+    assert.deepEqual((await read(local, "far", "stats/summary")).pods, []);
+    const find = ({ pods }) => pods.find(({ podRef }) => podRef.name === web);
+    const [measured] = await until("the kubelet's figures", async () => {
+      const { containers } = find(await read(remote, lab.nodeName, "stats/summary"));
+      return containers[0].cpu.usageNanoCores >= 0 && containers[0].memory.workingSetBytes > 0 && containers;
+    });
+    // In metrics-server's place, a custom resource serves the kubelet's figures under the same path and rights.
+    const [group, kind] = ["metrics.k8s.io", "PodMetrics"];
+    const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
+    await remote.api("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", {
+      metadata: { name: `pods.${group}`, annotations: { "api-approved.kubernetes.io": "unapproved" } },
+      spec: {
+        group,
+        scope: "Namespaced",
+        names: { kind, plural: "pods" },
+        versions: [{ name: "v1beta1", served: true, storage: true, schema }],
+      },
+    });
+    const { cpu, memory } = measured;
+    const usage = { cpu: `${cpu.usageNanoCores}n`, memory: `${memory.workingSetBytes / 1024}Ki` };
+    await until("the metrics API", () =>
+      remote.api("POST", `/apis/${group}/v1beta1/namespaces/${remoteNamespace("far", "default")}/pods`, {
+        apiVersion: `${group}/v1beta1`,
+        kind,
+        metadata: { name: web },
+        timestamp: new Date().toISOString(),
+        containers: [{ name: "main", usage }],
+      }),
+    );
+
+    const { podRef, containers } = find(await read(local, "far", "stats/summary"));
+    assert.equal(podRef.uid, (await local.api("GET", `${here}/pods/${web}`)).metadata.uid);
+    assert.equal(containers[0].memory.workingSetBytes, memory.workingSetBytes);
+    assert.ok(Math.abs(containers[0].cpu.usageNanoCores - cpu.usageNanoCores) <= 1000 + cpu.usageNanoCores / 100);
+    const series = `container_memory_working_set_bytes{container="main",namespace="default",pod="${web}"}`;
+    assert.ok((await read(local, "far", "metrics/resource")).includes(`${series} ${memory.workingSetBytes} `));
   });
 
   test("gets a terminal of the caller's size", async (t) => {

@@ -93,6 +93,10 @@ describe("a host", { concurrency: 3 }, () => {
     }
     const another = await applyImages(cluster, "another", {});
     const client = await clientOf(kubeconfig);
+    // Before it serves a peer, a daemon reads the caller's Node and NodeImage.
+    await cluster.api("POST", "/api/v1/nodes", { metadata: { name: "another" } });
+    for (const path of ["/api/v1/nodes/another", `${nodeImagesPath}/another`]) await client.request("GET", path);
+    await assert.rejects(kubelet.client.request("GET", `${nodeImagesPath}/another`), { status: 403 });
     await until("the policy", () =>
       client.request("PUT", `${nodeImagesPath}/another/status`, { body: another }).then(
         () => false,

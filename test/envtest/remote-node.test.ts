@@ -1,14 +1,19 @@
 // Setting a remote node up, and what it makes of the nodes behind it.
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
+import { hash } from "node:crypto";
+import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
 import { connect } from "../../src/kube/client.ts";
+import { remoteNamespace } from "../../src/virtual-node/remote/names.ts";
+import { fileStore, openRemoteToken, secretStore } from "../../src/virtual-node/remote/token.ts";
+import { ManualClock } from "../support/clock.ts";
 import { controllerKubeconfig, startController } from "../support/controller.ts";
 import { applyImages, daemonKubeconfig, nodeImagesPath, startDaemon } from "../support/daemon.ts";
+import { account, dockerConfig, startDistribution } from "../support/distribution.ts";
 import { renderChart } from "../support/helm.ts";
 import { sampleImage } from "../support/image.ts";
-import { joinable, joinHost } from "../support/joining.ts";
+import { joinable, joinHost, joinToken } from "../support/joining.ts";
 import { attempt } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { createNamespace, remoteKubeconfig, startRemoteNode } from "../support/remote-node.ts";
@@ -16,6 +21,7 @@ import { testScope } from "../support/scope.ts";
 import { startService } from "../support/service.ts";
 import { nodeimage } from "../support/tools.ts";
 import { nodeKubeconfig } from "../support/virtual-node.ts";
+import { until } from "../support/wait.ts";
 import { condition, startClusterPair, untilObject } from "../support/cluster-pair.ts";
 
 const scope = testScope();
@@ -27,6 +33,24 @@ async function addWorker(name, labels, allocatable = {}) {
   const status = { allocatable, capacity: allocatable, conditions: [{ type: "Ready", status: "True" }] };
   await remote.api("POST", "/api/v1/nodes", { metadata: { name, labels }, status });
   await remote.api("PATCH", `/api/v1/nodes/${name}`, { spec: { taints: null } });
+}
+
+const accounts = "/api/v1/namespaces/nodeimage-remote/serviceaccounts";
+const claimsOf = (token) => JSON.parse(Buffer.from(token.split(".")[1], "base64url"));
+
+/** Runs the renewal at this share of the life of the kubeconfig's token, until it rests. Gives the token then in use. */
+async function tokenAt(share, kubeconfig, store) {
+  const [client, stop] = [await connect({ kubeconfig }), new AbortController()];
+  const { iat, exp } = claimsOf(client.access.user.token);
+  const clock = new ManualClock((iat + (exp - iat) * share) * 1000);
+  const problems = [];
+  const log = { info() {}, warn: ({ err }) => problems.push(err), error: ({ err }) => problems.push(err) };
+  const running = (await openRemoteToken(client, store, { log, clock }, stop.signal)).run(stop.signal);
+  await until("the renewal to rest", () => clock.pendingTimers > 0);
+  stop.abort();
+  await running;
+  assert.deepEqual(problems, []);
+  return (await client.credentials().finally(() => client.close())).headers.authorization.slice("Bearer ".length);
 }
 
 describe("a remote node", { concurrency: true }, () => {
@@ -55,7 +79,9 @@ describe("a remote node", { concurrency: true }, () => {
       renderChart({ remoteNode: { ...remoteNode, namespace: "nodeimage-system" } }),
       /every daemon could read/,
     );
-    const objects = (await renderChart({ remoteNode })).filter(({ metadata }) => metadata.name.includes("remote-node"));
+    const objects = (await renderChart({ remoteNode })).filter(({ metadata }) =>
+      metadata.name.includes("nodeimage-remote"),
+    );
     await local.api("POST", "/api/v1/namespaces", { metadata: { name: "nodeimage-remote-node" } });
     const input = JSON.stringify({ apiVersion: "v1", kind: "List", items: objects });
     // Validation would have the API server build its whole OpenAPI document.
@@ -63,6 +89,7 @@ describe("a remote node", { concurrency: true }, () => {
 
     // What the kubelet would mount goes into one folder.
     const dir = scope.tempDir();
+    const secrets = "/api/v1/namespaces/nodeimage-remote-node/secrets";
     const access = await remoteKubeconfig(remote, "charted");
     const moved = (text) =>
       text
@@ -78,6 +105,15 @@ describe("a remote node", { concurrency: true }, () => {
     };
     for (const [name, text] of Object.entries(files)) writeFileSync(join(dir, name), moved(text));
     const [command, ...args] = objects.find(({ kind }) => kind === "Deployment").spec.template.spec.containers[0].args;
+    // An earlier agent renewed the remote token, and the remote no longer takes the one in the kubeconfig.
+    const client = await connect({ kubeconfig: join(dir, "kubeconfig") });
+    const store = secretStore(client, { namespace: "nodeimage-remote-node", name: "nodeimage-remote-token" });
+    await tokenAt(0.81, access, store);
+    const kubeconfig = JSON.parse(readFileSync(access, "utf8"));
+    const ended = (kubeconfig.users[0].user.token += "x");
+    writeFileSync(access, JSON.stringify(kubeconfig));
+    const stored = JSON.parse(await store.read(t.signal));
+    await store.write(JSON.stringify({ ...stored, replaces: hash("sha256", ended) }), t.signal);
     await startService(testScope(t), command, join(dir, "kubeconfig"), [...args.map(moved), "--port=0"]);
 
     const { there, runPod } = await tenant("charted", "charted");
@@ -89,9 +125,34 @@ describe("a remote node", { concurrency: true }, () => {
     );
     const { allocatable, addresses } = (await local.api("GET", "/api/v1/nodes/charted")).status;
     assert.deepEqual([allocatable, addresses[0].address], [{ cpu: "10", pods: "110" }, "127.0.0.1"]);
-    const client = await connect({ kubeconfig: join(dir, "kubeconfig") });
     await assert.rejects(client.request("GET", "/api/v1/secrets"), { status: 403 });
+    await assert.rejects(client.request("GET", `${secrets}/remote-kubeconfig`), { status: 403 });
     await client.close();
+  });
+
+  test("renews its remote token late in its life, and prefers a new kubeconfig to what it stored", async () => {
+    await remote.api("POST", accounts, { metadata: { name: "renewing" } });
+    await remote.api("POST", "/api/v1/namespaces/nodeimage-remote/secrets", { metadata: { name: "anchor" } });
+    const boundTo = { kind: "Secret", name: "anchor" };
+    const first = await remote.serviceAccountToken("nodeimage-remote", "renewing", { boundTo });
+    const kubeconfig = remote.writeKubeconfig({ token: first });
+    const file = `${kubeconfig}-token.json`;
+    assert.equal(await tokenAt(0.69, kubeconfig, fileStore(file)), first);
+
+    const second = await tokenAt(0.81, kubeconfig, fileStore(file));
+    const { iat, exp, jti, "kubernetes.io": subject } = claimsOf(second);
+    assert.notEqual(jti, claimsOf(first).jti);
+    assert.deepEqual([exp - iat, subject], [86_400, claimsOf(first)["kubernetes.io"]]);
+    assert.equal(statSync(file).mode & 0o777, 0o600);
+    assert.equal(await tokenAt(0, kubeconfig, fileStore(file)), second);
+
+    const given = await remote.serviceAccountToken("nodeimage-remote", "renewing");
+    assert.equal(await tokenAt(0, remote.writeKubeconfig({ token: given }), fileStore(file)), given);
+  });
+
+  test("gets no token from a cluster that would not accept it", async () => {
+    await assert.rejects(joinToken(local, "hopeful"), /must run with --enable-bootstrap-token-auth/);
+    assert.deepEqual((await local.api("GET", "/api/v1/namespaces/kube-system/secrets")).items, []);
   });
 
   test("says in one line what is wrong with its configuration", async () => {
@@ -175,8 +236,50 @@ describe("a remote node", { concurrency: true }, () => {
     assert.match(present.digest, /^sha256:/);
     assert.deepEqual([absent.reason, invalid.reason], ["NotFound", "InvalidReference"]);
 
+    // Each image gets the logins of its own entries, and no others.
+    const guarded = await startDistribution(own, { auth: "basic" });
+    const [mine, theirs, lacking] = await Promise.all(
+      ["mine", "theirs", "lacking"].map(async (name) =>
+        (await guarded.push(`${name}:1`, sampleImage(name))).slice(0, -2),
+      ),
+    );
+    const auths = { [guarded.host]: { username: account.username, password: account.password } };
+    const unrelated = JSON.parse(dockerConfig("unrelated.test")).auths;
+    await local.api("POST", "/api/v1/namespaces/nodeimage-system/secrets", {
+      metadata: { name: "login" },
+      type: "kubernetes.io/dockerconfigjson",
+      stringData: { ".dockerconfigjson": JSON.stringify({ auths: { ...auths, ...unrelated } }) },
+    });
+    const tags = [{ tag: "1" }];
+    await applyImages(local, "puller", {
+      [mine]: { tags, pullSecrets: [{ name: "login" }] },
+      [theirs]: { tags },
+      [lacking]: { tags, pullSecrets: [{ name: "absent" }] },
+    });
+    const { imageStatuses } = (
+      await untilObject(
+        local,
+        `${nodeImagesPath}/puller`,
+        (each) => each.status.succeeded === 2 && each.status.failed === 2,
+      )
+    ).status;
+    const outcomes = [mine, theirs, lacking].map((name) => imageStatuses[name].tags[0]);
+    assert.deepEqual(
+      outcomes.map(({ phase, reason }) => reason ?? phase),
+      ["Succeeded", "Unauthorized", "SecretUnavailable"],
+    );
+    assert.match(outcomes[2].message, /nodeimage-system\/absent does not exist/);
+    const logins = `/api/v1/namespaces/${remoteNamespace("puller", "pull secrets")}`;
+    const { items: copies } = await remote.api("GET", `${logins}/secrets`);
+    assert.deepEqual(
+      copies.map(({ data }) => JSON.parse(atob(data[".dockerconfigjson"]))),
+      [{ auths }],
+    );
+
     await local.api("DELETE", `${caches}/models`);
     await applyImages(local, "puller", {});
     await untilObject(remote, caches, ({ items }) => items.length === 0);
+    await untilObject(remote, logins, (namespace) => namespace.status.phase === "Terminating");
+    assert.deepEqual((await remote.api("GET", `${logins}/secrets`)).items, []);
   });
 });

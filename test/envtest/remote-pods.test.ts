@@ -309,6 +309,7 @@ describe("a remote node", { concurrency: true }, () => {
       ["POST", `/apis/${rbac}/v1/namespaces/kube-system/rolebindings`, binding],
       ["DELETE", `/api/v1/namespaces/${theirs}`],
       ["POST", "/api/v1/namespaces", lax],
+      ["POST", "/api/v1/namespaces/nodeimage-remote/serviceaccounts/main/token", { spec: {} }],
     ]) {
       await assert.rejects(client.request(method, path, { body }), { status: 403 }, `${method} ${path}`);
     }

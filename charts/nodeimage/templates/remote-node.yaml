@@ -2,6 +2,8 @@
 {{- if $node.enabled }}
 {{- $secret := $node.kubeconfigSecret }}
 {{- include "nodeimage.refuseReadable" (list . "remoteNode" $secret "the remote kubeconfig") }}
+{{- $token := dict "namespace" $node.namespace "name" "nodeimage-remote-token" }}
+{{- include "nodeimage.refuseReadable" (list . "remoteNode" $token.name "the remote token") }}
 {{- /* The helpers take the namespace from the release. The user makes this one, with the Secret in it. */}}
 {{- $root := dict "Values" .Values "Chart" .Chart "Release" (dict "Name" .Release.Name "Namespace" $node.namespace) }}
 {{- $metadata := include "nodeimage.metadata" (list $root "nodeimage-remote-node" "remote-node") }}
@@ -12,7 +14,7 @@
 
 {{- $host := required "set remoteNode.apiServer.host to where pods in the remote cluster reach this cluster's API server" $node.apiServer.host }}
 {{- $env := list (dict "name" "KUBERNETES_SERVICE_HOST" "value" $host) (dict "name" "KUBERNETES_SERVICE_PORT" "value" (toString (int $node.apiServer.port))) }}
-{{- $own := dict "remote" (dict "kubeconfig_path" "/etc/nodeimage/remote/kubeconfig") "pods" (dict "env" (concat $env (dig "pods" "env" list $node.config))) }}
+{{- $own := dict "remote" (dict "kubeconfig_path" "/etc/nodeimage/remote/kubeconfig" "token_secret" $token) "pods" (dict "env" (concat $env (dig "pods" "env" list $node.config))) }}
 {{- $config := mergeOverwrite (deepCopy $node.config) $own | toToml }}
 apiVersion: v1
 kind: ServiceAccount
@@ -42,6 +44,27 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodeimage-remote-node-identity}
 subjects:
   - {kind: ServiceAccount, name: nodeimage-remote-node, namespace: {{ quote $node.namespace }}}
+---
+# The agent keeps its renewed remote token here. The chart gives it no data, so an upgrade leaves that alone.
+apiVersion: v1
+kind: Secret
+metadata: {{- include "nodeimage.metadata" (list $root $token.name "remote-node") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- $metadata | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $token.name }}]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeimage-remote-node}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: {{ quote $user }}}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -207,7 +207,7 @@ describe("a pre-pull's progress", () => {
   test("fails with a node's reason, and takes no success from an earlier version", () => {
     const failed = progress([done, holder("b", { phase: "Failed", reason: "Unauthorized", message: "no" })]);
     assert.deepEqual([failed.phase, failed.reason], ["Failed", "Unauthorized"]);
-    assert.match(failed.message, /^1 of 2 .*pre_pull.pull_secrets; b: no$/);
+    assert.match(failed.message, /^1 of 2 remote nodes have it; b: no$/);
     assert.equal(progress([done, holder("b", { phase: "Succeeded" })], 1).phase, "Waiting");
   });
 

@@ -1,25 +1,59 @@
-// Decides the remote ImageCache that a node's NodeImage becomes, and reads each image's progress out of it.
+// Decides the remote ImageCaches that a node's NodeImage becomes, and reads each image's progress out of them.
+import { hash } from "node:crypto";
 import {
-  findRequest,
+  fitName,
   nodeNotResponding,
   type ImageCache,
   type ImageCacheSpec,
   type NodeImage,
+  type SecretReference,
   type TagStatus,
 } from "../../api/v1alpha1/index.ts";
 import { requestEntries } from "../../entries/entry.ts";
 import { reportsOf } from "../../entries/reports.ts";
 import type { DelegatedPull, DelegatedRequest } from "../../images/delegate.ts";
+import type { Login } from "../../oci/credentials/logins.ts";
 import { isDigest } from "../../oci/digest.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
 import type { RemoteConfig } from "./config.ts";
+import type { Owner } from "./names.ts";
 
-export function cacheSpec(request: DelegatedRequest, settings: RemoteConfig["pre_pull"]): ImageCacheSpec {
-  const { images, version, always, priority, pin, reclaim, anyPod, ...pullPolicy } = request;
+/** What the names of all of a node's caches begin with. */
+export const cachePrefix = ({ nodeName }: Owner): string => `${fitName(nodeName, 54)}-`;
+
+export function cacheName(owner: Owner, { secrets }: Pick<DelegatedRequest, "secrets">): string {
+  const sources = secrets.map(({ source }) => source);
+  const id = sources.length > 0 ? hash("sha256", [owner.id, ...sources].join("\n")) : owner.id;
+  return cachePrefix(owner) + id.slice(0, 8);
+}
+
+/** A request's remote Secrets, by name, each as a `.dockerconfigjson`. */
+export function dockerConfigs(cache: string, { secrets }: DelegatedRequest): [name: string, config: string][] {
+  const entryOf = ({ pattern, credential }: Login) => [
+    pattern,
+    credential.kind === "password"
+      ? { username: credential.username, password: credential.password }
+      : { [credential.kind.toLowerCase()]: credential.token },
+  ];
+  return secrets.flatMap(({ logins }, at): [string, string][] =>
+    logins.length > 0
+      ? [[`${cache}-${at}`, JSON.stringify({ auths: Object.fromEntries(logins.map(entryOf)) as object })]]
+      : [],
+  );
+}
+
+/** `copies` are the request's Secrets in the remote cluster. */
+export function cacheSpec(
+  request: DelegatedRequest,
+  settings: RemoteConfig["pre_pull"],
+  copies: SecretReference[],
+): ImageCacheSpec {
+  const pullSecrets = [...copies, ...(settings.pull_secrets ?? [])];
+  const { images, secrets: _, version, always, priority, pin, reclaim, anyPod, ...pullPolicy } = request;
   return {
     images: [...images],
     labelSelector: settings.node_selector && { matchLabels: settings.node_selector },
-    pullSecrets: settings.pull_secrets,
+    pullSecrets: pullSecrets.length > 0 ? pullSecrets : undefined,
     version,
     imagePullPolicy: always ? "Always" : "IfNotPresent",
     priority,
@@ -30,28 +64,33 @@ export function cacheSpec(request: DelegatedRequest, settings: RemoteConfig["pre
   };
 }
 
-/** What one remote node says of the cache's request. */
+/** What one remote node says of the caches' requests. */
 export interface NodeReport {
   metadata: NodeImage["metadata"];
-  /** Unset if it has no such request, or its daemon is silent. */
-  request?: { uid: string | undefined; version: number; lines: Map<string, TagStatus> };
+  /** None while its daemon is silent. */
+  requests: { uid: string | undefined; version: number; lines: Map<string, TagStatus> }[];
 }
 
-export function nodeReport(nodeImage: NodeImage, cacheName: string): NodeReport {
+export function nodeReport(nodeImage: NodeImage, prefix: string): NodeReport {
   const { name, resourceVersion } = nodeImage.metadata;
-  const { status } = nodeImage;
+  const { spec, status } = nodeImage;
   const metadata = { name, resourceVersion };
-  const request = findRequest(nodeImage, `ImageCache/${cacheName}`);
-  const answered = status?.requests?.find(({ owner }) => owner === request?.owner);
-  if (!request || !answered || findCondition(status?.conditions, "Ready")?.reason === nodeNotResponding)
-    return { metadata };
-  const reports = requestEntries(request).map(reportsOf(nodeImage));
-  const lines = request.images.flatMap((image, at) => {
-    const { line, current } = reports[at] ?? {};
-    // An edit does not undo a success, but may cure a failure.
-    return line && (current || line.phase !== "Failed") ? [[image, line] as const] : [];
+  const ours = (spec?.requests ?? []).filter(({ owner }) => owner.startsWith(`ImageCache/${prefix}`));
+  const isSilent = findCondition(status?.conditions, "Ready")?.reason === nodeNotResponding;
+  if (ours.length === 0 || isSilent) return { metadata, requests: [] };
+  const reportOf = reportsOf(nodeImage);
+  const requests = ours.flatMap((request) => {
+    const answered = status?.requests?.find(({ owner }) => owner === request.owner);
+    if (!answered) return [];
+    const reports = requestEntries(request).map(reportOf);
+    const lines = request.images.flatMap((image, at) => {
+      const { line, current } = reports[at] ?? {};
+      // An edit does not undo a success, but may cure a failure.
+      return line && (current || line.phase !== "Failed") ? [[image, line] as const] : [];
+    });
+    return [{ uid: request.uid, version: answered.version ?? 0, lines: new Map(lines) }];
   });
-  return { metadata, request: { uid: request.uid, version: answered.version ?? 0, lines: new Map(lines) } };
+  return { metadata, requests };
 }
 
 /** An image is done when every chosen node that is available has it, or has failed. */
@@ -68,13 +107,14 @@ export function progressOf(
   // A failure that names no image is a node's refusal of the whole request.
   const refusal = failures?.find(({ samples }) => samples.some(({ image }) => !image));
   const holders = reports
-    .filter((report) => report.request?.version === request.version && report.request.uid === cache.metadata.uid)
-    .sort((a, b) => (a.metadata.name < b.metadata.name ? -1 : 1));
+    .flatMap(({ metadata, requests }) => requests.map((held) => ({ node: metadata.name, ...held })))
+    .filter(({ uid, version }) => version === request.version && uid === cache.metadata.uid)
+    .sort((a, b) => (a.node < b.node ? -1 : 1));
 
   const progress = (image: string): DelegatedPull => {
-    const lines = holders.flatMap(({ metadata, request: held }) => {
-      const line = held?.lines.get(image);
-      return line ? [{ node: metadata.name, ...line }] : [];
+    const lines = holders.flatMap((held) => {
+      const line = held.lines.get(image);
+      return line ? [{ node: held.node, ...line }] : [];
     });
     if (lines.length < nodes && isStalled && refusal && cache.spec.images?.includes(image)) {
       return {
@@ -111,12 +151,11 @@ function summarise(lines: (TagStatus & { node: string })[], nodes: number): Dele
   }
   const [failure] = failed;
   if (failure) {
-    const hint = failure.reason === "Unauthorized" ? "; logins come only from the node's pre_pull.pull_secrets" : "";
     return {
       ...common,
       phase: "Failed",
       reason: failure.reason,
-      message: `${count}${hint}; ${failure.node}: ${failure.message}`,
+      message: `${count}; ${failure.node}: ${failure.message}`,
     };
   }
   const { digest = "", imageID } = succeeded[0] ?? {};

@@ -4,14 +4,17 @@ import { runTogether } from "../../reconcile/run-together.ts";
 import { pause } from "../../time/clock.ts";
 import { RequestError, type BoundPod, type NodeContext, type Provider } from "../provider.ts";
 import type { RemoteCluster } from "./cluster.ts";
+import { remoteCommand } from "./command.ts";
 import type { RemoteConfig } from "./config.ts";
 import { RemoteHealth } from "./health.ts";
-import { remoteCommand, remoteLogs, remotePort } from "./pod-streams.ts";
+import { remoteLogs, remotePort } from "./pod-streams.ts";
 import { RemotePods } from "./remote-pods.ts";
 import { plainReport } from "./report.ts";
+import { RemoteStats } from "./stats.ts";
 
 export function remoteProvider(context: NodeContext, remote: RemoteCluster, config: RemoteConfig): Provider {
   const pods = new RemotePods(context, remote, config);
+  const stats = new RemoteStats(remote, context);
   /** The local pods that we have been given, and not yet removed. */
   const given = new Set<string>();
   const revisitAll = () => [...given, ...pods.uids()].forEach((uid) => context.podChanged(uid));
@@ -59,5 +62,10 @@ export function remoteProvider(context: NodeContext, remote: RemoteCluster, conf
       await remoteCommand(remote.client, remoteOf(pod), { container }, streams, signal);
     },
     portForward: async (pod, port, signal) => remotePort(remote.client, remoteOf(pod), port, signal),
+    stats: (signal) =>
+      stats.read(
+        pods.workspaces.all().flatMap((workspace) => workspace.pods.list()),
+        signal,
+      ),
   };
 }

@@ -1,6 +1,5 @@
-import { hash } from "node:crypto";
-import { hasStatus, ignoreConflict, isConflict } from "../../kube/api-error.ts";
-import { events, pods, rbacGroup, roleBindings, serviceAccounts, type Event, type Pod } from "../../kube/builtin.ts";
+import { hasStatus, isConflict } from "../../kube/api-error.ts";
+import { events, pods, serviceAccounts, type Event, type Pod } from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
 import { keyOf } from "../../kube/resource.ts";
 import { runTogether } from "../../reconcile/run-together.ts";
@@ -21,9 +20,6 @@ export interface WorkspaceOptions extends Pick<NodeContext, "events" | "log" | "
   /** Something in this namespace may no longer be needed. */
   untidy: (name: string) => void;
 }
-
-/** In config/remote-access. We bind it in each namespace of ours, and so need no right to pods or Secrets elsewhere. */
-const workloadsRole = "nodeimage-remote-workloads";
 
 /** A new RoleBinding takes a moment to count. */
 const backoff = { initialMs: 25, maxMs: 5000 };
@@ -152,10 +148,11 @@ export class Workspace {
   }
 
   async #keepAccess(asked: () => void, signal: AbortSignal): Promise<void> {
-    const { clock, log } = this.#options;
+    const { remote, clock, log } = this.#options;
     for (let failures = 0; !signal.aborted;) {
       try {
-        if (!this.closing && (failures > 0 || this.pods.watchingSince === undefined)) await this.#bindRole(signal);
+        if (!this.closing && (failures > 0 || this.pods.watchingSince === undefined))
+          await remote.takeWorkloadsRole(this.name, signal);
         this.accessProblem = undefined;
         failures = 0;
       } catch (err) {
@@ -174,17 +171,6 @@ export class Workspace {
       );
     }
     asked();
-  }
-
-  async #bindRole(signal: AbortSignal): Promise<void> {
-    const { remote } = this.#options;
-    const user = await remote.username(signal);
-    const binding = {
-      metadata: { name: `nodeimage-${hash("sha256", user).slice(0, 8)}`, namespace: this.name },
-      roleRef: { apiGroup: rbacGroup, kind: "ClusterRole", name: workloadsRole },
-      subjects: [{ apiGroup: rbacGroup, kind: "User", name: user }],
-    };
-    await remote.client.create(roleBindings, binding, { signal }).catch(ignoreConflict);
   }
 
   #podChanged(current: RemotePod | undefined, previous: RemotePod | undefined): void {

@@ -1,38 +1,12 @@
-import { isConflict } from "../../kube/api-error.ts";
-import {
-  configMaps,
-  limitRanges,
-  namespaces,
-  networkPolicies,
-  persistentVolumeClaims,
-  pods,
-  resourceQuotas,
-  secrets,
-  services,
-  type Namespace,
-} from "../../kube/builtin.ts";
+import { namespaces, type Namespace } from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
-import type { Resource } from "../../kube/resource.ts";
 import { Controller, type Requeue } from "../../reconcile/controller.ts";
 import { runTogether } from "../../reconcile/run-together.ts";
 import type { NodeContext } from "../provider.ts";
-import { nameTaken } from "./cluster.ts";
-import { annotations, ownerSelector, owns, remoteNamespace, rootCa } from "./names.ts";
+import { annotations, ownerSelector, remoteNamespace } from "./names.ts";
 import { Workspace, type WorkspaceOptions } from "./workspace.ts";
 
 type Options = Omit<WorkspaceOptions, "untidy"> & Pick<NodeContext, "metrics">;
-
-/** An object of one of these kinds that we did not create keeps its namespace. */
-const keepsakes: Resource[] = [
-  pods,
-  configMaps,
-  secrets,
-  services,
-  persistentVolumeClaims,
-  resourceQuotas,
-  limitRanges,
-  networkPolicies,
-];
 
 /** A pod is often replaced at once, and its successor would have to wait while the namespace terminates. */
 const lingerMs = 3000;
@@ -103,14 +77,8 @@ export class Workspaces {
 
   async #create(localNamespace: string, signal: AbortSignal): Promise<void> {
     const { remote } = this.#options;
-    const metadata = await remote.metadata(remoteNamespace(remote.owner.nodeName, localNamespace), signal);
-    metadata.annotations = { ...metadata.annotations, [annotations.namespace]: localNamespace };
-    const namespace = await remote.client.create(namespaces, { metadata }, { signal }).catch((error: unknown) => {
-      if (!isConflict(error)) throw error;
-      return remote.client.get(namespaces, metadata.name, { signal });
-    });
-    if (!owns(remote.owner, namespace)) throw nameTaken("Namespace", metadata.name);
-    this.#cache.remember(namespace);
+    const name = remoteNamespace(remote.owner.nodeName, localNamespace);
+    this.#cache.remember(await remote.createNamespace(name, { [annotations.namespace]: localNamespace }, signal));
   }
 
   #start(name: string, closing: boolean): void {
@@ -132,7 +100,7 @@ export class Workspaces {
       if (open.unusedSince === undefined) return undefined;
       const afterMs = open.unusedSince + lingerMs - clock.monotonic();
       if (afterMs > 0) return { afterMs };
-      if (await this.#holdsAnything(name, signal)) return { afterMs: keptRecheckMs };
+      if (await remote.holdsAnything(name, signal)) return { afterMs: keptRecheckMs };
       if (!workspace.isUnused) return undefined;
       // It stays set if the request fails, since the remote may have acted on it all the same.
       workspace.closing = true;
@@ -140,13 +108,5 @@ export class Workspaces {
     await remote.client.delete(namespaces, name, { preconditions: { uid: namespace.metadata.uid }, signal });
     log.info({ namespace: name }, "deleted an empty remote namespace");
     return undefined;
-  }
-
-  async #holdsAnything(namespace: string, signal: AbortSignal): Promise<boolean> {
-    const { client } = this.#options.remote;
-    const lists = await Promise.all(
-      keepsakes.map((kind) => client.list(kind, { namespace, metadataOnly: true, signal })),
-    );
-    return lists.flat().some(({ metadata }) => metadata.name !== rootCa.name);
   }
 }

@@ -27,7 +27,7 @@ export class StatsReader {
   /** `/stats/summary`. A CPU rate is that since the request before, or else since the start. */
   async summary(pods: BoundPod[], signal: AbortSignal): Promise<object> {
     const { nodeName, clock } = this.#options;
-    const stats = await this.#provider.stats?.(signal);
+    const stats = await this.#provider.stats(signal);
     if (!stats) return { node: { nodeName }, pods: [] };
     const now = clock.now();
     const time = timestamp(now);
@@ -56,7 +56,7 @@ export class StatsReader {
 
   /** `/metrics/resource`. metrics-server needs a time on each sample, which prom-client cannot write. */
   async metrics(pods: BoundPod[], signal: AbortSignal): Promise<string> {
-    const stats = await this.#provider.stats?.(signal);
+    const stats = await this.#provider.stats(signal);
     if (!stats) return "";
     const now = Math.round(this.#options.clock.now());
     const found = byPod(pods, stats).map(({ pod, ...usage }) => ({

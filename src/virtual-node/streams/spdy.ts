@@ -18,6 +18,7 @@ export class SpdySession {
   readonly #channels = new Map<number, Channel>();
   readonly #replies = new Map<number, () => void>();
   #nextId = 1;
+  #hasPinged = false;
   /** The stream for whose reader the whole connection waits. */
   #stalledId: number | undefined;
 
@@ -50,6 +51,12 @@ export class SpdySession {
     this.#replies.delete(id);
     if (this.#connection.destroyed) throw new Error("the connection closed before a stream was open");
     return channel;
+  }
+
+  /** As the client, whose pings have odd IDs. */
+  ping(): void {
+    this.#hasPinged = true;
+    this.#sendControl(frameTypes.ping, words(1));
   }
 
   /** Sends an empty frame if a stream's reader holds up the connection. */
@@ -89,7 +96,8 @@ export class SpdySession {
         this.#channels.delete(id);
         return this.#replies.get(id)?.();
       case frameTypes.ping:
-        return this.#sendControl(frameTypes.ping, payload);
+        // An answer to our own needs none.
+        return this.#hasPinged && id === 1 ? undefined : this.#sendControl(frameTypes.ping, payload);
       default:
       // SETTINGS and WINDOW_UPDATE mean nothing here, and after GOAWAY the peer closes the connection.
     }
