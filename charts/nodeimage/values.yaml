@@ -106,6 +106,10 @@ daemon:
   maxDiskPercent: 80
   # On the node's own address, since the daemon uses the host's network.
   metricsPort: 9712
+  # Nodes fetch layers from each other on this TCP port of their own address: see docs/peers.md.
+  peers:
+    enabled: true
+    port: 9713
   # A CPU limit slows pulls, and also lowers the number of threads that unpack.
   resources:
     requests: {cpu: 20m, memory: 128Mi}

@@ -708,6 +708,7 @@ spec:
             - --max-disk-percent=80
             - --metrics-address=[$(POD_IP)]:9712
             - --log-level=info
+            - --peer-address=[$(POD_IP)]:9713
           env:
             - name: NODE_NAME
               valueFrom:

@@ -57,3 +57,10 @@ export function listenAddress(text: string): ListenAddress | "off" {
   }
   return { host: ipv6 ?? (name || undefined), port: Number(port) };
 }
+
+/** Reads a Kubernetes quantity. */
+export function bytesPerSecond(text: string): number {
+  const [, count, prefix = "", binary] = /^(\d+(?:\.\d+)?)(?:([kKMG])(i)?)?$/.exec(text) ?? [];
+  if (!count) throw new InvalidArgumentError("Expected bytes a second, such as 500k, 50M or 1Gi.");
+  return Math.ceil(Number(count) * (binary ? 1024 : 1000) ** ["", "K", "M", "G"].indexOf(prefix.toUpperCase()));
+}

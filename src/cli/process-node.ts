@@ -9,6 +9,7 @@ import { podRecords } from "../virtual-node/process/record-files.ts";
 import type { OpenProvider } from "../virtual-node/provider.ts";
 import { runVirtualNode } from "../virtual-node/virtual-node.ts";
 import { openNativeEngine } from "./engine.ts";
+import { peerSettings } from "./peer-flags.ts";
 import { runService } from "./service.ts";
 import { openUpgrader } from "./upgrades.ts";
 import { version } from "./version.ts";
@@ -35,7 +36,17 @@ export async function run(flags: NodeFlags): Promise<void> {
         {
           run: (stop) =>
             runDaemon(
-              { ...service, version, upgradeHandler, puller, nodeName, dataDir, maxPinnedPercent, kubeletRootDir },
+              {
+                ...service,
+                version,
+                upgradeHandler,
+                puller,
+                peers: peerSettings(flags),
+                nodeName,
+                dataDir,
+                maxPinnedPercent,
+                kubeletRootDir,
+              },
               stop,
             ),
         },

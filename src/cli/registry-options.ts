@@ -7,7 +7,7 @@ import { providerPlugins } from "../oci/credentials/provider-plugins.ts";
 import { createRegistries, defaultRegistrySettings, type Registries } from "../oci/registry/registries.ts";
 import { loadTls } from "../oci/registry/tls.ts";
 import type { Logger } from "../telemetry/logger.ts";
-import { integer, repeated } from "./flags.ts";
+import { bytesPerSecond, integer, repeated } from "./flags.ts";
 import { version } from "./version.ts";
 
 export interface RegistryOptions {
@@ -57,7 +57,11 @@ export function addRegistryOptions(command: Command): Command {
       integer(1, 64),
       defaultRegistrySettings.connections,
     )
-    .option("--max-bandwidth <bytes>", "bytes a second for all downloads, such as 50M or 1Gi (0: no limit)", bytes)
+    .option(
+      "--max-bandwidth <bytes>",
+      "bytes a second for all downloads, such as 50M or 1Gi (0: no limit)",
+      bytesPerSecond,
+    )
     .addOption(
       new Option("--user-agent <text>", "the User-Agent sent to registries")
         .argParser(headerValue)
@@ -111,13 +115,6 @@ function addHosts(text: string, earlier: string[] = []): string[] {
     throw new InvalidArgumentError("Expected a host as image names spell it, such as registry.example.com:5000.");
   }
   return [...earlier, ...hosts];
-}
-
-/** Reads a Kubernetes quantity. */
-function bytes(text: string): number {
-  const [, count, prefix = "", binary] = /^(\d+(?:\.\d+)?)(?:([kKMG])(i)?)?$/.exec(text) ?? [];
-  if (!count) throw new InvalidArgumentError("Expected bytes a second, such as 500k, 50M or 1Gi.");
-  return Math.ceil(Number(count) * (binary ? 1024 : 1000) ** ["", "K", "M", "G"].indexOf(prefix.toUpperCase()));
 }
 
 function headerValue(text: string): string {

@@ -20,6 +20,7 @@ const component = "nodeimage-node";
 
 export async function run(flags: NodeFlags): Promise<void> {
   const { nodeName } = flags;
+  if (flags.peerAddress) throw new Error("a remote node keeps no layers to share: leave out --peer-address");
   const config = await readRemoteConfig(flags.config);
   const kubeconfig = flags.kubeconfig ?? config.local.kubeconfig;
   if (!kubeconfig && !config.remote.kubeconfig) {

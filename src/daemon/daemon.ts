@@ -10,6 +10,7 @@ import { secretReader } from "./cluster.ts";
 import { Inventory } from "./inventory.ts";
 import { KubeletChecks } from "./kubelet-checks.ts";
 import { ProblemLog } from "./problem-log.ts";
+import type { Peering, PeerSettings } from "./peering.ts";
 import { pullReporter } from "./pull-reporter.ts";
 import { PullSet } from "./pull-set.ts";
 import { waitsForRuntime } from "./pull-state.ts";
@@ -26,19 +27,22 @@ export interface DaemonOptions extends ShellOptions, RetentionSettings {
   readonly kubeletRootDir: string;
   /** The caller opens and closes its store. */
   readonly puller: Puller;
+  /** Unset, the node neither serves layers to other nodes nor fetches from them. */
+  readonly peers?: PeerSettings | undefined;
 }
 
 const secretRecheckMs = 30_000;
 const imageRecheckMs = 10_000;
 const diskRecheckMs = 2000;
 const runtimeRecheckMs = 500;
+const firstLookMs = 5000;
 
 /** Runs until `signal` aborts. It outlasts every failure of the API server, a registry or the store. */
 export function runDaemon(options: DaemonOptions, signal: AbortSignal): Promise<void> {
-  return runShell(options, (hooks) => openReconciler(options, hooks), signal);
+  return runShell(options, (hooks) => openReconciler(options, hooks, signal), signal);
 }
 
-async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promise<Reconciler> {
+async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening: AbortSignal): Promise<Reconciler> {
   const { nodeName, namespace, puller, client, log, metrics, clock } = options;
   const { store, queue } = puller;
   const inventory = new Inventory(store, log);
@@ -49,7 +53,20 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promis
   const kubelet = store.name === "native" ? undefined : new KubeletChecks(options);
   const access = new ImageAccess({ kubelet, puller, readSecret });
   const problems = new ProblemLog(log);
+  const peering: Peering | undefined =
+    options.peers &&
+    (await (
+      await import("./peering.ts")
+    ).openPeering({
+      ...options,
+      ...hooks,
+      settings: options.peers,
+      store,
+      expect: (repository) => pullSet.expect(repository),
+    }));
   const pullSet = new PullSet({
+    sharing: peering?.sharing,
+    onDownloaded: reporter.downloaded,
     backend: {
       inspect: (reference, signal) => inventory.inspect(reference, signal),
       head: (request, signal) => puller.head(request, signal),
@@ -67,6 +84,8 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promis
     },
     onNotice: ({ wanted }, reason, message) => reporter.notice(wanted, reason, message),
   });
+  // Before the first status, from which the controller learns that this node can be a source.
+  await peering?.tend(AbortSignal.any([opening, AbortSignal.timeout(firstLookMs)]));
   observePulls(metrics, pullSet, queue);
   log.info({ node: nodeName, backend: store.name }, "following the node's NodeImage");
 
@@ -112,10 +131,16 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks): Promis
     status({ metadata, status }) {
       const { pulls, source } = pullSet;
       if (!source || source.uid !== metadata.uid || retention.settling) return undefined;
-      return statusOf({ pulls, ...source, pins: retention.pins, backend: store.name }, status, clock.now());
+      return statusOf(
+        { pulls, ...source, pins: retention.pins, backend: store.name, peer: peering?.status() },
+        status,
+        clock.now(),
+      );
     },
     async run(signal) {
+      using _peering = peering;
       const rechecks = [
+        ...(peering ? [every(imageRecheckMs, clock, peering.tend)] : []),
         every(secretRecheckMs, clock, (stop) => pullSet.recheckSecrets(stop)),
         every(imageRecheckMs, clock, recheckImages),
         every(diskRecheckMs, clock, watchDisk),

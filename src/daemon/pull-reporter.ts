@@ -3,6 +3,7 @@ import type { WantedPull } from "../entries/wanted.ts";
 import type { Logger } from "../telemetry/logger.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
 import type { Clock } from "../time/clock.ts";
+import type { Downloaded } from "./download-tally.ts";
 import type { PullState } from "./pull-state.ts";
 import type { RecordEvent } from "./shell.ts";
 
@@ -25,6 +26,11 @@ export function pullReporter({ log, metrics, clock, recordEvent }: ReporterOptio
   const bytes = metrics.counter({
     name: "nodeimage_pulled_bytes_total",
     help: "The compressed size of the images that were pulled.",
+  });
+  const downloads = metrics.counter({
+    name: "nodeimage_downloaded_bytes_total",
+    help: "Bytes of layers that the daemon downloaded, from peers or from the registry.",
+    labelNames: ["source"],
   });
   const durations = metrics.histogram({
     name: "nodeimage_pull_duration_seconds",
@@ -54,6 +60,7 @@ export function pullReporter({ log, metrics, clock, recordEvent }: ReporterOptio
   }
 
   return {
+    downloaded: (source: keyof Downloaded, size: number) => downloads.inc({ source }, size),
     changed(wanted: WantedPull, state: PullState, before: PullState): void {
       if (state.step === before.step) return;
       if (before.step === "check" && state.message !== before.message && state.message) {

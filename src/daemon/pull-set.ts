@@ -1,9 +1,10 @@
 // All of a node's pulls, kept in step with its NodeImage.
 import PQueue from "p-queue";
 import type { NodeImage, ObservedRequest } from "../api/v1alpha1/index.ts";
-import { observedRequests, reportsOf } from "../entries/reports.ts";
-import { wantedPulls } from "../entries/wanted.ts";
+import { observedRequests, reportsOf, type Reports } from "../entries/reports.ts";
+import { wantedPulls, type WantedPull } from "../entries/wanted.ts";
 import { keyOf } from "../kube/resource.ts";
+import { repositoryName } from "../oci/reference.ts";
 import type { ImagesByName } from "./inventory.ts";
 import type { PullSecret, ReadSecret } from "./pull-secrets.ts";
 import { Pull, type PullContext } from "./pull.ts";
@@ -12,10 +13,12 @@ import { initialState } from "./restore.ts";
 export type PullSetOptions = Omit<PullContext, "inspections" | "attempts" | "checks">;
 
 const parallelChecks = 4;
+const earlyCheckEveryMs = 5000;
 
 export class PullSet {
   readonly #context: PullContext;
   readonly #pulls = new Map<string, Pull>();
+  readonly #checkedEarly = new WeakMap<Pull, number>();
   #source: { uid: string | undefined; generation: number | undefined; requests: ObservedRequest[] } | undefined;
 
   constructor(context: PullSetOptions) {
@@ -55,8 +58,31 @@ export class PullSet {
     for (const each of wanted) {
       const pull = this.#pulls.get(each.key);
       if (pull) pull.update(each);
-      else this.#pulls.set(each.key, new Pull(each, initialState(each, reports, Math.random()), this.#context));
+      else this.#add(each, reports);
     }
+  }
+
+  #add(wanted: WantedPull, reports: Reports): void {
+    const pull = new Pull(wanted, initialState(wanted, reports, Math.random()), this.#context);
+    pull.tally.restore(wanted.entries.map(reports).find(Boolean)?.line);
+    this.#pulls.set(wanted.key, pull);
+  }
+
+  /**
+   * Another node asks for an image of this repository that this one lacks. Tags that are refreshed are checked, so that
+   * a moved tag travels down the tree too. True if a pull may be about to bring the image.
+   */
+  expect(repository: string): boolean {
+    const pulls = this.pulls.filter(
+      ({ wanted: { reference } }) => "host" in reference && repositoryName(reference) === repository,
+    );
+    const now = this.#context.clock.monotonic();
+    for (const pull of pulls) {
+      if (now - (this.#checkedEarly.get(pull) ?? -Infinity) < earlyCheckEveryMs) continue;
+      this.#checkedEarly.set(pull, now);
+      pull.checkEarly();
+    }
+    return pulls.some(({ state }) => state.step !== "rest" && state.step !== "sleep");
   }
 
   /** Reads each Secret once, however many pulls have failed on it. */

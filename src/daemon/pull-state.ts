@@ -68,6 +68,8 @@ export type PullEvent =
   /** Its image has been made private. */
   | { readonly type: "closed" }
   | { readonly type: "checked"; readonly digest: string | undefined }
+  /** Starts the next check of a tag that is refreshed, ahead of its time. */
+  | { readonly type: "checkWanted" }
   /** The settings or the credentials are not those that it failed with. */
   | { readonly type: "inputsChanged" }
   /** The entries that wanted the registry asked are gone, and their failure must not stay with the others. */
@@ -139,6 +141,8 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
       const moved = !tagDigest || (tagDigest !== state.image?.digest && tagDigest !== state.tagDigest);
       return { ...(moved ? newPull(true) : checkEnded(state, settings, moment)), tagDigest };
     }
+    case "checkWanted":
+      return checkAt(state, settings) === Infinity ? state : { ...state, step: "check" };
     case "inputsChanged":
       if (state.image?.private && settings.openSecrets) return { ...state, step: "inspect" };
       if (state.phase === "Succeeded" && settings.refreshSeconds === undefined) return { ...state, message: undefined };

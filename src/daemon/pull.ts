@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import type PQueue from "p-queue";
 import { asksAgain, hasMore, mayNeedRegistry } from "../entries/entry.ts";
 import type { MergedSettings, WantedPull } from "../entries/wanted.ts";
+import type { Sharing } from "../images/layer-source.ts";
 import type { PullQueue, Slot } from "../images/pull-queue.ts";
 import type { LocalImage, PulledImage } from "../images/pull.ts";
 import type { Puller } from "../images/puller.ts";
@@ -11,6 +12,7 @@ import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { Clock } from "../time/clock.ts";
 import type { AccessRequest } from "./access.ts";
+import { DownloadTally, type Downloaded } from "./download-tally.ts";
 import { readLogins, type ReadSecret } from "./pull-secrets.ts";
 import { advance, alarmAt, newPull, type PullEvent, type PullState } from "./pull-state.ts";
 
@@ -29,6 +31,9 @@ export interface PullContext {
   readonly attempts: PQueue;
   /** For looks at a tag, which must not wait behind long pulls. */
   readonly checks: PQueue;
+  /** Absent where the node has no peers. */
+  readonly sharing?: ((sources: readonly string[], onReceived: (bytes: number) => void) => Sharing) | undefined;
+  readonly onDownloaded?: (source: keyof Downloaded, bytes: number) => void;
   readonly onChange: (pull: Pull, before: PullState) => void;
   readonly onNotice: (pull: Pull, reason: string, message: string) => void;
 }
@@ -37,6 +42,7 @@ const inspectTimeoutMs = 30_000;
 const checkTimeoutMs = 60_000;
 
 export class Pull {
+  readonly tally = new DownloadTally();
   readonly #context: PullContext;
   #wanted: WantedPull;
   #state: PullState;
@@ -92,6 +98,11 @@ export class Pull {
     const { fingerprint } = await readLogins(reference, settings, readSecret, signal);
     const changed = fingerprint !== undefined && fingerprint !== this.#fingerprint;
     if (changed && !signal.aborted) this.#dispatch({ type: "inputsChanged" });
+  }
+
+  /** Another node has seen a tag of this repository move, so a check is not left until it is due. */
+  checkEarly(): void {
+    this.#dispatch({ type: "checkWanted" });
   }
 
   /** Whether the image should be on the node now. */
@@ -210,12 +221,19 @@ export class Pull {
       const image = await this.#pull(slot, signal);
       // An edit meanwhile may have allowed it to be open.
       const isCurrent = !image.private || isDeepStrictEqual(openSecrets, this.#wanted.settings.openSecrets);
-      if (isCurrent) return { type: "succeeded", image };
+      if (!isCurrent) continue;
+      this.tally.end();
+      return { type: "succeeded", image };
     }
   }
 
   #pull(slot: Slot, signal: AbortSignal): Promise<PulledImage> {
     const { backend, onNotice } = this.#context;
+    const sources = [...new Set(this.#wanted.entries.flatMap(({ settings }) => settings.sources ?? []))];
+    const count = (source: keyof Downloaded) => (bytes: number) => {
+      this.tally.add(source, bytes);
+      this.#context.onDownloaded?.(source, bytes);
+    };
     return this.#withLogins(signal, (target) =>
       backend.pull(
         {
@@ -228,6 +246,8 @@ export class Pull {
             if (!signal.aborted) this.#dispatch({ type: "advanced" });
           },
           onNotice: (reason, message) => onNotice(this, reason, message),
+          onDownloaded: count("registry"),
+          sharing: this.#context.sharing?.(sources, count("peers")),
         },
         slot,
         signal,

@@ -3,6 +3,7 @@ import {
   nodeImageLimits,
   type NodeImageStatus,
   type ObservedRequest,
+  type PeerStatus,
   type PullPhase,
   type TagStatus,
 } from "../api/v1alpha1/index.ts";
@@ -11,6 +12,7 @@ import type { WantedPull } from "../entries/wanted.ts";
 import type { BackendName } from "../images/store.ts";
 import { setOutcome, type Outcome } from "../reconcile/conditions.ts";
 import { timestamp } from "../time/clock.ts";
+import type { Downloaded } from "./download-tally.ts";
 import type { PullSummary } from "./pull-state.ts";
 
 export interface PinStatus {
@@ -24,6 +26,7 @@ export interface NodeState {
     readonly wanted: Pick<WantedPull, "key" | "entries">;
     readonly state: PullSummary;
     readonly unconfirmed?: boolean;
+    readonly tally?: { readonly downloaded: Downloaded | undefined };
   }[];
   readonly generation: number | undefined;
   readonly requests?: ObservedRequest[];
@@ -31,6 +34,7 @@ export interface NodeState {
   readonly pins?: ReadonlyMap<string, PinStatus>;
   /** Undefined on a node that has others pull for it. */
   readonly backend: BackendName | undefined;
+  readonly peer?: PeerStatus | undefined;
 }
 
 const privateNote = "pods need their own credentials for this image; access: AnyPod opens it to all";
@@ -39,6 +43,7 @@ interface Line {
   readonly entry: Entry;
   readonly state: PullSummary;
   readonly pin: PinStatus | undefined;
+  readonly downloaded: Downloaded | undefined;
 }
 
 /**
@@ -46,16 +51,16 @@ interface Line {
  * still to be found in the store: the machine may be a new one under the old name.
  */
 export function statusOf(
-  { pulls, generation, requests = [], pins, backend }: NodeState,
+  { pulls, generation, requests = [], pins, backend, peer }: NodeState,
   stored: NodeImageStatus | undefined,
   now: number,
 ): NodeImageStatus | undefined {
   if (pulls.some(({ unconfirmed }) => unconfirmed)) return undefined;
   // A fixed order, so that neither a restart nor a new priority looks like a change.
   const lines = pulls
-    .flatMap(({ wanted, state }) => {
+    .flatMap(({ wanted, state, tally }) => {
       const pin = state.phase === "Succeeded" ? pins?.get(wanted.key) : undefined;
-      return onePerLine(wanted.entries).map((entry) => ({ entry, state, pin }));
+      return onePerLine(wanted.entries).map((entry) => ({ entry, state, pin, downloaded: tally?.downloaded }));
     })
     .sort(({ entry: a }, { entry: b }) => compare(a.repository, b.repository) || compare(a.tag, b.tag));
   const messages = messagesWithinLimit(lines);
@@ -71,6 +76,7 @@ export function statusOf(
     pulling: inPhase(lines, "Waiting", "Pulling").length,
     waiting: inPhase(lines, "Waiting").length,
     backend,
+    peer,
     requests: requests.length > 0 ? requests : undefined,
     imageStatuses: repositories.length > 0 ? Object.fromEntries(repositories) : undefined,
   };
@@ -81,7 +87,7 @@ function onePerLine(entries: readonly Entry[]): Entry[] {
   return [...Map.groupBy(entries, lineId).values()].flatMap((alike) => alike.slice(0, 1));
 }
 
-function tagStatus({ entry, state, pin }: Line, message: string | undefined): TagStatus {
+function tagStatus({ entry, state, pin, downloaded }: Line, message: string | undefined): TagStatus {
   const { phase, reason, attempts, startTime, completionTime, image } = state;
   return {
     tag: entry.tag,
@@ -98,6 +104,7 @@ function tagStatus({ entry, state, pin }: Line, message: string | undefined): Ta
     access: image?.private && "WithCredentials",
     pinned: pin?.pinned,
     ...progressOf(state),
+    ...(downloaded && { bytesFromPeers: downloaded.peers, bytesFromRegistry: downloaded.registry }),
   };
 }
 

@@ -23,6 +23,8 @@ export interface Entry extends ImageName {
 export interface EntrySettings extends PullSettings {
   readonly pullSecrets?: readonly SecretReference[];
   readonly sandboxConfig?: SandboxConfig | null;
+  /** The nodes to fetch layers from. */
+  readonly sources?: readonly string[];
 }
 
 /** The user's entries, and then the requests'. */

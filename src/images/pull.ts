@@ -2,6 +2,7 @@
 import type { Digest } from "../oci/digest.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { Credential } from "../oci/registry/repository.ts";
+import type { Sharing } from "./layer-source.ts";
 
 /** An image that a container can start from. */
 export interface LocalImage {
@@ -39,6 +40,9 @@ export interface PullRequest {
   readonly onProgress?: (progress: Progress) => void;
   /** Called in its place while the runtime pulls, whenever the runtime is seen to download. */
   readonly onAdvance?: () => void;
+  /** Called with each amount that arrives from the registry. */
+  readonly onDownloaded?: (bytes: number) => void;
+  readonly sharing?: Sharing | undefined;
   /** Something that the user should hear of, though the pull goes on. */
   readonly onNotice?: (reason: string, message: string) => void;
 }

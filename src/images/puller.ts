@@ -5,6 +5,7 @@ import { configPlatform } from "../oci/registry/manifest.ts";
 import { formatPlatform, platformDistance } from "../oci/registry/platform.ts";
 import type { ResolvedImage } from "../oci/registry/repository.ts";
 import type { Engine } from "./engine.ts";
+import { counted } from "./layer-source.ts";
 import { admitLayers, isWorthResuming } from "./pipeline/pipeline.ts";
 import type { PullQueue, Slot } from "./pull-queue.ts";
 import type { PulledImage, PullRequest } from "./pull.ts";
@@ -33,7 +34,11 @@ export class Puller<Store extends Destination = Destination> {
         return await asPullErrors(stop, () => this.#pullSomehow(request, stop));
       } catch (error) {
         signal.throwIfAborted();
-        if (!stop.aborted) throw error;
+        if (!stop.aborted) {
+          const freed = PullError.from(error).reason === "DiskPressure" && (await request.sharing?.freeDisk(signal));
+          if (freed) continue;
+          throw error;
+        }
       }
       await slot.yield(signal);
     }
@@ -79,15 +84,24 @@ export class Puller<Store extends Destination = Destination> {
     // Resolve: ask the registry what the name is, which also checks the login.
     const image = await repository.resolve(platform, signal, intake.resolving);
     this.#noteForeignPlatform(image, request);
+    const registry = counted(repository, (bytes) => request.onDownloaded?.(bytes));
+    using peers = request.sharing?.join({
+      reference: request.reference,
+      image,
+      registry,
+      bandwidth: registries.bandwidth,
+    });
 
     // Admit: have the store keep what it has of the image, and claim the disk for the rest.
     using delivery = await intake.begin(image, signal);
     try {
       const { target } = delivery;
-      using layers = await admitLayers(intake.pipeline, { image, repository, target }, signal);
+      using layers = await admitLayers(intake.pipeline, { image, repository: peers ?? registry, target }, signal);
+      peers?.expect(layers?.toDownload ?? []);
 
       // Fetch: download, verify and unpack the layers that are missing.
       await layers?.fetch(request.onProgress, signal);
+      if (layers) await peers?.fetched(signal);
 
       // Commit: give the image its name.
       return await delivery.commit(layers !== undefined, signal);

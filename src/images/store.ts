@@ -1,4 +1,5 @@
 // What the puller and the daemon need from the place where a node keeps images.
+import type { Digest } from "../oci/digest.ts";
 import type { DiskLimit } from "../oci/disk-limit.ts";
 import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
@@ -105,8 +106,28 @@ export interface Destination extends ImageStore {
   routes(signal: AbortSignal): Promise<RuntimeRegistryConfig | NotUnderstood | undefined>;
   /** How our pipeline can deliver this image now, or why it cannot. */
   intake?(request: PullRequest, signal: AbortSignal): Promise<Intake | NotUnderstood>;
+  /** Undefined while our pipeline cannot fill the store. */
+  blobs?(signal: AbortSignal): Promise<BlobStore | undefined>;
   /** The node's runtime, which can pull by itself. */
   readonly runtime?: { pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage> };
+}
+
+/** A store's blobs as files, for serving them to other nodes. */
+export interface BlobStore {
+  /** A file here has been verified. */
+  path(digest: Digest): string;
+  /** While it is being downloaded. */
+  partialPath(digest: Digest): string;
+  /** Present where the runtime discards a layer's blob once it is unpacked. */
+  readonly kept?: KeptBlobs | undefined;
+}
+
+export interface KeptBlobs {
+  readonly seconds: number;
+  /** Call it before the image is committed. */
+  keep(image: ResolvedImage, signal: AbortSignal): Promise<void>;
+  /** False if there were none to release. */
+  release(which: "all" | "expired", signal: AbortSignal): Promise<boolean>;
 }
 
 export interface Intake {

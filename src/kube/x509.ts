@@ -1,5 +1,5 @@
 // Node.js reads certificates but cannot make one, or a request for one. These few fields do not justify a library.
-import { generateKeyPairSync, sign } from "node:crypto";
+import { generateKeyPairSync, randomBytes, sign } from "node:crypto";
 
 export const tags = {
   integer: 2,
@@ -50,4 +50,19 @@ export function signingRequest(commonName: string, organization: string): { requ
     sequence(version, distinguishedName(commonName, organization), publicKey, element(tags.attributes)),
   );
   return { request: signed, key };
+}
+
+/** For callers that pin its key or, as with a kubelet by default, do not verify it. So it has no addresses and no end. */
+export function selfSignedKeyPair(commonName: string): { cert: string; key: string } {
+  const name = distinguishedName(commonName.slice(0, 64));
+  const serial = element(tags.integer, Buffer.of(1), randomBytes(15));
+  const validity = sequence(
+    element(tags.utcTime, Buffer.from("700101000000Z")),
+    element(tags.generalizedTime, Buffer.from("99991231235959Z")),
+  );
+  // The fields of RFC 5280's version 1.
+  const { signed, key } = signedWithNewKey("CERTIFICATE", (publicKey) =>
+    sequence(serial, ecdsaWithSha256, name, validity, name, publicKey),
+  );
+  return { cert: signed, key };
 }

@@ -5,7 +5,7 @@ import { ManualClock } from "../../test/support/clock.ts";
 import { createAuthority } from "../../test/support/pki.ts";
 import { testScope } from "../../test/support/scope.ts";
 import { warnBeforeExpiry } from "./expiry.ts";
-import { selfSignedKeyPair } from "./server/certificate.ts";
+import { selfSignedKeyPair } from "../kube/x509.ts";
 
 test("a certificate is warned of in the last tenth of its life, until it is replaced", async (t) => {
   const hourMs = 3_600_000;

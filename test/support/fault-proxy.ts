@@ -16,13 +16,14 @@ export const slowLink = { bytesPerSecond: 25_000_000, delayMs: 30 };
  * - `reset`: drop the connection without an answer.
  * - `path`, `requestHeaders`, `headers`: change the request or the answer. An undefined header is removed.
  * - `bytesPerSecond`: cap the connection. `stepBytes` makes it send that few at a time.
+ * - `uplink: {bytesPerSecond}`: cap all connections that share this object together.
  * - `resetAfter`, `endAfter`, `stallAfter`: after so many bytes of this answer, drop the connection, end the body
  *   as if it were whole, or go silent.
  * - `holdAt: {offset, until}`: send no byte of the blob from `offset` on, in any range, until the promise resolves.
  * - `flipAt`: corrupt the byte at this offset of the blob.
  * - `append`: send these bytes after the body.
  */
-export async function startFaultProxy(scope, upstream, { tls, port = 0, ...always } = {}) {
+export async function startFaultProxy(scope, upstream, { tls, address = "127.0.0.1", port = 0, ...always } = {}) {
   const agent = new http.Agent({ keepAlive: true });
   const rules = new Set();
   const requests = [];
@@ -45,7 +46,7 @@ export async function startFaultProxy(scope, upstream, { tls, port = 0, ...alway
     response.on("close", () => (request.open = false));
     serve({ incoming, response, request, upstream, agent }, faultFor(request)).catch(() => response.destroy());
   });
-  await once(server.listen(port, "127.0.0.1"), "listening");
+  await once(server.listen(port, address), "listening");
   const stop = () => {
     server.close();
     server.closeAllConnections();
@@ -53,7 +54,7 @@ export async function startFaultProxy(scope, upstream, { tls, port = 0, ...alway
   };
   scope.defer(stop);
 
-  const host = `127.0.0.1:${server.address().port}`;
+  const host = `${address}:${server.address().port}`;
   const matching = (match) => requests.filter((request) => matches(match, request));
   return {
     host,
@@ -130,7 +131,7 @@ async function relay(answer, response, request, fault) {
   const start = Number(/^bytes (\d+)/.exec(answer.headers["content-range"] ?? "")?.[1] ?? 0);
   const limit = fault.resetAfter ?? fault.endAfter ?? fault.stallAfter ?? Infinity;
   const closed = once(response, "close");
-  let due = performance.now();
+  const link = fault.uplink ?? { bytesPerSecond: fault.bytesPerSecond, due: performance.now() };
 
   async function send(bytes) {
     if (bytes.length === 0 || !request.open) return;
@@ -138,10 +139,10 @@ async function relay(answer, response, request, fault) {
       for (let at = 0; at < bytes.length; at += fault.stepBytes) await send(bytes.subarray(at, at + fault.stepBytes));
       return;
     }
-    if (fault.bytesPerSecond) {
+    if (link.bytesPerSecond) {
       // Timers are coarse and cost CPU: sleep in steps of 10 ms, and let a late wake-up catch up by as much.
-      due = Math.max(due, performance.now() - 10) + (bytes.length / fault.bytesPerSecond) * 1000;
-      if (due - performance.now() > 10) await sleep(due - performance.now());
+      link.due = Math.max(link.due ?? 0, performance.now() - 10) + (bytes.length / link.bytesPerSecond) * 1000;
+      if (link.due - performance.now() > 10) await sleep(link.due - performance.now());
     }
     request.bytes += bytes.length;
     // Before a cut, the bytes must have left: destroying the connection would discard them.

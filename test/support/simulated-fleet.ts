@@ -22,8 +22,9 @@ export const pullsTaking = (ms) => (pull) => (pull.elapsedMs / ms) * pull.count 
 /**
  * `add(name, pulls)` starts a node's daemon. `pulls({key, index, count, elapsedMs})` says how far a pull is: below 0
  * it waits, from 1 it has succeeded, and an object gives fields of its state. `elapsedMs` counts from the spec's change.
+ * With `peer`, each says that it serves its peers.
  */
-export async function startSimulatedFleet(scope, kubeconfig) {
+export async function startSimulatedFleet(scope, kubeconfig, { peer } = {}) {
   const client = await connect({ kubeconfig });
   const log = createLogger("error");
   const nodeImages = new Cache(client, nodeImageKind, { log });
@@ -37,7 +38,7 @@ export async function startSimulatedFleet(scope, kubeconfig) {
     async add(name, pulls = () => 1, clock = systemClock) {
       const metadata = { namespace: "nodeimage-system", name: daemonLeaseName(name), labels: daemonLeaseLabels };
       await client.create(leases, { metadata, spec: { holderIdentity: name, leaseDurationSeconds: 86_400 } });
-      const truth = simulate(pulls, clock);
+      const truth = simulate(pulls, clock, peer);
       const daemon = { busy: true, writer: undefined };
       daemon.writer = new StatusWriter({
         store: statusStore(client, name),
@@ -65,7 +66,7 @@ export async function startSimulatedFleet(scope, kubeconfig) {
   return fleet;
 }
 
-function simulate(howFar, clock) {
+function simulate(howFar, clock, peer) {
   let following;
   return ({ metadata: { generation }, spec, status }) => {
     if (following?.generation !== generation) {
@@ -77,7 +78,7 @@ function simulate(howFar, clock) {
       const far = howFar({ key: wanted.key, index, count: all.length, elapsedMs: clock.monotonic() - since });
       return { wanted, state: { ...newPull(false), step: "rest", ...stateAt(far, wanted.key, time) } };
     });
-    return statusOf({ pulls, generation, requests, backend: "containerd" }, status, clock.now());
+    return statusOf({ pulls, generation, requests, backend: "containerd", peer }, status, clock.now());
   };
 }
 

@@ -65,6 +65,9 @@ spec:
             - --max-disk-percent={{ int $daemon.maxDiskPercent }}
             - --metrics-address=[$(POD_IP)]:{{ int $daemon.metricsPort }}
             - --log-level={{ .Values.logLevel }}
+            {{- if and (dig "peers" "enabled" false $daemon) (ne $daemon.backend "cri") }}
+            - --peer-address=[$(POD_IP)]:{{ int $daemon.peers.port }}
+            {{- end }}
             {{- with $daemon.containerdConfig }}
             - {{ print "--containerd-config=" . | quote }}
             {{- end }}

@@ -4,11 +4,12 @@ import { PullQueue } from "../../images/pull-queue.ts";
 import { addEngineOptions, openEngine, type EngineOptions } from "../engine.ts";
 import { integer } from "../flags.ts";
 import { nodeName } from "../names.ts";
+import { addPeerFlags, peerSettings, type PeerFlags } from "../peer-flags.ts";
 import { addServiceFlags, runService, type ServiceFlags } from "../service.ts";
 import { addUpgradeFlags, openUpgrader, type UpgradeFlags } from "../upgrades.ts";
 import { version } from "../version.ts";
 
-export interface DaemonFlags extends ServiceFlags, EngineOptions, UpgradeFlags {
+export interface DaemonFlags extends ServiceFlags, EngineOptions, UpgradeFlags, PeerFlags {
   nodeName: string;
   maxParallelPulls: number;
   maxPinnedPercent: number;
@@ -36,6 +37,7 @@ export function addDaemonFlags(command: Command): Command {
       "/var/lib/kubelet",
     );
   addEngineOptions(command);
+  addPeerFlags(command);
   addUpgradeFlags(command);
   return addServiceFlags(command);
 }
@@ -55,6 +57,7 @@ export function define(command: Command): void {
             version,
             upgradeHandler,
             puller: engine.puller,
+            peers: peerSettings(flags),
             nodeName,
             dataDir,
             maxPinnedPercent,

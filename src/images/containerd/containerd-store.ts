@@ -15,6 +15,7 @@ import type { LocalImage, PullRequest } from "../pull.ts";
 import type { Connection } from "../runtime/connection.ts";
 import {
   asPullErrors,
+  type BlobStore,
   type Destination,
   type Intake,
   type ListedImage,
@@ -26,6 +27,7 @@ import { ContainerdApi } from "./api/containerd-api.ts";
 import { beginDelivery, dropDownloads, snapshotLabel } from "./delivery.ts";
 import { readDocument } from "./documents.ts";
 import { ownPrefix } from "./hand-over.ts";
+import { keptBlobs } from "./kept-blobs.ts";
 import { dropLeases, sweepLeases } from "./leases.ts";
 import { ContainerdPrivateImages } from "./private-images.ts";
 import { readSetup, snapshotter, type Setup } from "./setup.ts";
@@ -97,6 +99,17 @@ export class ContainerdStore implements Destination {
       resolving: { cached: (digest) => readDocument(this.#api, digest, signal), asContainerd: true },
       pipeline,
       begin: (image, stop) => beginDelivery(context, request, image, stop),
+    };
+  }
+
+  async blobs(signal: AbortSignal): Promise<BlobStore | undefined> {
+    const setup = await this.#setup(setupLifeMs, signal);
+    if ("why" in setup) return undefined;
+    const { work } = await this.#pipelineFor(setup);
+    return {
+      path: (digest) => join(setup.blobDir, digest.replace(":", "/")),
+      partialPath: (digest) => work.path("ingest", digest),
+      kept: setup.discardUnpackedLayers ? keptBlobs(this.#api) : undefined,
     };
   }
 

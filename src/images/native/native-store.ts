@@ -12,6 +12,7 @@ import { keepUnfinishedMs, WorkArea } from "../pipeline/work-area.ts";
 import type { LocalImage, PullRequest } from "../pull.ts";
 import {
   asPullErrors,
+  type BlobStore,
   type Delivery,
   type Destination,
   type Footprint,
@@ -83,6 +84,11 @@ export class NativeStore implements Destination {
       pipeline: this.#pipeline,
       begin: (image, signal) => this.#begin(request, image, signal),
     };
+  }
+
+  async blobs(): Promise<BlobStore> {
+    const { work } = this.#pipeline;
+    return { path: (digest) => this.#layout.blob(digest), partialPath: (digest) => work.path("ingest", digest) };
   }
 
   list(signal: AbortSignal): Promise<ListedImage[]> {

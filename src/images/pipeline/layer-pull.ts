@@ -17,7 +17,7 @@ import type { WorkArea } from "./work-area.ts";
 
 /** What the layers of one pull share. */
 export interface PullContext {
-  readonly repository: Repository;
+  readonly repository: Pick<Repository, "download" | "distrust">;
   readonly target: LayerTarget;
   readonly work: WorkArea;
   readonly workers: WorkerPool;

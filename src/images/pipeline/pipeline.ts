@@ -2,12 +2,12 @@ import { setMaxListeners } from "node:events";
 import PQueue from "p-queue";
 import { chainIds, type Digest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
-import type { Repository, ResolvedImage } from "../../oci/registry/repository.ts";
+import type { Layer, ResolvedImage } from "../../oci/registry/repository.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
 import type { LocalImage, Progress } from "../pull.ts";
 import type { DiskGuard } from "./disk-guard.ts";
 import { flushingAhead } from "./flush-ahead.ts";
-import { LayerPull } from "./layer-pull.ts";
+import { LayerPull, type PullContext } from "./layer-pull.ts";
 import type { LayerTarget } from "./layer-target.ts";
 import { together } from "./together.ts";
 import type { WorkArea } from "./work-area.ts";
@@ -20,12 +20,13 @@ export interface Pipeline {
 
 export interface LayersRequest {
   readonly image: ResolvedImage;
-  readonly repository: Repository;
+  readonly repository: PullContext["repository"];
   readonly target: LayerTarget;
 }
 
 /** An image's missing layers, with their claim on the disk. */
 export interface AdmittedLayers extends Disposable {
+  readonly toDownload: readonly Layer[];
   /** Downloads, verifies and unpacks them side by side, and commits them in order. */
   fetch(onProgress: ((progress: Progress) => void) | undefined, signal: AbortSignal): Promise<void>;
 }
@@ -74,6 +75,7 @@ export async function admitLayers(
 
   const claim = disk.admit(image.manifest.digest, () => sum((pull) => pull.bytesToWrite));
   return {
+    toDownload: pulls.filter((pull) => pull.isNeeded).map(({ layer }) => layer),
     async fetch(onProgress, fetching) {
       const report = () => onProgress?.(progress());
       report();

@@ -7,6 +7,7 @@ import { manifestTypes } from "./manifest.ts";
 import type { Session } from "./session.ts";
 
 const maxMebibytes = { manifests: 4, blobs: 16 };
+const headRefusals = [400, 405, 406, 501];
 const headers = { accept: [...manifestTypes, "*/*"].join(", ") };
 
 export interface WantedDocument {
@@ -26,11 +27,22 @@ export async function headDocument(
 ): Promise<Digest | undefined> {
   const url = session.url(kind, name);
   const answer = await session.request({ method: "HEAD", url, headers, unverified: !isDigest(name) }, signal);
-  if (!answer.ok && ![400, 405, 406, 501].includes(answer.status)) throw await session.failure(answer, what);
+  if (!answer.ok && !headRefusals.includes(answer.status)) throw await session.failure(answer, what);
   answer.discard();
   const stated = answer.header("docker-content-digest") ?? "";
   if (!answer.ok || !isDigest(stated)) return undefined;
   return isDigest(name) ? name : stated;
+}
+
+/** False if the host does not take a HEAD. */
+export async function headBlob(session: Session, digest: Digest, signal: AbortSignal): Promise<boolean> {
+  const url = session.url("blobs", digest);
+  const answer = await session.request({ method: "HEAD", url }, signal);
+  // A registry redirects only those who may read, to a URL that is often signed for GET alone.
+  const allowed = answer.ok || (answer.url.host !== url.host && answer.status === 403);
+  if (!allowed && !headRefusals.includes(answer.status)) throw await session.failure(answer, `the layer ${digest}`);
+  answer.discard();
+  return allowed;
 }
 
 /** A document that is asked for by digest is checked against it. No header is believed. */

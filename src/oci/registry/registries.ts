@@ -38,6 +38,8 @@ export interface Registries extends Pick<RegistrySettings, "nodeCredentials"> {
    * and are left out where there is no runtime.
    */
   repository(reference: Reference, credentials: readonly Credential[], routes?: RuntimeRegistryConfig): Repository;
+  /** The cap on all of this process's downloads. */
+  readonly bandwidth: BandwidthCap | undefined;
   close(): Promise<void>;
 }
 
@@ -114,6 +116,7 @@ export function createRegistries(logger: Logger, overrides: Partial<RegistrySett
       return new RemoteRepository(reference, route, { ...settings, bandwidth, logger, hasRuntime });
     },
     nodeCredentials: settings.nodeCredentials,
+    bandwidth,
     close: () => transport.close(),
   };
 }

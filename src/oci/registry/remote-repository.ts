@@ -2,7 +2,7 @@ import { totalLength } from "../blob/ranges.ts";
 import { digestOf, type Digest } from "../digest.ts";
 import { PullError } from "../pull-error.ts";
 import { canonicalName, type Reference } from "../reference.ts";
-import { getDocument, headDocument, type WantedDocument } from "./documents.ts";
+import { getDocument, headBlob, headDocument, type WantedDocument } from "./documents.ts";
 import { Download, type DownloadOptions } from "./download.ts";
 import { httpUrl } from "./endpoint.ts";
 import { Failover, type FailoverOptions } from "./failover.ts";
@@ -84,6 +84,15 @@ export class RemoteRepository implements Repository {
       throw new PullError("InvalidImage", `${what} has ${bytes.length} bytes, and is listed with ${size}`);
     });
     return { ...image, rewritten };
+  }
+
+  async has({ digest }: Descriptor, signal: AbortSignal): Promise<boolean> {
+    try {
+      return await this.#failover.run(await this.#pullers(), (session) => headBlob(session, digest, signal), signal);
+    } catch (error) {
+      if (error instanceof PullError && ["NotFound", "Unauthorized"].includes(error.reason)) return false;
+      throw error;
+    }
   }
 
   async download(blob: Descriptor, sink: BlobSink, signal: AbortSignal): Promise<void> {

@@ -67,6 +67,8 @@ export interface Repository {
   /** What the name points at now. Costs a HEAD, and a GET only if the registry gives no digest. */
   head(signal: AbortSignal): Promise<Digest>;
   resolve(platform: Platform, signal: AbortSignal, options?: ResolveOptions): Promise<ResolvedImage>;
+  /** Whether these credentials may read the blob in this repository. False also where a HEAD cannot tell. */
+  has(blob: Descriptor, signal: AbortSignal): Promise<boolean>;
   /** Fills what `sink` lacks, earliest bytes first. No write is in flight once this settles. */
   download(blob: Descriptor, sink: BlobSink, signal: AbortSignal): Promise<void>;
   /**

@@ -7,7 +7,7 @@ import { Server, ServerCredentials } from "@grpc/grpc-js";
 import { ManualClock } from "../../../test/support/clock.ts";
 import { freePort } from "../../../test/support/process.ts";
 import { aborted } from "../../time/clock.ts";
-import { selfSignedKeyPair } from "../server/certificate.ts";
+import { selfSignedKeyPair } from "../../kube/x509.ts";
 import { perform } from "./actions.ts";
 import { verdicts } from "./probes.ts";
 

@@ -1,17 +1,7 @@
 // The kubelet server's own certificate, and those that it trusts.
-import { randomBytes } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { readTextFile } from "../../files/text.ts";
-import {
-  distinguishedName,
-  ecdsaWithSha256,
-  element,
-  oid,
-  pem,
-  sequence,
-  signedWithNewKey,
-  tags,
-} from "../../kube/x509.ts";
+import { oid, pem, sequence } from "../../kube/x509.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 
 export interface CertificateFiles {
@@ -46,19 +36,4 @@ export function trustedForClients(bundle: string): string[] {
   return Array.from(bundle.matchAll(/-----BEGIN CERTIFICATE-----([^-]+)-----END/g), ([, base64 = ""]) =>
     pem("TRUSTED CERTIFICATE", Buffer.concat([Buffer.from(base64, "base64"), sequence(sequence(clientAuth))])),
   );
-}
-
-/** As a kubelet's by default, this is for clients that do not verify it, so it has no addresses and no end. */
-export function selfSignedKeyPair(nodeName: string): KeyPair {
-  const name = distinguishedName(nodeName.slice(0, 64));
-  const serial = element(tags.integer, Buffer.of(1), randomBytes(15));
-  const validity = sequence(
-    element(tags.utcTime, Buffer.from("700101000000Z")),
-    element(tags.generalizedTime, Buffer.from("99991231235959Z")),
-  );
-  // The fields of RFC 5280's version 1.
-  const { signed, key } = signedWithNewKey("CERTIFICATE", (publicKey) =>
-    sequence(serial, ecdsaWithSha256, name, validity, name, publicKey),
-  );
-  return { cert: signed, key };
 }

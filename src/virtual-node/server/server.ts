@@ -9,16 +9,11 @@ import { isDeepStrictEqual } from "node:util";
 import { configMaps } from "../../kube/builtin.ts";
 import { Cache } from "../../kube/cache.ts";
 import { runTogether } from "../../reconcile/run-together.ts";
+import { selfSignedKeyPair } from "../../kube/x509.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { aborted, pause } from "../../time/clock.ts";
 import { RequestError, type NodeContext } from "../provider.ts";
-import {
-  readKeyPair,
-  selfSignedKeyPair,
-  trustedForClients,
-  type CertificateFiles,
-  type KeyPair,
-} from "./certificate.ts";
+import { readKeyPair, trustedForClients, type CertificateFiles, type KeyPair } from "./certificate.ts";
 import { Gatekeeper } from "./gatekeeper.ts";
 import { permissionFor, Routes, type Served } from "./routes.ts";
 

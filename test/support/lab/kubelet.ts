@@ -22,13 +22,17 @@ export async function addAddress(address) {
   await run("ip", ["address", "replace", `${address}/32`, "dev", "lo"]);
 }
 
-/** The lab's one kubelet, ready when this returns. `config` overrides fields of its KubeletConfiguration. */
-export async function startKubelet(scope, { cluster, containerd, nodeName = "lab", config = {}, flags = [] }) {
+/**
+ * The lab's kubelet, ready when this returns. `config` overrides fields of its KubeletConfiguration. With a `machine`
+ * from `startMachine`, it runs there.
+ */
+export async function startKubelet(scope, { cluster, containerd, nodeName = "lab", config = {}, flags = [], machine }) {
   assertIsolated();
+  const { address = nodeAddress, enter = [], apiServer } = machine ?? {};
   const dir = scope.tempDir();
   const [serving, kubeconfig] = await Promise.all([
-    cluster.authority.issue(nodeName, { hosts: [nodeAddress] }),
-    cluster.userKubeconfig(`system:node:${nodeName}`, { groups: ["system:nodes"] }),
+    cluster.authority.issue(nodeName, { hosts: [address] }),
+    cluster.userKubeconfig(`system:node:${nodeName}`, { groups: ["system:nodes"], server: apiServer }),
     addAddress(nodeAddress),
   ]);
   const configFile = join(dir, "kubelet.json");
@@ -53,18 +57,19 @@ export async function startKubelet(scope, { cluster, containerd, nodeName = "lab
     nodeStatusUpdateFrequency: "1s",
     ...config,
   };
-  scope.defer(() => removeWithMounts("/var/lib/kubelet"));
+  if (!machine) scope.defer(() => removeWithMounts("/var/lib/kubelet"));
 
   const kubelet = {
     nodeName,
-    address: nodeAddress,
+    address,
     /** The running process; its log is `program.stderr`. */
     program: undefined,
     /** `changes` are more fields of its configuration, which stay. */
     async start(changes = {}) {
       writeFileSync(configFile, JSON.stringify(Object.assign(settings, changes)));
-      const identity = [`--kubeconfig=${kubeconfig}`, `--hostname-override=${nodeName}`, `--node-ip=${nodeAddress}`];
-      const program = start(scope, "kubelet", [`--config=${configFile}`, ...identity, ...flags]);
+      const identity = [`--kubeconfig=${kubeconfig}`, `--hostname-override=${nodeName}`, `--node-ip=${address}`];
+      const [command, ...args] = [...enter, "kubelet", `--config=${configFile}`, ...identity, ...flags];
+      const program = start(scope, command, args);
       kubelet.program = program;
       await untilUp("the kubelet", program, () => isReady(cluster, nodeName));
     },

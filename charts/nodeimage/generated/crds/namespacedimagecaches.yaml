@@ -480,13 +480,19 @@ spec:
                   enum:
                     - Retain
                     - Delete
+                access:
+                  description: "Which pods may run an image that was pulled with a Secret, where the kubelet checks credentials: those with a login of their own, or all. Defaults to WithCredentials."
+                  type: string
+                  enum:
+                    - WithCredentials
+                    - AnyPod
                 pullPolicy:
                   description: Time limits and retries.
                   nullable: true
                   type: object
                   properties:
                     timeoutSeconds:
-                      description: The limit for one attempt. Time in the queue does not count. Defaults to 600.
+                      description: How long an attempt may go without progress. Time in the queue does not count. Defaults to 600.
                       type: integer
                       minimum: 1
                       maximum: 2147483647
