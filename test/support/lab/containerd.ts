@@ -13,6 +13,7 @@ export const sandboxImage = "lab.test/pause:1";
  * A real containerd with CRI, in the lab. Closing the scope deletes all that it stored.
  *
  * - `version`: 1 or 2. The default is $CONTAINERD, or else 1.
+ * - `binary`: another build of that version.
  * - `name`: gives /run/NAME/containerd.sock, /var/lib/NAME and /etc/NAME. The default gives the stock paths.
  * - `root`: another place for its data, such as a small volume.
  * - `config`: merged into config.toml, which has `version = 2` for 1.x and `version = 3` for 2.x.
@@ -58,7 +59,7 @@ export async function startContainerd(scope, options = {}) {
     routeTo: (registry, origin) => containerd.setHosts(registry, { server: origin, host: { [origin]: {} } }),
     async start() {
       const env = { PATH: `${bin}${delimiter}${toolPath}` };
-      const program = start(scope, join(bin, "containerd"), ["--config", configFile], { env });
+      const program = start(scope, options.binary ?? join(bin, "containerd"), ["--config", configFile], { env });
       containerd.program = program;
       const booted = () => program.stderr.includes("containerd successfully booted");
       await untilUp("containerd", program, booted, { intervalMs: 10 });
