@@ -1,13 +1,14 @@
 # The same files as "make image" gives, for any architecture that the node image has:
 #   docker buildx build --platform linux/amd64,linux/arm64 --tag host/repository:tag --push .
 
-# BASE has Node.js 24, npm and ldd, and either apt-get or libisal.so.2. The licences come from its dpkg and its Node.js.
+# BASE has Node.js 24, npm and ldd, and either apt-get or libisal.so.2 and libzstd.so.1.
+# The licences come from its dpkg and its Node.js.
 ARG BASE=docker.io/library/node:24-trixie-slim
 # A test keeps this equal to the version in package.json.
 ARG VERSION=0.1.0
 
 FROM ${BASE} AS build
-RUN if command -v apt-get; then apt-get update && apt-get install --yes --no-install-recommends libisal2; fi
+RUN if command -v apt-get; then apt-get update && apt-get install --yes --no-install-recommends libisal2 libzstd1; fi
 WORKDIR /src
 COPY package.json package-lock.json ./
 RUN npm ci --ignore-scripts --no-audit --no-fund

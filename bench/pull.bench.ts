@@ -89,7 +89,7 @@ async function fastPath(store, bundle?) {
 
 async function byDaemon({ name: node, directory }, backend = [], bundle = nodeimage) {
   const flags = ["--node-name", node, "--backend", "native", "--data-dir", directory, "--max-disk-percent", "100"];
-  const own = bundle === nodeimage ? (process.env.FLAGS?.split(" ") ?? []) : [];
+  const own = bundle === nodeimage ? ["--log-level", "debug", ...(process.env.FLAGS?.split(" ") ?? [])] : [];
   const launch = { commandLine: [process.execPath, bundle] };
   const daemon = await startService(scope, "daemon", kubeconfig, [...flags, ...backend, ...own], launch);
   const { metadata } = await applyImages(cluster, node, {});

@@ -17,7 +17,7 @@ export const nonRootId = 65_532;
 const nodePrefix = dirname(dirname(process.execPath));
 const koffiBinding = `node_modules/@koromix/koffi-linux-${process.arch}`;
 
-/** Node.js, ISA-L and the libraries that they load: the file on this machine, by its path in the image. */
+/** Node.js, ISA-L, libzstd and the libraries that they load: the file on this machine, by its path in the image. */
 export function runtimeFiles(): Map<string, string> {
   const binding = join(projectRoot, koffiBinding, `linux_${process.arch}/koffi.node`);
   const files = new Map([[`${agentFolder}/bin/node`, process.execPath]]);
@@ -34,9 +34,12 @@ export function runtimeFiles(): Map<string, string> {
   for (const name of ["libnss_dns.so.2", "libnss_files.so.2", "libresolv.so.2"]) {
     if (existsSync(join(systemFolder, name))) files.set(join(systemFolder, name), join(systemFolder, name));
   }
-  const isal = [join(nodePrefix, "lib"), systemFolder].map((folder) => join(folder, "libisal.so.2")).find(existsSync);
-  if (!isal) throw new Error(`libisal.so.2 is in neither ${nodePrefix}/lib nor ${systemFolder}`);
-  return files.set(`${agentFolder}/lib/libisal.so.2`, isal);
+  for (const name of ["libisal.so.2", "libzstd.so.1"]) {
+    const path = [join(nodePrefix, "lib"), systemFolder].map((folder) => join(folder, name)).find(existsSync);
+    if (!path) throw new Error(`${name} is in neither ${nodePrefix}/lib nor ${systemFolder}`);
+    files.set(`${agentFolder}/lib/${name}`, path);
+  }
+  return files;
 }
 
 /** The licences of those files. Any that this machine lacks is named in a warning. */

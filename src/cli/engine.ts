@@ -25,6 +25,7 @@ export interface EngineOptions extends RegistryOptions {
   readonly containerdConfig?: string;
   readonly maxDiskPercent: number;
   readonly workers: number;
+  readonly keepPageCache?: boolean;
   readonly platform?: Platform;
 }
 
@@ -37,8 +38,8 @@ export function addEngineOptions(
   { backend = "auto", maxDiskPercent = 80 }: Partial<Pick<EngineOptions, "backend" | "maxDiskPercent">> = {},
 ): Command {
   const backends = ["auto", "containerd", "cri", "native"];
-  // This follows the container's CPU limit. Past four, the disk is what a pull waits for.
-  const workers = Math.min(availableParallelism(), 4);
+  // This follows the container's CPU limit. Each thread takes memory, and starts only when there is work for it.
+  const workers = Math.min(availableParallelism(), 16);
   command
     .addOption(new Option("--backend <name>", "where images go").choices(backends).default(backend))
     .addOption(
@@ -57,9 +58,10 @@ export function addEngineOptions(
     )
     .addOption(
       new Option("--workers <count>", "threads that hash and unpack layers")
-        .argParser(integer(1, 16))
-        .default(workers, "one for each core, up to 4"),
-    );
+        .argParser(integer(1, 64))
+        .default(workers, "one for each core, up to 16"),
+    )
+    .option("--keep-page-cache", "leave an image's large files in the page cache, for a pod that starts soon after");
   return addRegistryOptions(command);
 }
 
@@ -104,6 +106,7 @@ async function withEngine<Store extends Destination>(
     workers: closing(new WorkerPool(options.workers)),
     platform: options.platform ?? hostPlatform,
     maxDiskPercent: options.maxDiskPercent,
+    keepsPageCache: options.keepPageCache ?? false,
     log,
   };
   const puller = new Puller(closing(await open(engine)), engine, queue);

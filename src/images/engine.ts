@@ -9,5 +9,7 @@ export interface Engine {
   readonly workers: WorkerPool;
   readonly platform: Platform;
   readonly maxDiskPercent: number;
+  /** Large files and blobs stay in the page cache. */
+  readonly keepsPageCache: boolean;
   readonly log: Logger;
 }

@@ -78,7 +78,7 @@ export class Puller<Store extends Destination = Destination> {
   }
 
   async #byPipeline(request: PullRequest, intake: Intake, signal: AbortSignal): Promise<PulledImage> {
-    const { registries, platform } = this.#engine;
+    const { registries, platform, log } = this.#engine;
     const repository = registries.repository(request.reference, request.credentials, intake.routes);
 
     // Resolve: ask the registry what the name is, which also checks the login.
@@ -102,6 +102,7 @@ export class Puller<Store extends Destination = Destination> {
       // Fetch: download, verify and unpack the layers that are missing.
       await layers?.fetch(request.onProgress, signal);
       if (layers) await peers?.fetched(signal);
+      if (layers) log.debug({ digest: image.target.digest, busySeconds: layers.busy.seconds() }, "fetched layers");
 
       // Commit: give the image its name.
       return await delivery.commit(layers !== undefined, signal);

@@ -176,7 +176,7 @@ describe("nodeimage pull", { concurrency: 2 }, () => {
       const lift = proxy.inject({ name: digest }, { holdAt: { offset: 4 << 20, until: new Promise(() => {}) } });
       const first = startPull(scope, [name, "--data-dir", dataDir]);
       const staged = join(dataDir, "work/staging", diffId.replace(":", "-"), "fs/file");
-      await until("4 MB to be unpacked", () => readFileSync(staged).length > 4_000_000);
+      await until("2 MB to be unpacked", () => readFileSync(staged).length > 2_000_000);
       const ingest = join(dataDir, "work/ingest", digest.replace(":", "-"));
       await until("the journal to catch up", async () => (await PartialBlob.rangesAt(ingest, size))[0].end === 4 << 20);
       assert.equal(await first.stop(signal), exit);

@@ -181,11 +181,11 @@ export class ContainerdStore implements Destination {
 
   /** Layers are staged inside the snapshotter's folder, the one place from which a rename is sure to reach it. */
   async #pipelineFor({ snapshotDir }: Setup): Promise<Pipeline> {
-    const { workers, maxDiskPercent } = this.#engine;
+    const { workers, maxDiskPercent, keepsPageCache } = this.#engine;
     const directory = join(snapshotDir, "nodeimage");
     if (this.#pipeline?.work.directory !== directory) {
       const disk = new DiskGuard({ path: snapshotDir, maxPercent: maxDiskPercent });
-      this.#pipeline = { work: new WorkArea(directory, workers), workers, disk };
+      this.#pipeline = { work: new WorkArea(directory, workers), workers, disk, keepsPageCache };
     }
     await this.#pipeline.work.create();
     return this.#pipeline;

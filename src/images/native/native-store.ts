@@ -52,7 +52,7 @@ export class NativeStore implements Destination {
     this.#catalog = new Catalog(layout, engine.platform);
     this.holds = new PodHolds(layout, this.#catalog, (signal) => this.#collect(signal));
     const disk = new DiskGuard({ path: layout.root, maxPercent: engine.maxDiskPercent });
-    this.#pipeline = { work, workers: engine.workers, disk };
+    this.#pipeline = { work, workers: engine.workers, disk, keepsPageCache: engine.keepsPageCache };
     this.#sweeper = new Sweeper(async (signal) => {
       await work.sweep(Date.now());
       await this.#collect(signal);

@@ -1,5 +1,5 @@
 import { pause, systemClock } from "../../time/clock.ts";
-import { together } from "./together.ts";
+import { together } from "../../time/together.ts";
 
 const lookEveryMs = 200;
 /** Compressed. A flush also writes out what other programs left, so a slow pull must not ask for one often. */

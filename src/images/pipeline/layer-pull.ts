@@ -5,14 +5,18 @@ import { PartialBlob } from "../../oci/blob/partial-blob.ts";
 import { totalLength } from "../../oci/blob/ranges.ts";
 import type { Digest } from "../../oci/digest.ts";
 import type { LayerNotes } from "../../oci/layer/layer-writer.ts";
+import { largeFileBytes } from "../../oci/layer/large-file.ts";
+import { digestOfBlob, startOf, unpack, type BlobSource } from "../../oci/layer/unpack.ts";
+import { dropCached } from "../../linux/page-cache.ts";
 import { diskMeter, type DiskLimit } from "../../oci/disk-limit.ts";
 import { unlessMissing } from "../../linux/missing.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { Layer, Repository } from "../../oci/registry/repository.ts";
-import type { JobProgress } from "../../oci/workers/protocol.ts";
+import type { JobProgress, Stages } from "../../oci/workers/protocol.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
+import { together } from "../../time/together.ts";
+import type { BusyTime } from "./busy-time.ts";
 import type { LayerTarget } from "./layer-target.ts";
-import { together } from "./together.ts";
 import type { WorkArea } from "./work-area.ts";
 
 /** What the layers of one pull share. */
@@ -22,18 +26,17 @@ export interface PullContext {
   readonly work: WorkArea;
   readonly workers: WorkerPool;
   readonly diskLimit: DiskLimit;
-  readonly downloads: PQueue;
+  readonly keepsPageCache: boolean;
+  /** The queue in which a blob of this size waits to download. */
+  readonly downloads: (size: number) => PQueue;
   readonly unpacks: PQueue;
+  readonly busy: BusyTime;
 }
 
-interface BlobSource {
-  readonly fd: number;
-  follow(listener: (bytes: number) => void): Disposable;
-}
+type OpenBlob = Pick<BlobSource, "fd" | "follow">;
 
 /** The blob's bytes were wrong. */
 const corrupt = Symbol("corrupt");
-const unpackCostPerByte = 6;
 
 /**
  * Brings one layer to its target. A layer takes its staging lock, a download slot, its blob's lock and an unpack slot
@@ -47,7 +50,7 @@ export class LayerPull {
   #needsUnpack = true;
   #needsBlob = true;
   #downloaded = 0;
-  #unpacked: JobProgress = { bytesRead: 0, bytesWritten: 0 };
+  #unpacked = { bytesRead: 0, bytesWritten: 0 };
   #finished = false;
 
   /** `chain` is the layer's chain ID, then those below it. */
@@ -115,6 +118,7 @@ export class LayerPull {
           if (unlisted.length > 0) await workers.run("inherit", { directory: join(directory, "fs"), unlisted, lower });
         };
         const staged = { directory, notes, chainId: this.#chainId, parents: this.#parents, inheritFrom };
+        using _timing = this.#context.busy.during("commit");
         await target.commitLayer(staged, signal);
       }
       this.#needsUnpack = false;
@@ -128,7 +132,7 @@ export class LayerPull {
   async #fetch(signal: AbortSignal): Promise<LayerNotes | undefined> {
     const { work, target, repository, downloads } = this.#context;
     const { digest } = this.layer;
-    using firstSlot = await slot(downloads, this.layer.size, signal);
+    using firstSlot = await slot(downloads(this.layer.size), this.layer.size, signal);
     using _lock = await work.lock("ingest", digest, signal, () => this.#readJournal());
 
     const stored = await target.findBlob(this.layer, signal);
@@ -159,12 +163,12 @@ export class LayerPull {
       return new DisposableStack();
     };
     const outcome = await this.#consume({ fd: file.fd, follow }, () => Promise.resolve(), signal);
-    await this.#context.work.flush();
+    await this.#flush(file);
     return outcome;
   }
 
   async #fromRegistry(downloadSlot: Disposable, signal: AbortSignal): Promise<LayerNotes | undefined | typeof corrupt> {
-    const { work, target, repository, diskLimit } = this.#context;
+    const { work, target, repository, diskLimit, busy } = this.#context;
     const path = work.path("ingest", this.layer.digest);
     await using blob = await PartialBlob.open(path, this.layer.size, diskMeter(diskLimit));
     this.#needsBlob = true;
@@ -172,6 +176,7 @@ export class LayerPull {
 
     const download = async (stop: AbortSignal) => {
       using _slot = downloadSlot;
+      using _timing = busy.during("download");
       const write = async (offset: number, chunks: readonly Buffer[]) => {
         await blob.write(offset, chunks);
         this.#downloaded = blob.received;
@@ -182,55 +187,63 @@ export class LayerPull {
     const outcome = await this.#consume(blob, download, signal);
     if (outcome === corrupt) return corrupt;
 
-    await work.flush();
+    await this.#flush(blob);
     await target.keepBlob(this.layer, path, signal);
     await PartialBlob.remove(path);
     return outcome;
   }
 
+  get #dropsCache(): boolean {
+    return !this.#context.keepsPageCache && this.layer.size >= largeFileBytes;
+  }
+
+  /** Once the blob is on disk, the last of its pages can leave the cache. */
+  async #flush({ fd }: { fd: number }): Promise<void> {
+    using _timing = this.#context.busy.during("commit");
+    await this.#context.work.flush();
+    if (this.#dropsCache) dropCached(fd, this.layer.size);
+  }
+
   /** Hashes and unpacks a blob while `fill` brings it in. */
   async #consume(
-    source: BlobSource,
+    open: OpenBlob,
     fill: (signal: AbortSignal) => Promise<void>,
     signal: AbortSignal,
   ): Promise<LayerNotes | undefined | typeof corrupt> {
     const { size, digest } = this.layer;
-    const blob = { fd: source.fd, size };
-    const follow = (listener: (bytes: number) => void) => source.follow(listener);
-    const [, actual, unpacked] = await together(signal, [
-      fill,
-      (stop) => this.#context.workers.run("digest", { blob, like: digest }, { signal: stop, cost: size, follow }),
-      (stop) => this.#unpack(source, stop),
-    ]);
+    const blob: BlobSource = { fd: open.fd, size, digest, follow: (listener) => open.follow(listener) };
+    this.#context.workers.warm();
+    const [, { digest: actual, outcome }] = await together(signal, [fill, (stop) => this.#runStages(blob, stop)]);
     // An archive that cannot be read is the image's fault only if its bytes are the ones that the image names.
     if (actual !== digest) return corrupt;
-    if (unpacked instanceof PullError) throw new PullError(unpacked.reason, `layer ${digest}: ${unpacked.message}`);
-    return unpacked;
+    if (outcome instanceof PullError) throw new PullError(outcome.reason, `layer ${digest}: ${outcome.message}`);
+    return outcome;
   }
 
-  async #unpack(source: BlobSource, signal: AbortSignal): Promise<LayerNotes | PullError | undefined> {
-    if (!this.#needsUnpack) return undefined;
-    const { work, workers, unpacks, diskLimit } = this.#context;
-    const { size, diffId } = this.layer;
+  async #runStages(
+    blob: BlobSource,
+    signal: AbortSignal,
+  ): Promise<{ digest: Digest; outcome?: LayerNotes | PullError }> {
+    const { work, workers, unpacks, diskLimit, keepsPageCache, busy } = this.#context;
+    // A layer that still waits for the registry must not keep a slot from one that has arrived.
+    await startOf(blob, signal);
+    using _slot = await slot(unpacks, blob.size, signal);
+
+    const unpacked = (this.#unpacked = { bytesRead: 0, bytesWritten: 0 });
+    const countBusy = busy.ofLayer();
+    const onProgress = (stage: keyof Stages, { bytes, busyMs }: JobProgress) => {
+      countBusy(stage, busyMs);
+      if (stage === "read") unpacked.bytesRead = bytes;
+      if (stage === "write") unpacked.bytesWritten = bytes;
+    };
+    const options = { workers, dropsCache: this.#dropsCache, onProgress };
+    if (!this.#needsUnpack) return { digest: await digestOfBlob(blob, options, signal) };
+
     const staging = work.path("staging", this.#chainId);
-    using _slot = await slot(unpacks, size, signal);
     await work.clearStaging(this.#chainId);
     await mkdir(staging);
-    this.#unpacked = { bytesRead: 0, bytesWritten: 0 };
-    try {
-      const job = { blob: { fd: source.fd, size }, directory: join(staging, "fs"), diffId, diskLimit };
-      const notes = await workers.run("unpack", job, {
-        signal,
-        cost: unpackCostPerByte * size,
-        follow: (listener) => source.follow(listener),
-        onProgress: (progress) => (this.#unpacked = progress),
-      });
-      this.#unpacked = { ...this.#unpacked, bytesRead: size };
-      return notes;
-    } catch (error) {
-      if (!signal.aborted && error instanceof PullError && error.reason !== "DiskPressure") return error;
-      throw error;
-    }
+    const job = { directory: join(staging, "fs"), diffId: this.layer.diffId, diskLimit, direct: !keepsPageCache };
+    return await unpack(blob, job, options, signal);
   }
 
   /** The journal also tells how far another pull has come with the blob. It is gone once the blob is whole. */

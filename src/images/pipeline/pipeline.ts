@@ -4,18 +4,20 @@ import { chainIds, type Digest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { Layer, ResolvedImage } from "../../oci/registry/repository.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
+import { together } from "../../time/together.ts";
 import type { LocalImage, Progress } from "../pull.ts";
+import { BusyTime } from "./busy-time.ts";
 import type { DiskGuard } from "./disk-guard.ts";
 import { flushingAhead } from "./flush-ahead.ts";
 import { LayerPull, type PullContext } from "./layer-pull.ts";
 import type { LayerTarget } from "./layer-target.ts";
-import { together } from "./together.ts";
 import type { WorkArea } from "./work-area.ts";
 
 export interface Pipeline {
   readonly work: WorkArea;
   readonly workers: WorkerPool;
   readonly disk: DiskGuard;
+  readonly keepsPageCache: boolean;
 }
 
 export interface LayersRequest {
@@ -27,11 +29,14 @@ export interface LayersRequest {
 /** An image's missing layers, with their claim on the disk. */
 export interface AdmittedLayers extends Disposable {
   readonly toDownload: readonly Layer[];
+  readonly busy: BusyTime;
   /** Downloads, verifies and unpacks them side by side, and commits them in order. */
   fetch(onProgress: ((progress: Progress) => void) | undefined, signal: AbortSignal): Promise<void>;
 }
 
-const parallelDownloads = 4;
+/** A large blob fills many connections by itself. A small one is one request, whose time is mostly latency. */
+const parallelDownloads = { large: 4, small: 16 };
+const smallBlobBytes = 4 << 20;
 const progressEveryMs = 200;
 
 /** After these failures, what a pull has fetched is of no use or is in the way. After any other it is kept. */
@@ -45,18 +50,23 @@ export function localImageOf({ config, target, layers }: ResolvedImage): LocalIm
 
 /** Finds the layers that are missing, and claims the disk for them. Undefined if all are there. */
 export async function admitLayers(
-  { work, workers, disk }: Pipeline,
+  { work, workers, disk, keepsPageCache }: Pipeline,
   { image, repository, target }: LayersRequest,
   signal: AbortSignal,
 ): Promise<AdmittedLayers | undefined> {
+  const large = new PQueue({ concurrency: parallelDownloads.large });
+  const small = new PQueue({ concurrency: parallelDownloads.small });
   const context = {
     repository,
     target,
     work,
     workers,
     diskLimit: disk.limit,
-    downloads: new PQueue({ concurrency: parallelDownloads }),
-    unpacks: new PQueue({ concurrency: workers.size }),
+    keepsPageCache,
+    downloads: (size: number) => (size < smallBlobBytes ? small : large),
+    // A layer's stages keep about two threads busy.
+    unpacks: new PQueue({ concurrency: Math.max(Math.min(workers.size, 2), workers.size >> 1) }),
+    busy: new BusyTime(),
   };
   const chain = chainIds(image.layers.map(({ diffId }) => diffId));
   const pulls = image.layers.map(
@@ -76,6 +86,7 @@ export async function admitLayers(
   const claim = disk.admit(image.manifest.digest, () => sum((pull) => pull.bytesToWrite));
   return {
     toDownload: pulls.filter((pull) => pull.isNeeded).map(({ layer }) => layer),
+    busy: context.busy,
     async fetch(onProgress, fetching) {
       const report = () => onProgress?.(progress());
       report();

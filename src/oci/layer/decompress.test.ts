@@ -4,14 +4,15 @@ import { constants, crc32, gzipSync, zstdCompressSync } from "node:zlib";
 import * as fc from "fast-check";
 import { noise } from "../../../test/support/image.ts";
 import { inChunks } from "../../../test/support/layers.ts";
-import { decompress } from "./decompress.ts";
-import { loadIsal } from "./isal.ts";
+import { compressionOf, decompress, loadLibraries } from "./decompress.ts";
 
-const isal = loadIsal();
+const libraries = loadLibraries();
 
-async function decompressed(bytes, chunkSize, library?) {
+async function decompressed(bytes, chunkSize, library = {}) {
   const parts = [];
-  for await (const chunk of decompress(inChunks(bytes, chunkSize), library)) parts.push(Buffer.from(chunk));
+  const space = Buffer.alloc(chunkSize > 4000 ? 262_144 : 1000);
+  const commit = async (length) => void parts.push(Buffer.from(space.subarray(0, length)));
+  await decompress(inChunks(bytes, chunkSize), { space: async () => space, commit }, library);
   return Buffer.concat(parts);
 }
 
@@ -36,17 +37,24 @@ function gzipWithFullHeader(bytes) {
 
 const formats = [
   { name: "gzip through zlib", compress: gzipSync },
-  { name: "gzip through ISA-L", compress: gzipSync, library: isal },
-  { name: "gzip with full headers through ISA-L", compress: gzipWithFullHeader, library: isal },
-  { name: "zstd", compress: zstdCompressSync },
-  { name: "zstd with checksums", compress: (bytes) => zstdCompressSync(bytes, withChecksum) },
-  {
-    name: "zstd among skippable frames",
-    compress: (bytes) => Buffer.concat([skippableFrame, zstdCompressSync(bytes), skippableFrame]),
-  },
+  { name: "gzip through ISA-L", compress: gzipSync, library: libraries },
+  { name: "gzip with full headers through ISA-L", compress: gzipWithFullHeader, library: libraries },
+  ...Object.entries({ "node:zlib": undefined, libzstd: libraries }).flatMap(([through, library]) => [
+    { name: `zstd through ${through}`, compress: zstdCompressSync, library },
+    {
+      name: `zstd with checksums through ${through}`,
+      compress: (bytes) => zstdCompressSync(bytes, withChecksum),
+      library,
+    },
+    {
+      name: `zstd among skippable frames through ${through}`,
+      compress: (bytes) => Buffer.concat([skippableFrame, zstdCompressSync(bytes), skippableFrame]),
+      library,
+    },
+  ]),
 ];
 
-test("ISA-L is found beside the pinned Node.js", () => assert.ok(isal));
+test("both libraries are found beside the pinned Node.js", () => assert.ok(libraries.gzip && libraries.zstd));
 
 for (const { name, compress, library } of formats) {
   describe(name, () => {
@@ -76,7 +84,7 @@ for (const { name, compress, library } of formats) {
 
 for (const [name, library] of [
   ["zlib", undefined],
-  ["ISA-L", isal],
+  ["ISA-L", libraries],
 ]) {
   test(`${name} ignores zeros after the last gzip member, and refuses a wrong checksum`, async () => {
     const stream = gzipSync("content");
@@ -88,9 +96,10 @@ for (const [name, library] of [
 
 test("a gzip header that never ends is not gathered for ever", async () => {
   const endlessName = Buffer.concat([Buffer.from("1f8b0808000000000003", "hex"), Buffer.alloc(1 << 20, "n")]);
-  await assert.rejects(decompressed(endlessName, 65_536, isal), /header is too long/);
+  await assert.rejects(decompressed(endlessName, 65_536, libraries), /header is too long/);
 });
 
-test("what is neither gzip nor zstd passes through", async () => {
-  assert.equal(String(await decompressed(Buffer.from("plain tar"), 4)), "plain tar");
+test("the first bytes tell the compression", () => {
+  const blobs = [gzipSync("a"), zstdCompressSync("a"), skippableFrame, Buffer.from("plain tar"), Buffer.alloc(0)];
+  assert.deepEqual(blobs.map(compressionOf), ["gzip", "zstd", "zstd", "none", "none"]);
 });

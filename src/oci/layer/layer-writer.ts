@@ -21,13 +21,13 @@ import {
   mknod,
   removeXattr,
   setXattr,
-  startWriteback,
   toByteString,
   type ByteString,
 } from "../../linux/syscalls.ts";
 import { PullError } from "../pull-error.ts";
 import { AttributeWriter, type Attributes, type Skipped } from "./attributes.ts";
 import { isSetgid, type UnlistedDirectory } from "./inherit.ts";
+import { largeFileBytes, type LargeFile } from "./large-file.ts";
 import { cleanPath, joinPath, removeTree, resolveIn, splitPath, statIn } from "./paths.ts";
 import { brokenArchive, type TarEntry } from "./tar-header.ts";
 import type { TarVisitor } from "./tar-reader.ts";
@@ -46,7 +46,6 @@ export interface LayerNotes {
 const whiteoutPrefix = ".wh.";
 const opaqueMarker = ".wh..wh..opq";
 const nodeModes = { char: constants.S_IFCHR, block: constants.S_IFBLK, fifo: constants.S_IFIFO };
-const writebackBytes = 8 << 20;
 const second = 1_000_000_000n;
 
 /**
@@ -65,7 +64,8 @@ export class LayerWriter implements TarVisitor, Disposable {
   readonly #opaque = new Set<ByteString>();
   readonly #skippedNodes = new Set<ByteString>();
   #unlikeContainerd: string | undefined;
-  #file: { fd: number; path: ByteString; entry: TarEntry; written: number; flushed: number } | undefined;
+  #file: { fd: number; path: ByteString; entry: TarEntry } | undefined;
+  #largeFile: LargeFile | undefined;
 
   constructor(directory: string, willWrite: (bytes: number) => void) {
     this.#root = toByteString(directory);
@@ -78,9 +78,10 @@ export class LayerWriter implements TarVisitor, Disposable {
     chmodSync(directory, 0o755);
   }
 
-  begin(entry: TarEntry): void {
+  /** Stops the reader at a large file. */
+  begin(entry: TarEntry): boolean {
     const [parentName, base] = splitPath(cleanPath(entry.name));
-    if (base === "") return;
+    if (base === "") return false;
     this.#willWrite(4096);
     try {
       const parent = this.#parent(parentName);
@@ -91,6 +92,14 @@ export class LayerWriter implements TarVisitor, Disposable {
       if (errorCode(error) === "ENAMETOOLONG") throw brokenArchive(`${displayName(entry.name)} is too long a name`);
       throw error;
     }
+    return this.#largeFile !== undefined;
+  }
+
+  /** The large file that has just begun, if any. The caller may write the start of its content. */
+  takeLargeFile(): LargeFile | undefined {
+    const file = this.#largeFile;
+    this.#largeFile = undefined;
+    return file;
   }
 
   data(chunk: Buffer): void {
@@ -98,11 +107,6 @@ export class LayerWriter implements TarVisitor, Disposable {
     if (!file) return;
     this.#willWrite(chunk.length);
     for (let done = 0; done < chunk.length;) done += writeSync(file.fd, chunk, done);
-    file.written += chunk.length;
-    if (file.written - file.flushed >= writebackBytes) {
-      startWriteback(file.fd, file.flushed, file.written - file.flushed);
-      file.flushed = file.written;
-    }
   }
 
   end(): void {
@@ -182,7 +186,8 @@ export class LayerWriter implements TarVisitor, Disposable {
         return this.#directory(path, entry);
       case "file": {
         const fd = this.#create(path, () => openSync(this.#onDisk(path), "wx", 0o600));
-        this.#file = { fd, path, entry, written: 0, flushed: 0 };
+        this.#file = { fd, path, entry };
+        if (entry.size >= largeFileBytes) this.#largeFile = { fd, size: entry.size };
         return;
       }
       case "symlink":

@@ -57,12 +57,11 @@ const change = fc.record({
 
 test("any stack of layers gives the tree that the specification describes", async () => {
   const stacks = fc.array(fc.array(change, { maxLength: 7 }).map(wellFormed), { minLength: 1, maxLength: 4 });
-  const property = fc.asyncProperty(stacks, fc.integer({ min: 100, max: 3000 }), async (layers, chunkSize) => {
+  const property = fc.asyncProperty(stacks, async (layers) => {
     await using scope = new Scope();
     const root = await applyLayers(
       scope.tempDir(),
       layers.map((layer) => layer.map(toEntry)),
-      { chunkSize },
     );
     const actual = Object.entries(describeTree(root)).map(([path, { type, content, target }]) => [
       path,

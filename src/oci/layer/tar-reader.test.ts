@@ -11,7 +11,7 @@ import { TarReader } from "./tar-reader.ts";
 function read(archive, chunkSize = archive.length) {
   const entries = [];
   const reader = new TarReader({
-    begin: (entry) => entries.push({ ...entry, content: "" }),
+    begin: (entry) => void entries.push({ ...entry, content: "" }),
     data: (chunk) => (entries.at(-1).content += chunk.toString("latin1")),
     end: () => (entries.at(-1).ended = true),
   });

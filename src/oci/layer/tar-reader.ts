@@ -12,7 +12,8 @@ import {
 
 /** Gets each entry as one `begin`, any number of `data` and one `end`. A chunk is valid only during the call. */
 export interface TarVisitor {
-  begin(entry: TarEntry): void;
+  /** True stops `write` before the entry's content. */
+  begin(entry: TarEntry): boolean;
   data(chunk: Buffer): void;
   end(): void;
 }
@@ -34,6 +35,7 @@ export class TarReader {
   /** GNU's, which outrank PAX records whichever comes first. */
   readonly #longNames: Extensions = new Map();
   #afterZeroBlock = false;
+  #stopped = false;
   /** The start of a header or extension that a chunk ended in. */
   #carried: Buffer[] = [];
   #carriedLength = 0;
@@ -42,8 +44,19 @@ export class TarReader {
     this.#visitor = visitor;
   }
 
-  write(chunk: Buffer): void {
-    for (let offset = 0; offset < chunk.length;) offset += this.#take(chunk, offset);
+  /** Returns how many bytes it used: all, unless the visitor stopped it. */
+  write(chunk: Buffer): number {
+    let offset = 0;
+    for (this.#stopped = false; offset < chunk.length && !this.#stopped;) offset += this.#take(chunk, offset);
+    return offset;
+  }
+
+  /** The caller has dealt with so much of the entry's content by itself. */
+  skipContent(length: number): void {
+    const state = this.#state;
+    if (state.at !== "content") return;
+    state.left -= length;
+    if (state.left === 0) this.#endEntry(state.padding);
   }
 
   /** Like Go, this accepts an archive that lacks its trailer or its last padding. */
@@ -65,8 +78,7 @@ export class TarReader {
       case "content": {
         const length = Math.min(state.left, available);
         this.#visitor.data(chunk.subarray(offset, offset + length));
-        state.left -= length;
-        if (state.left === 0) this.#endEntry(state.padding);
+        this.skipContent(length);
         return length;
       }
       case "padding": {
@@ -112,7 +124,7 @@ export class TarReader {
     for (const [key, name] of this.#longNames) if (name) this.#records.set(key, name);
     const entry = parseEntry(block, flag, size, this.#records);
     this.#dropExtensions();
-    this.#visitor.begin(entry);
+    this.#stopped = this.#visitor.begin(entry);
     if (entry.size === 0) this.#endEntry(0);
     else this.#state = { at: "content", left: entry.size, padding: paddingAfter(entry.size) };
   }

@@ -1,11 +1,12 @@
 // The messages between the main thread and a worker.
 import type { Digest } from "../digest.ts";
 import type { Skipped } from "../layer/attributes.ts";
+import type { ExtractJob } from "../layer/extract.ts";
 import type { FlattenJob } from "../layer/flatten.ts";
 import type { InheritJob } from "../layer/inherit.ts";
 import type { LayerNotes } from "../layer/layer-writer.ts";
-import type { UnpackJob } from "../layer/unpack.ts";
 import type { PullReason } from "../pull-error.ts";
+import type { RingEnd } from "./ring.ts";
 
 /** A file that may still be downloading. The descriptor stays open until the job has ended. */
 export interface BlobFile {
@@ -13,9 +14,16 @@ export interface BlobFile {
   readonly size: number;
 }
 
-export interface Jobs {
-  digest: { input: { blob: BlobFile; like: Digest }; output: Digest };
-  unpack: { input: UnpackJob & { blob: BlobFile }; output: LayerNotes };
+/** The jobs that work on one layer side by side. Each takes bytes `from` a ring, puts them `to` one, or both. */
+export interface Stages {
+  /** Reads a blob behind its download, and hashes it. */
+  read: { input: { blob: BlobFile; like: Digest; dropsCache: boolean; to: RingEnd }; output: Digest };
+  decompress: { input: { from: RingEnd; to: RingEnd }; output: void };
+  hash: { input: { like: Digest; from: RingEnd }; output: Digest };
+  write: { input: ExtractJob & { from: RingEnd }; output: LayerNotes };
+}
+
+export interface Jobs extends Stages {
   inherit: { input: InheritJob; output: void };
   flatten: { input: FlattenJob; output: Skipped };
   /** Removes all that is in a directory. */
@@ -24,9 +32,10 @@ export interface Jobs {
 }
 
 export interface JobProgress {
-  /** Of the blob. */
-  readonly bytesRead: number;
-  readonly bytesWritten: number;
+  /** That it has handled. */
+  readonly bytes: number;
+  /** All its time but that which it waited for the network, another stage or its turn. */
+  readonly busyMs: number;
 }
 
 export type ToWorker =
@@ -35,7 +44,8 @@ export type ToWorker =
   | { type: "available"; id: number; bytes: number }
   | { type: "cancel"; id: number };
 
-export type FromWorker =
-  | { type: "progress"; id: number; progress: JobProgress }
-  | { type: "done"; id: number; output: unknown }
-  | { type: "failed"; id: number; reason: PullReason; message: string };
+export type FromWorker = { id: number; progress?: JobProgress } & (
+  | { type: "progress" }
+  | { type: "done"; output: unknown }
+  | { type: "failed"; reason: PullReason; message: string }
+);

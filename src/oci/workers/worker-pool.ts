@@ -3,20 +3,20 @@ import { Worker } from "node:worker_threads";
 import { trimMemory } from "../../linux/syscalls.ts";
 import { PullError } from "../pull-error.ts";
 import type { FromWorker, JobProgress, Jobs, ToWorker } from "./protocol.ts";
+import { RingPool } from "./ring-pool.ts";
 
 export interface JobOptions {
   readonly signal?: AbortSignal;
   /** Roughly the bytes that the job will handle, for spreading the load. */
   readonly cost?: number;
   /** For a job that reads a blob: tells the listener, now and on each change, how much of its start is there. */
-  readonly follow?: (listener: (bytes: number) => void) => Disposable;
+  readonly follow?: ((listener: (bytes: number) => void) => Disposable) | undefined;
   readonly onProgress?: (progress: JobProgress) => void;
 }
 
 interface Thread {
   readonly worker: Worker;
-  readonly jobs: Map<number, (message: FromWorker) => void>;
-  load: number;
+  readonly jobs: Map<number, { kind: keyof Jobs; cost: number; tell: (message: FromWorker) => void }>;
   idleTimer?: NodeJS.Timeout;
 }
 
@@ -29,6 +29,7 @@ const worthAThread = 16 << 20;
 /** Threads start on demand and end when idle, so a daemon at rest has none. */
 export class WorkerPool {
   readonly size: number;
+  readonly rings = new RingPool();
   readonly #threads = new Set<Thread>();
   #nextId = 0;
 
@@ -44,18 +45,18 @@ export class WorkerPool {
   ): Promise<Jobs[Kind]["output"]> {
     signal?.throwIfAborted();
     const id = this.#nextId++;
-    const thread = this.#leastLoaded();
+    const thread = this.#threadFor(kind);
     const send = (message: ToWorker) => thread.worker.postMessage(message);
     const cancel = () => send({ type: "cancel", id });
     const ended = Promise.withResolvers<Exclude<FromWorker, { type: "progress" }>>();
 
     clearTimeout(thread.idleTimer);
     thread.worker.ref();
-    thread.load += cost;
-    thread.jobs.set(id, (message) => {
-      if (message.type === "progress") onProgress?.(message.progress);
-      else ended.resolve(message);
-    });
+    const tell = (message: FromWorker) => {
+      if (message.progress) onProgress?.(message.progress);
+      if (message.type !== "progress") ended.resolve(message);
+    };
+    thread.jobs.set(id, { kind, cost, tell });
     signal?.addEventListener("abort", cancel);
     try {
       send({ type: "start", id, kind, input });
@@ -67,30 +68,42 @@ export class WorkerPool {
     } finally {
       signal?.removeEventListener("abort", cancel);
       thread.jobs.delete(id);
-      thread.load -= cost;
       if (thread.jobs.size === 0) this.#rest(thread);
     }
+  }
+
+  /** Starts a thread for work that is about to come, unless there is one. */
+  warm(): void {
+    if (this.#threads.size === 0) this.#rest(this.#start());
   }
 
   async close(): Promise<void> {
     await Promise.all([...this.#threads].map((thread) => this.#end(thread)));
   }
 
-  #leastLoaded(): Thread {
-    const [least] = [...this.#threads].sort((a, b) => a.load - b.load);
-    return least && (least.load < worthAThread || this.#threads.size >= this.size) ? least : this.#start();
+  /** Which stage is the slowest depends on the image, so those of one kind are kept apart. */
+  #threadFor(kind: keyof Jobs): Thread {
+    const loads = Array.from(this.#threads, (thread) => {
+      const jobs = [...thread.jobs.values()];
+      const sum = (some: typeof jobs) => some.reduce((total, { cost }) => total + cost, 0);
+      return { thread, all: sum(jobs), alike: sum(jobs.filter((job) => job.kind === kind)) };
+    }).sort((a, b) => a.all - b.all);
+    const [least] = loads;
+    if (least && least.all < worthAThread) return least.thread;
+    const [fittest] = loads.sort((a, b) => a.alike - b.alike);
+    return fittest && loads.length >= this.size ? fittest.thread : this.#start();
   }
 
   #start(): Thread {
     const worker = new Worker(workerFile, { execArgv: [], resourceLimits: { maxYoungGenerationSizeMb: 8 } });
-    const thread: Thread = { worker, jobs: new Map(), load: 0 };
+    const thread: Thread = { worker, jobs: new Map() };
     let cause = "it was stopped";
-    worker.on("message", (message: FromWorker) => thread.jobs.get(message.id)?.(message));
+    worker.on("message", (message: FromWorker) => thread.jobs.get(message.id)?.tell(message));
     worker.on("error", (error: Error) => (cause = error.message));
     worker.on("exit", () => {
       this.#threads.delete(thread);
       const message = `a worker thread ended: ${cause}`;
-      for (const [id, tell] of thread.jobs) tell({ type: "failed", id, reason: "PullFailed", message });
+      for (const [id, { tell }] of thread.jobs) tell({ type: "failed", id, reason: "PullFailed", message });
     });
     this.#threads.add(thread);
     return thread;
@@ -98,7 +111,12 @@ export class WorkerPool {
 
   #rest(thread: Thread): void {
     thread.worker.unref();
-    thread.idleTimer = setTimeout(() => void this.#end(thread).then(trimMemory), idleMs).unref();
+    thread.idleTimer = setTimeout(() => void this.#end(thread).then(() => this.#trim()), idleMs).unref();
+  }
+
+  #trim(): void {
+    this.rings.trim();
+    trimMemory();
   }
 
   async #end(thread: Thread): Promise<void> {
