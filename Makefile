@@ -4,7 +4,7 @@ SHELL := bash
 
 include scripts/tools.mk
 
-TEST_TOOLS := $(DEPLOY) $(CLUSTER) $(LAB) $(PROCESS) $(DEBIAN) $(CRUN) $(CONTAINERD_1)
+TEST_TOOLS := $(DEPLOY) $(CLUSTER) $(LAB) $(PROCESS) $(DEBIAN) $(CRUN) $(IPTABLES) $(CONTAINERD_1)
 UNIT       := 'src/**/*.test.ts' 'scripts/**/*.test.ts'
 ENVTEST    := 'test/envtest/**/*.test.ts'
 E2E        := 'test/e2e/**/*.test.ts'

@@ -11,6 +11,7 @@ PACKAGES_process      := conmon=2.2.1 crun=1.27
 PACKAGES_debian       := bookworm docker-registry runc containernetworking-plugins umoci busybox-static
 PACKAGES_deploy       := bookworm buildah libdevmapper1.02.1 libgpgme11 libassuan0 prometheus lua5.1
 PACKAGES_crun         := bookworm crun libyajl2
+PACKAGES_iptables     := bookworm iptables libxtables12 libnftnl11 libmnl0 libnetfilter-conntrack3 libnfnetlink0
 PACKAGES_containerd-1 := trixie containerd
 PACKAGES_containerd-2 := testing containerd
 
@@ -24,6 +25,7 @@ PROCESS      := $(call stamp,process)
 DEBIAN       := $(call stamp,debian)
 DEPLOY       := $(call stamp,deploy)
 CRUN         := $(call stamp,crun)
+IPTABLES     := $(call stamp,iptables)
 CONTAINERD_1 := $(call stamp,containerd-1)
 CONTAINERD_2 := $(call stamp,containerd-2)
 MODULES      := node_modules/.package-lock.json
@@ -34,7 +36,7 @@ $(NODE) $(CRANE) $(CLUSTER) $(LAB) $(PROCESS):
 	@scripts/conda-tools.sh "$(CURDIR)/$(@D)" $(PACKAGES_$(notdir $(@D)))
 	@touch $@
 
-$(DEBIAN) $(DEPLOY) $(CRUN) $(CONTAINERD_1) $(CONTAINERD_2):
+$(DEBIAN) $(DEPLOY) $(CRUN) $(IPTABLES) $(CONTAINERD_1) $(CONTAINERD_2):
 	@scripts/debian-tools.sh "$(CURDIR)/$(@D)" $(PACKAGES_$(notdir $(@D)))
 	@touch $@
 

@@ -4,7 +4,10 @@ import { pause, systemClock } from "../time/clock.ts";
 import { tryLock } from "./syscalls.ts";
 
 /** Excludes other holders in this process and in others. A holder that dies lets go. */
-export type FileLock = Disposable;
+export interface FileLock extends Disposable {
+  /** A child that inherits it keeps the lock if the holder dies. */
+  readonly fd: number;
+}
 
 export function tryFileLock(path: string): FileLock | undefined {
   for (;;) {
@@ -14,7 +17,7 @@ export function tryFileLock(path: string): FileLock | undefined {
     // A holder removes the file as it lets go, so the one that we opened may no longer be the lock.
     if (statSync(path, { throwIfNoEntry: false })?.ino !== fstatSync(fd).ino) continue;
     attempt.defer(() => rmSync(path, { force: true }));
-    return attempt.move();
+    return Object.assign(attempt.move(), { fd });
   }
 }
 

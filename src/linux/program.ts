@@ -12,6 +12,9 @@ export interface Program {
   /** Without it, the program reads our own standard input. */
   readonly input?: string;
   readonly timeoutMs?: number;
+  readonly cwd?: string;
+  /** Descriptors that it gets, from 3 on. */
+  readonly inherits?: readonly number[];
   /** It shares our terminal and standard error. Otherwise it has its own process group, which is killed with it. */
   readonly foreground?: boolean;
 }
@@ -66,10 +69,11 @@ export async function runProgram(
 }
 
 /** Node.js throws some failures to start and emits others, and a child that met EMFILE has no streams. */
-async function start({ command, args, env, input, foreground }: Program) {
+async function start({ command, args, env, input, cwd, inherits = [], foreground }: Program) {
   const child = spawn(command, args, {
     env,
-    stdio: [input === undefined ? "inherit" : "pipe", "pipe", foreground ? "inherit" : "ignore"],
+    cwd,
+    stdio: [input === undefined ? "inherit" : "pipe", "pipe", foreground ? "inherit" : "ignore", ...inherits],
     detached: !foreground,
   });
   await once(child, "spawn");

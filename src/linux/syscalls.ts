@@ -1,4 +1,5 @@
 // The system calls that Node.js lacks. Failures throw errors shaped like those of node:fs.
+import { constants as osConstants } from "node:os";
 import { getSystemErrorMessage, getSystemErrorName } from "node:util";
 import koffi from "koffi";
 
@@ -124,6 +125,8 @@ function cString(text: ByteString): Buffer {
 
 export function systemError(syscall: string): Error {
   const errno = -koffi.errno();
-  const code = getSystemErrorName(errno);
+  // libuv has no name for some, such as EINPROGRESS and EDQUOT.
+  const code =
+    Object.entries(osConstants.errno).find(([, number]) => number === -errno)?.[0] ?? getSystemErrorName(errno);
   return Object.assign(new Error(`${code}: ${getSystemErrorMessage(errno)}, ${syscall}`), { code, errno, syscall });
 }

@@ -5,18 +5,28 @@ import { parseQuantity } from "../kube/quantity.ts";
 /** By resource name. */
 export type Amounts = Map<string, number>;
 
+type PodSpec = NonNullable<Pod["spec"]>;
+
+export function requestsOf(spec: PodSpec): Amounts {
+  return sum(amountsOf({ pods: "1", ...spec.overhead }), totalOf(spec, "requests"));
+}
+
+/** A container without a limit adds nothing. */
+export function limitsOf(spec: PodSpec): Amounts {
+  return totalOf(spec, "limits");
+}
+
 /** Sidecars run beside all that follows them, and other init containers one at a time. */
-export function requestsOf(spec: NonNullable<Pod["spec"]>): Amounts {
+function totalOf(spec: PodSpec, kind: "requests" | "limits"): Amounts {
   let running: Amounts = new Map();
   let peak: Amounts = new Map();
   for (const { resources, restartPolicy } of spec.initContainers ?? []) {
-    const together = sum(running, amountsOf(resources?.requests));
+    const together = sum(running, amountsOf(resources?.[kind]));
     if (restartPolicy === "Always") running = together;
     else peak = combine(peak, together, Math.max);
   }
-  for (const { resources } of spec.containers) running = sum(running, amountsOf(resources?.requests));
-  const requests = new Map([...combine(peak, running, Math.max), ...amountsOf(spec.resources?.requests)]);
-  return sum(amountsOf({ pods: "1", ...spec.overhead }), requests);
+  for (const { resources } of spec.containers) running = sum(running, amountsOf(resources?.[kind]));
+  return new Map([...combine(peak, running, Math.max), ...amountsOf(spec.resources?.[kind])]);
 }
 
 export function amountsOf(quantities: Record<string, string> = {}): Amounts {

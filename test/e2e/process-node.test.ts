@@ -18,8 +18,19 @@ import { startCluster } from "../support/cluster.ts";
 import { applyImages, nodeImagesPath } from "../support/daemon.ts";
 import { busyboxImage, idle } from "../support/lab/busybox.ts";
 import { isolate } from "../support/lab/isolate.ts";
-import { findProcesses, nobody, podsOn, setUpNamespaces, sh, startProcessNode } from "../support/lab/process-node.ts";
-import { attempt, freePort, start } from "../support/process.ts";
+import {
+  fill,
+  findProcesses,
+  nobody,
+  page,
+  podsOn,
+  setUpNamespaces,
+  sh,
+  startProcessNode,
+  webServer,
+} from "../support/lab/process-node.ts";
+import { nodeAddress } from "../support/lab/kubelet.ts";
+import { attempt, freePort, run, start } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
 import { until } from "../support/wait.ts";
@@ -82,7 +93,7 @@ inBothModes("a pod", ({ isolation, node, pods }) => {
       const reasons = (await pods.events("warm"))
         .map(({ reason }) => reason)
         .filter((reason) => reason !== "FailedMount");
-      assert.deepEqual(reasons.sort(), ["Created", "Finished", "Pulled", "Started", "Unpacked"]);
+      assert.deepEqual(reasons.sort(), ["Created", "Finished", "MissingClusterDNS", "Pulled", "Started", "Unpacked"]);
       return true;
     });
   });
@@ -197,6 +208,60 @@ inBothModes("a pod", ({ isolation, node, pods }) => {
     await until("its processes to go", () => findProcesses(marker).length === 0);
   });
 
+  test("is never ready, nor hooked, by the pod that holds its port, and an Event says so", async () => {
+    const port = await freePort();
+    await pods.create("old", webServer("old", port));
+    await pods.until("old", ({ ready }) => ready);
+    const releases = {
+      broken: { ...webServer("new", port), ...sh(idle) },
+      loopback: { readinessProbe: { tcpSocket: { host: "127.0.0.1", port }, periodSeconds: 1 } },
+      hooked: { lifecycle: { postStart: { httpGet: { port } } } },
+      crashing: webServer("new", port),
+    };
+    for (const [name, container] of Object.entries(releases))
+      await pods.create(name, container, { terminationGracePeriodSeconds: 1 });
+    for (const name of Object.keys(releases)) {
+      assert.match((await pods.untilEvent(name, "PortConflict")).message, new RegExp(`^Port ${port} is held`));
+    }
+    assert.match((await pods.untilEvent("hooked", "FailedPostStartHook")).message, /another process holds/);
+    for (const name of ["broken", "loopback"]) {
+      assert.match((await pods.untilEvent(name, "Unhealthy")).message, /another process holds/);
+      assert.equal(firstStatus(await pods.get(name)).ready, false);
+    }
+    assert.equal(await page(nodeAddress, port), "old");
+    await Promise.all(["old", "broken", "loopback"].map((name) => pods.remove(name)));
+  });
+
+  test("is evicted above its storage limits, which its image does not count against", async () => {
+    const writer = (script) => ({
+      ...sh(`${script}; echo full; trap '' TERM; sleep 600`),
+      resources: { limits: { "ephemeral-storage": "1536Ki" } },
+      volumeMounts: [{ name: "data", mountPath: "/data" }],
+    });
+    const spec = (emptyDir) => ({ volumes: [{ name: "data", emptyDir }], terminationGracePeriodSeconds: 600 });
+    await pods.create("modest", writer(fill("tmp/x", 1)), spec({}));
+    await pods.untilLogs("modest", /full/);
+    const cases = {
+      layer: [fill("tmp/x", 2), {}, /total limit of containers 1536Ki/],
+      message: [fill("dev/termination-log", 2), {}, /total limit of containers/],
+      volume: [fill("data/x", 1), { sizeLimit: "512Ki" }, /EmptyDir volume "data"/],
+      // A sandbox's write fails instead.
+      ...(isolation === "host" && {
+        memory: [fill("data/x", 1), { medium: "Memory", sizeLimit: "512Ki" }, /EmptyDir/],
+      }),
+    };
+    for (const [name, [script, emptyDir]] of Object.entries(cases))
+      await pods.create(name, writer(script), spec(emptyDir));
+    for (const [name, [, , why]] of Object.entries(cases)) {
+      const pod = await pods.until(name, "Failed");
+      assert.equal(pod.status.reason, "Evicted");
+      assert.match(pod.status.message, why);
+      await until("its writes to go", async () => parseInt(await run("du", ["-sk", node.podDir(pod)])) < 256);
+    }
+    assert.equal((await pods.get("modest")).status.phase, "Running");
+    await pods.remove("modest", { gracePeriodSeconds: 0 });
+  });
+
   test("restarts with a new image", async () => {
     const image = await registry.push(`${isolation}-next:1`, busyboxImage({ config: { Env: ["PATH=/bin", "V=2"] } }));
     await pods.run("updated", sh(`trap 'exit 0' TERM; echo "v$V"; ${idle}`), { restartPolicy: "Always" });
@@ -231,8 +296,8 @@ inBothModes("a pod", ({ isolation, node, pods }) => {
     const kept = await pods.logs("chatty");
     assert.ok(follower.stdout.endsWith(kept) && kept.length > 3000 && kept.length < follower.stdout.length);
     assert.equal(await pods.logs("chatty", "tailLines=400"), lines.slice(-400).join(""));
-    const [run] = readdirSync(join(node.podDir(pod), "runs"));
-    assert.equal(readdirSync(join(node.podDir(pod), "runs", run, "logs")).length, 4);
+    const [id] = readdirSync(join(node.podDir(pod), "runs"));
+    assert.equal(readdirSync(join(node.podDir(pod), "runs", id, "logs")).length, 4);
   });
 });
 
@@ -311,6 +376,36 @@ inBothModes("kubectl", ({ node, pods }) => {
     });
   }
 
+  const debug = ["debug", "-q", `--image=${busybox}`];
+
+  test("debug -i runs a container beside the pod's, and debug -it has a terminal", async (t) => {
+    const input = `wget -qO- 127.0.0.1:${port}; exit\n`;
+    const { stdout } = await pods.tryKubectl(...debug, "--profile=legacy", "shell", "--target=main", "-i", "--", "sh", {
+      input,
+    });
+    assert.equal(stdout, "served\n");
+    const script = "'until stty size | grep 97; do sleep 0.1; done'";
+    const session = inTerminal(t, ...debug, "--profile=legacy", "shell", "-it", "--", "sh", "-c", script);
+    await session.exited;
+    assert.match(session.stdout, node.nodeName === "host" ? /cannot enforce spec.ephemeralContainers.*tty/ : /31 97/);
+  });
+
+  test("debug ends with the reason where the node cannot give what it asks for", async () => {
+    const copy = ["--profile=general", "shell", "--copy-to=copy", "--same-node"];
+    const { stderr } = await pods.tryKubectl(...debug, ...copy, "-i", "--", "true", { input: "" });
+    assert.match(stderr, /does not support spec\.shareProcessNamespace/);
+  });
+
+  if (node.nodeName === "sandbox") {
+    test("debug of the node sees the host's files", async () => {
+      const input = `cat '/host${node.dataDir}/node.toml'; exit\n`;
+      const { stdout } = await pods.tryKubectl(...debug, "--profile=general", "node/sandbox", "-i", "--", "sh", {
+        input,
+      });
+      assert.match(stdout, /isolation = "sandbox"/);
+    });
+  }
+
   test("port-forward reaches the pod's port, and no other of the host's", async (t) => {
     const [own, other] = [await freePort(), await freePort()];
     const ports = [`${own}:${port}`, `${other}:${registry.host.split(":")[1]}`];
@@ -324,7 +419,7 @@ inBothModes("kubectl", ({ node, pods }) => {
     await until("kubectl to listen", () => forward.stdout.includes(`:${other} `));
     assert.equal(await (await fetch(`http://127.0.0.1:${own}/`)).text(), "served\n");
     await assert.rejects(fetch(`http://127.0.0.1:${other}/v2/`));
-    await until("the reason", () => forward.stderr.includes("no process of pod shell listens"));
+    await until("the reason", () => forward.stderr.includes("no process of the pod listens"));
   });
 
   test("the stats show what a container uses", async () => {

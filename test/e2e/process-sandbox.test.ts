@@ -10,7 +10,7 @@ import { dockerConfig, startDistribution } from "../support/distribution.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
 import { busyboxImage, idle } from "../support/lab/busybox.ts";
 import { isolate } from "../support/lab/isolate.ts";
-import { podsOn, setUpNamespaces, sh, startProcessNode } from "../support/lab/process-node.ts";
+import { fill, podsOn, setUpNamespaces, sh, startProcessNode } from "../support/lab/process-node.ts";
 import { attempt, run } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
@@ -136,6 +136,25 @@ describe("a sandbox", { concurrency: true }, () => {
     assert.ok(existsSync(join(path, "part/disk/file")));
   });
 
+  test("is evicted when the pods outgrow the node's memory, and the pressure passes", async (t) => {
+    const own = testScope(t);
+    const settings = '[eviction]\npressure_transition_period = "3s"\n[node.resources.allocatable]\nmemory = "64Mi"';
+    await startProcessNode(own, cluster, { nodeName: "small", settings });
+    const pods = await podsOn(cluster, "small", busybox, own);
+    const untilPressure = (status) =>
+      until("the Node's condition", async () => {
+        const { conditions } = (await cluster.api("GET", "/api/v1/nodes/small")).status;
+        return conditions.some((each) => each.type === "MemoryPressure" && each.status === status);
+      });
+    const holding = (MiB) => sh(`${fill("/dev/shm/x", MiB)}; echo full; ${idle}`);
+    await pods.create("reserved", { ...holding(40), resources: { requests: { memory: "48Mi" } } });
+    await pods.untilLogs("reserved", /full/);
+    const [{ status }] = await Promise.all([pods.run("greedy", holding(32), {}, "Failed"), untilPressure("True")]);
+    assert.match(`${status.reason}: ${status.message}`, /^Evicted: The node was low on resource: memory/);
+    await untilPressure("False");
+    assert.equal((await pods.get("reserved")).status.phase, "Running");
+  });
+
   test("runs an image of 120 layers", async () => {
     const layers = Array.from({ length: 119 }, (_, at) => [{ name: `layers/${at}`, content: "" }]);
     const image = await registry.push("deep:1", busyboxImage({ layers }));
@@ -250,6 +269,10 @@ describe("the agent refuses to start, and says why, with", { concurrency: 2 }, (
   };
   const cases = {
     "a bad setting": ['# ours\nisolation = "none"', /node\.toml, line 2: isolation: /],
+    "a network for host isolation": [
+      'isolation = "host"\n[cni]\nconf_dir = "/x"',
+      /line 2: cni: only isolation = "sandbox"/,
+    ],
     "no runtime": ['runtime = "/no/runc"', /cannot find \/no\/runc/],
     "no conmon": ['conmon = "/no/conmon"', /cannot find \/no\/conmon/],
     "another node's folder": [`work_dir = "${node.dataDir}"`, /another node is using/],

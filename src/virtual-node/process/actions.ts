@@ -2,17 +2,20 @@
 import { once } from "node:events";
 import * as http from "node:http";
 import * as http2 from "node:http2";
-import * as https from "node:https";
-import { connect, isIPv6 } from "node:net";
+import { isIP, isIPv6, type Socket } from "node:net";
 import { Writable } from "node:stream";
+import * as tls from "node:tls";
+import { hostAndPort } from "../../net/dial.ts";
 import { pause, type Clock } from "../../time/clock.ts";
 import type { Streams } from "../provider.ts";
 import type { Container, Hook, Probe } from "./spec.ts";
 
 export interface ActionTarget {
   readonly container: Container;
+  /** The pod's. */
   readonly address: string;
   readonly clock: Clock;
+  connect(host: string, port: number, signal: AbortSignal): Promise<Socket>;
   exec(command: string[], streams: Streams, signal: AbortSignal): Promise<number>;
 }
 
@@ -31,11 +34,10 @@ export async function perform(
   const { exec, httpGet, tcpSocket, grpc, sleep } = action;
   if (exec) return execute(exec.command ?? [], target, signal);
   if (httpGet) return get(httpGet, target, signal, purpose);
-  if (grpc) return checkHealth(origin("http", target.address, grpc.port), grpc.service ?? "", signal);
+  if (grpc) return checkHealth(grpc, target, signal);
   if (sleep) return pause(target.clock, sleep.seconds * 1000, signal);
   if (!tcpSocket) return;
-  const socket = connect({ host: tcpSocket.host || target.address, port: portOf(tcpSocket.port, target.container) });
-  await once(socket, "connect", { signal }).finally(() => socket.destroy());
+  (await target.connect(tcpSocket.host || target.address, portOf(tcpSocket.port, target.container), signal)).destroy();
 }
 
 async function execute(command: string[], target: ActionTarget, signal: AbortSignal): Promise<void> {
@@ -78,12 +80,17 @@ async function get(
   };
   let url = new URL(base + (path.startsWith("/") ? path : `/${path}`));
   for (let redirects = 0; redirects <= mostRedirects; redirects++) {
-    const client = url.protocol === "https:" ? https : http;
-    const request = client.get(url, { headers, signal, agent: false, rejectUnauthorized: false });
+    using open = new DisposableStack();
+    const socket = open.adopt(await connectTo(url, target, signal), (each) => void each.destroy());
+    const request = http.get({
+      path: url.pathname + url.search,
+      headers: { host: url.host, connection: "close", ...headers },
+      createConnection: () => socket,
+      signal,
+    });
     const [response] = (await once(request, "response")) as [http.IncomingMessage];
     request.on("error", () => undefined);
     if (purpose === "lifecycle") await skipBody(response).catch(() => undefined);
-    request.destroy();
     const { statusCode = 0, headers: answer } = response;
     if (statusCode < 200 || statusCode >= 400) {
       if (purpose === "lifecycle") return;
@@ -96,18 +103,31 @@ async function get(
   throw new Error(`stopped after ${mostRedirects} redirects`);
 }
 
+async function connectTo(url: URL, target: ActionTarget, signal: AbortSignal): Promise<Socket> {
+  const isSecure = url.protocol === "https:";
+  const { host, port } = hostAndPort(url);
+  const socket = await target.connect(host, Number(port), signal);
+  return isSecure ? tls.connect({ socket, servername: isIP(host) ? "" : host, rejectUnauthorized: false }) : socket;
+}
+
 async function skipBody(body: AsyncIterable<Buffer>): Promise<void> {
   let length = 0;
   for await (const chunk of body) if ((length += chunk.length) >= longestHookAnswer) return;
 }
 
 /** grpc.health.v1's Check. Its two one-field messages are not worth keeping a gRPC library in memory. */
-async function checkHealth(address: string, service: string, signal: AbortSignal): Promise<void> {
-  const name = Buffer.from(service);
+async function checkHealth(
+  { port, service }: NonNullable<Probe["grpc"]>,
+  target: ActionTarget,
+  signal: AbortSignal,
+): Promise<void> {
+  const name = Buffer.from(service ?? "");
   const length = name.length < 128 ? [name.length] : [(name.length & 127) | 128, name.length >> 7];
   const frame = Buffer.from([0, 0, 0, 0, 0, 0x0a, ...length, ...name]);
   frame.writeUInt32BE(frame.length - 5, 1);
-  const session = http2.connect(address).on("error", () => undefined);
+  const socket = await target.connect(target.address, port, signal);
+  const session = http2.connect(origin("http", target.address, port), { createConnection: () => socket });
+  session.on("error", () => undefined);
   try {
     const headers = {
       ":method": "POST",

@@ -18,7 +18,6 @@ const withVolume = (volume, ...mounts) =>
 
 const neverSupported = {
   "spec.volumes[0].persistentVolumeClaim": withVolume({ persistentVolumeClaim: {} }),
-  "spec.volumes[0].emptyDir.sizeLimit": withVolume({ emptyDir: { sizeLimit: "1Gi" } }),
   "spec.volumes[0].projected.sources[0].podCertificate": withVolume({
     projected: { sources: [{ podCertificate: {} }] },
   }),
@@ -38,7 +37,7 @@ const neverSupported = {
   "securityContext.seccompProfile": secured({ seccompProfile: { type: "Localhost" } }),
   "securityContext.capabilities (NET_RAWW)": secured({ capabilities: { drop: ["NET_RAWW"] } }),
   "securityContext.fieldOfTheFuture": secured({ fieldOfTheFuture: true }),
-  "resources.limits.ephemeral-storage": pod({ resources: { limits: { "ephemeral-storage": "1Gi" } } }),
+  "resources.limits.hugepages-2Mi": pod({ resources: { limits: { "hugepages-2Mi": "1Gi" } } }),
   "ports[0].hostPort": pod({ ports: [{ containerPort: 80, hostPort: 8080 }] }),
   "ports[0].hostIP": pod({ ports: [{ containerPort: 80, hostPort: 80, hostIP: "127.0.0.1" }] }),
 };
@@ -55,7 +54,6 @@ const sandboxOnly = {
   "securityContext.seccompProfile": secured({ seccompProfile: { type: "RuntimeDefault" } }),
   "volumeMounts[0].readOnly": withVolume({ hostPath: {} }, { readOnly: true }),
   "volumeMounts[1].mountPath": withVolume({ hostPath: {} }, {}, { mountPath: "/v/inner" }),
-  "emptyDir.sizeLimit": withVolume({ emptyDir: { medium: "Memory", sizeLimit: "1Mi" } }),
   "containers[0].tty": pod({ tty: true }),
 };
 
@@ -98,4 +96,13 @@ test("requests made for the whole pod count in place of its containers'", () => 
     shortage(whole, [whole], { cpu: "1", pods: "2" }).message,
     /cpu, requested: 0.6, used: 0.6, capacity: 1$/,
   );
+});
+
+test("a hostPort is taken for its protocol and address, and needs a network of the pod's own to be mapped", () => {
+  const asks = (port) => pod({ ports: [{ containerPort: 80, hostPort: 8080, ...port }] });
+  const clashes = (a, b) => shortage(asks(a), [asks(b)], { pods: "2" })?.reason === "NodePorts";
+  const [one, other] = [{ hostIP: "192.0.2.1" }, { hostIP: "192.0.2.2" }];
+  assert.deepEqual([clashes({}, {}), clashes(one, {}), clashes({}, one), clashes(one, one)], [true, true, true, true]);
+  assert.deepEqual([clashes(one, other), clashes({}, { protocol: "UDP" })], [false, false]);
+  assert.equal(refusal(asks(one), { ...sandbox, ownNetwork: true }), undefined);
 });

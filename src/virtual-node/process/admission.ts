@@ -2,11 +2,11 @@
 import { posix } from "node:path";
 import type { BoundPod } from "../provider.ts";
 import { capabilityName } from "./runtime/capabilities.ts";
-import { membersOf, securityOf, type Container, type Member, type Volume } from "./spec.ts";
+import { isAnyAddress, membersOf, securityOf, type Container, type Member, type Volume } from "./spec.ts";
 import type { Failure } from "./state.ts";
 
 export type Abilities =
-  | { readonly isolation: "sandbox"; readonly limits: readonly string[] }
+  | { readonly isolation: "sandbox"; readonly limits: readonly string[]; readonly ownNetwork?: boolean }
   /** Everything runs as the agent does. */
   | { readonly isolation: "host"; readonly uid: number; readonly gid: number; readonly groups: readonly number[] };
 
@@ -14,10 +14,23 @@ export type Abilities =
 type Check = readonly [field: string, refused: unknown];
 
 export function refusal(pod: BoundPod, abilities: Abilities): Failure | undefined {
-  const members = membersOf(pod);
+  return refusalOf(pod, membersOf(pod), abilities);
+}
+
+/** For a container that is added to a pod that runs, and so fails alone. */
+export function ephemeralRefusal(pod: BoundPod, member: Member, abilities: Abilities): Failure | undefined {
+  return refusalOf(pod, [member], abilities);
+}
+
+function refusalOf(pod: BoundPod, members: Member[], abilities: Abilities): Failure | undefined {
   const list = (checks: Check[]) => checks.flatMap(([field, refused]) => (refused ? [field] : [])).join(", ");
   const never = list([...podChecks(pod), ...members.flatMap(containerChecks)]);
   if (never) return unsupported(`a process node does not support ${never}`);
+  const mapped =
+    abilities.isolation === "sandbox" && abilities.ownNetwork
+      ? ""
+      : list(members.flatMap((each) => portChecks(pod, each)));
+  if (mapped) return unsupported(`a pod on the node's network cannot have ${mapped}; use a node with [cni]`);
   if (abilities.isolation === "host") {
     const fields = list([
       ...hostPodChecks(pod, abilities),
@@ -31,7 +44,8 @@ export function refusal(pod: BoundPod, abilities: Abilities): Failure | undefine
   return limits ? unsupported(`this node's kernel has no cgroup controller for ${limits}`) : undefined;
 }
 
-const unsupported = (message: string): Failure => ({ reason: "Unsupported", message });
+export const unsupportedReason = "Unsupported";
+const unsupported = (message: string): Failure => ({ reason: unsupportedReason, message });
 
 const under = (parent: string, checks: Check[]) =>
   checks.map(([field, refused]): Check => [`${parent}.${field}`, refused]);
@@ -75,11 +89,10 @@ function podChecks({ metadata, spec }: BoundPod): Check[] {
 }
 
 function volumeChecks(volume: Volume): Check[] {
-  const { medium = "", sizeLimit } = volume.emptyDir ?? {};
+  const { medium = "" } = volume.emptyDir ?? {};
   return [
     ...othersThan("name configMap secret projected downwardAPI emptyDir hostPath", volume),
     ["emptyDir.medium", medium !== "" && medium !== "Memory"],
-    ["emptyDir.sizeLimit", sizeLimit && medium !== "Memory"],
     ...(volume.projected?.sources ?? []).flatMap((source, at) =>
       under(`projected.sources[${at}]`, othersThan("configMap secret downwardAPI serviceAccountToken", source)),
     ),
@@ -87,7 +100,7 @@ function volumeChecks(volume: Volume): Check[] {
 }
 
 function containerChecks({ container, role, field }: Member): Check[] {
-  const { securityContext: security, env = [], ports = [], volumeMounts = [] } = container;
+  const { securityContext: security, env = [], volumeMounts = [] } = container;
   const own = "capabilities privileged readOnlyRootFilesystem allowPrivilegeEscalation procMount";
   const { add = [], drop = [] } = security?.capabilities ?? {};
   return under(field, [
@@ -103,19 +116,23 @@ function containerChecks({ container, role, field }: Member): Check[] {
     // An extended resource, which has a domain, is only a count for the scheduler.
     ...Object.keys(container.resources?.limits ?? {}).map((name): Check => [
       `resources.limits.${name}`,
-      !["cpu", "memory"].includes(name) && !name.includes("/"),
+      !["cpu", "memory", "ephemeral-storage"].includes(name) && !name.includes("/"),
     ]),
     ...env.flatMap(({ valueFrom }, at) =>
       under(`env[${at}].valueFrom`, othersThan("fieldRef resourceFieldRef configMapKeyRef secretKeyRef", valueFrom)),
     ),
-    ...ports.flatMap(({ hostPort, hostIP, containerPort }, at): Check[] => [
-      [`ports[${at}].hostPort`, hostPort && hostPort !== containerPort],
-      [`ports[${at}].hostIP`, hostIP && !["0.0.0.0", "::"].includes(hostIP)],
-    ]),
     ...volumeMounts.flatMap((mount, at): Check[] => [
       [`volumeMounts[${at}].mountPropagation`, mount.mountPropagation === "Bidirectional"],
       [`volumeMounts[${at}].recursiveReadOnly`, mount.recursiveReadOnly === "Enabled"],
     ]),
+  ]);
+}
+
+/** With `hostNetwork`, a `hostIP` is only for the scheduler, as it is on a kubelet. */
+function portChecks({ spec }: BoundPod, { container, field }: Member): Check[] {
+  return (container.ports ?? []).flatMap(({ hostPort, hostIP, containerPort }, at): Check[] => [
+    [`${field}.ports[${at}].hostPort`, hostPort && hostPort !== containerPort],
+    [`${field}.ports[${at}].hostIP`, !spec.hostNetwork && !isAnyAddress(hostIP)],
   ]);
 }
 
@@ -137,10 +154,6 @@ function hostPodChecks({ spec }: BoundPod, { groups }: Host): Check[] {
     ["securityContext.fsGroup", fsGroup !== undefined && !groups.includes(fsGroup)],
     ["securityContext.supplementalGroups", supplementalGroups.some((group) => !groups.includes(group))],
     ["securityContext.supplementalGroupsPolicy", supplementalGroupsPolicy === "Strict"],
-    ...(spec.volumes ?? []).map(({ emptyDir }, at): Check => [
-      `volumes[${at}].emptyDir.sizeLimit`,
-      emptyDir?.sizeLimit,
-    ]),
   ]);
 }
 

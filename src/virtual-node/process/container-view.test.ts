@@ -84,12 +84,13 @@ test("a stop signal is a name or a number", () => {
 
 test("hosts and resolv.conf follow the pod's settings", () => {
   const own = { hosts: "127.0.0.1 localhost\n", resolvConf: "nameserver 192.0.2.53\nsearch lan\n" };
-  const host = { ...own, address: "192.0.2.1", cluster_dns: ["192.0.2.10"], cluster_domain: "c" };
+  const host = { ...own, addresses: ["192.0.2.1"], cluster_dns: ["192.0.2.10"], cluster_domain: "c" };
   const hostAliases = [{ ip: "192.0.2.7", hostnames: ["db"] }];
   assert.equal(
     hostsFile(pod({ subdomain: "all", hostAliases }), host),
     `${own.hosts}192.0.2.1\tweb.all.shop.svc.c\tweb\n192.0.2.7\tdb\n`,
   );
+  assert.doesNotMatch(hostsFile(pod({}), { ...host, hosts: "192.0.2.9 private\n", ownNetwork: true }), /private/);
   const dnsConfig = { options: [{ name: "ndots", value: "2" }] };
   assert.equal(
     resolvConf(pod({ dnsConfig }), host),

@@ -7,11 +7,13 @@ import { Preparation } from "./preparation.ts";
 import { removeRun, retireRun } from "./runtime/clean-up.ts";
 import { startSupervisor } from "./runtime/supervisor.ts";
 import type { Member } from "./spec.ts";
-import type { ContainerRecord, Exit, Run } from "./state.ts";
+import type { ContainerRecord, Exit, Failure, Run } from "./state.ts";
 
 export class ContainerWorker {
   readonly record: ContainerRecord;
   live: LiveRun | undefined;
+  /** Why an ephemeral container will never run. */
+  refusal: Failure | undefined;
   readonly #context: PodContext;
   #preparation: { readonly chain: Preparation; readonly cancel: AbortController } | undefined;
 
@@ -28,7 +30,14 @@ export class ContainerWorker {
   get facts(): ContainerFacts {
     const chain = this.#preparation?.chain;
     const { started, ready } = this.live ?? {};
-    return { ...this.record, preparing: chain?.container.image, waiting: chain?.waiting, started, ready };
+    return {
+      ...this.record,
+      preparing: chain?.container.image,
+      waiting: chain?.waiting,
+      started,
+      ready,
+      refusal: this.refusal,
+    };
   }
 
   retry(): void {

@@ -4,6 +4,8 @@ import type { ProcessConfig } from "./config.ts";
 import type { Sources } from "./environment.ts";
 import type { PodImages } from "./images.ts";
 import type { PodPaths } from "./layout.ts";
+import type { ProcessIdentity } from "./linux/processes.ts";
+import type { PodNetwork } from "./network/pod-network.ts";
 import type { Isolation } from "./runtime/isolation.ts";
 import type { PodVolumes } from "./volumes/pod-volumes.ts";
 
@@ -22,6 +24,9 @@ export interface PodContext {
   readonly machine: Machine;
   readonly paths: PodPaths;
   readonly volumes: PodVolumes;
+  readonly network: PodNetwork;
+  /** Undefined unless that container of the pod runs. */
+  mainProcessOf(container: string): ProcessIdentity | undefined;
   /** The latest. */
   pod(): BoundPod;
   /** Undefined until each of the pod's ConfigMaps and Secrets has been looked for. */

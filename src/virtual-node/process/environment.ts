@@ -4,12 +4,15 @@ import type { PodDependencies } from "../dependency-watcher.ts";
 import type { BoundPod } from "../provider.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
 import type { ImageConfig } from "./image-config.ts";
-import { configError, membersOf, NotStarted, type Container } from "./spec.ts";
+import { allMembersOf, configError, NotStarted, type Container } from "./spec.ts";
 
 /** What a pod's variables and volumes are made from. */
 export interface Sources extends Pick<PodDependencies, "configMaps" | "secrets"> {
   readonly pod: BoundPod;
+  /** The node's. */
   readonly address: string;
+  /** None until the pod's network is set up. */
+  readonly podIPs: readonly string[];
   readonly allocatable: Record<string, string>;
   readonly apiServer: URL;
 }
@@ -88,7 +91,7 @@ function textData(sources: Sources, kind: "configmap" | "secret", { name = "", o
   return object && new Map(Object.entries(object.data ?? {}).map(([key, value]) => [key, decode(value)]));
 }
 
-export function podField(path: string, { pod: { metadata, spec }, address }: Sources): string {
+export function podField(path: string, { pod: { metadata, spec }, address, podIPs }: Sources): string {
   const [, map, key] = /^metadata\.(labels|annotations)(?:\['(.*)'\])?$/.exec(path) ?? [];
   if (map) {
     const entries = new Map(Object.entries((map === "labels" ? metadata.labels : metadata.annotations) ?? {}));
@@ -98,7 +101,9 @@ export function podField(path: string, { pod: { metadata, spec }, address }: Sou
       .map((name) => `${name}=${JSON.stringify(entries.get(name))}`)
       .join("\n");
   }
-  if (/^status\.(host|pod)IPs?$/.test(path)) return address;
+  if (/^status\.hostIPs?$/.test(path)) return address;
+  if (path === "status.podIP") return podIPs[0] ?? "";
+  if (path === "status.podIPs") return podIPs.join(",");
   const value = new Map([
     ["metadata.name", metadata.name],
     ["metadata.namespace", metadata.namespace],
@@ -115,7 +120,7 @@ export function resourceField(
   selector: NonNullable<EnvSource["resourceFieldRef"]>,
   { pod, allocatable }: Sources,
 ): string {
-  const member = membersOf(pod).find(({ container }) => container.name === selector.containerName);
+  const member = allMembersOf(pod).find(({ container }) => container.name === selector.containerName);
   if (!member) throw configError(`the pod has no container ${selector.containerName}`);
   const [kind, name = ""] = selector.resource.split(".");
   const { limits, requests } = member.container.resources ?? {};

@@ -12,6 +12,10 @@ export class PodPaths {
   /** Memory-backed, for all that may hold a secret. */
   readonly memory: string;
   readonly volumes: string;
+  /** Only for a pod that has a network of its own. */
+  readonly network: string;
+  /** Where namespaces are mounted. It is not in `dir`, since runc takes no comma in the path of one. */
+  readonly namespaces: string;
 
   constructor(dir: string) {
     this.uid = basename(dir);
@@ -19,6 +23,8 @@ export class PodPaths {
     this.state = join(dir, "state.json");
     this.memory = join(dir, "memory");
     this.volumes = join(dir, "volumes");
+    this.network = join(dir, "network");
+    this.namespaces = join("/run/nodeimage-pods", this.uid);
   }
 
   /** Where a container's next run is put together. */
@@ -29,6 +35,7 @@ export class PodPaths {
       pod: this,
       dir,
       bundle: join(this.memory, "bundles", id),
+      pidNamespace: join(this.namespaces, `pid-${id}`),
       scratch: join(dir, "scratch"),
       root: join(dir, "scratch/root"),
       logs: join(dir, "logs"),
@@ -49,6 +56,8 @@ export interface RunPaths {
   readonly dir: string;
   /** In memory: how to start the process, with its environment. */
   readonly bundle: string;
+  /** That of an ephemeral container's target. */
+  readonly pidNamespace: string;
   /** The container's own writes, which go when it ends. */
   readonly scratch: string;
   readonly root: string;

@@ -5,7 +5,7 @@ import { RequestError, type Streams } from "../provider.ts";
 import { perform, type ActionTarget } from "./actions.ts";
 import type { PodContext } from "./context.ts";
 import type { RunPaths } from "./layout.ts";
-import { bootId, isAlive, listeningAddresses, processTree, readProcessFile, sendSignal } from "./linux/processes.ts";
+import { bootId, isAlive, sendSignal, type ProcessIdentity } from "./linux/processes.ts";
 import { keepLogs } from "./logs.ts";
 import { verdicts } from "./probes.ts";
 import { containerId, findStatus } from "./report.ts";
@@ -38,14 +38,23 @@ export class LiveRun {
   #killAt = Infinity;
 
   constructor(context: PodContext, member: Member, record: ContainerRecord, run: Run) {
-    const { address, clock } = context.machine;
+    const {
+      machine: { clock },
+      network,
+    } = context;
     this.paths = context.paths.run(run.id);
     this.#context = context;
     this.#member = member;
     this.#record = record;
     this.#run = run;
     this.#killAtChanged = new Wakeup(clock);
-    this.#target = { container: member.container, address, clock, exec: (...args) => this.exec(...args) };
+    this.#target = {
+      container: member.container,
+      address: network.addresses[0] ?? "",
+      clock,
+      connect: (...args) => network.connect(...args),
+      exec: (...args) => this.exec(...args),
+    };
     // An agent that restarts must not take a ready pod out of its Services.
     const status = findStatus(context.pod().status, member.container.name);
     const known = status?.containerID === containerId(run) ? status : undefined;
@@ -88,13 +97,17 @@ export class LiveRun {
     }
   }
 
-  listeningAddresses(port: number): string[] {
+  /** Undefined until the container exists. */
+  get mainProcess(): ProcessIdentity | undefined {
+    return this.#processes?.main;
+  }
+
+  /** Picks the processes that are the roots of all that runs in the container. */
+  roots(): (pid: number) => boolean {
+    const { isolation } = this.#context.machine;
     const supervisor = this.#processes?.supervisor;
-    if (!isAlive(supervisor)) return [];
-    // What exec starts is not below the supervisor, but is in a sandbox's cgroup.
-    const isMember = ({ pid }: { pid: number }) =>
-      pid === supervisor.pid || readProcessFile(pid, "cgroup")?.includes(this.#run.id) === true;
-    return listeningAddresses(port, processTree(isMember));
+    const supervisorPid = isAlive(supervisor) ? supervisor.pid : undefined;
+    return (pid) => pid === supervisorPid || isolation.contains(this.paths, pid);
   }
 
   async usage() {

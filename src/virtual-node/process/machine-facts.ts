@@ -2,24 +2,28 @@
 import { readFile, statfs } from "node:fs/promises";
 import { availableParallelism, totalmem, uptime } from "node:os";
 import { parseEnv } from "node:util";
-import type { NodeFacts, Stats } from "../provider.ts";
+import type { Stats } from "../provider.ts";
 import { parseQuantity } from "../../kube/quantity.ts";
+import { amountOf, type Threshold } from "./eviction/decisions.ts";
+import type { Thresholds } from "./eviction/settings.ts";
 import { nanosecondsPerTick } from "./linux/processes.ts";
 
-/** The kubelet's default thresholds. */
-const leastMemoryBytes = 100 << 20;
-const leastDiskShare = 0.1;
-
-/** `configured` replaces what is allocatable. Capacity is never less. */
-export async function resourcesOf(workDir: string, configured: Record<string, string> = {}) {
+/** Pods may have all but the eviction thresholds, unless `configured` says otherwise. Capacity is never less. */
+export async function resourcesOf(workDir: string, thresholds: Thresholds, configured: Record<string, string> = {}) {
   const { blocks, bsize } = await statfs(workDir);
+  const above = (threshold: Threshold, bytes: number) =>
+    `${Math.max(0, Math.floor((bytes - amountOf(threshold, bytes)) / 1024))}Ki`;
   const capacity: Record<string, string> = {
     cpu: String(availableParallelism()),
     memory: `${Math.floor(totalmem() / 1024)}Ki`,
     "ephemeral-storage": `${Math.floor((blocks * bsize) / 1024)}Ki`,
     pods: "110",
   };
-  const allocatable = { ...capacity, ...configured };
+  const usable = {
+    memory: above(thresholds.memory, totalmem()),
+    "ephemeral-storage": above(thresholds.disk, blocks * bsize),
+  };
+  const allocatable: Record<string, string> = { ...capacity, ...usable, ...configured };
   for (const [name, quantity] of Object.entries(configured)) {
     if ((parseQuantity(quantity) ?? 0) > (parseQuantity(capacity[name] ?? "") ?? -1)) capacity[name] = quantity;
   }
@@ -33,13 +37,12 @@ export async function osImage(): Promise<string> {
 }
 
 export async function nodeUsage(workDir: string, now: number) {
-  const [stat, memory, disk] = await Promise.all([
+  const [stat, availableBytes, disk] = await Promise.all([
     readFile("/proc/stat", "utf8"),
-    readFile("/proc/meminfo", "utf8"),
+    availableMemory(),
     statfs(workDir),
   ]);
   const [user = 0, nice = 0, system = 0, , , irq = 0, softIrq = 0] = stat.split(/\s+/, 8).slice(1).map(Number);
-  const availableBytes = 1024 * Number(/^MemAvailable:\s*(\d+)/m.exec(memory)?.[1] ?? 0);
   return {
     startedAt: now - uptime() * 1000,
     cpuNanoseconds: (user + nice + system + irq + softIrq) * nanosecondsPerTick,
@@ -53,14 +56,6 @@ export async function nodeUsage(workDir: string, now: number) {
   } satisfies Stats["node"];
 }
 
-/** `maxDiskPercent` is the disk guard's: 100 turns the disk's condition off. */
-export function pressureOf(
-  { availableBytes, fs }: Awaited<ReturnType<typeof nodeUsage>>,
-  maxDiskPercent: number,
-): NodeFacts["pressure"] {
-  const diskIsFull = fs.availableBytes < fs.capacityBytes * Math.min(leastDiskShare, 1 - maxDiskPercent / 100);
-  return [
-    ...(availableBytes < leastMemoryBytes ? (["MemoryPressure"] as const) : []),
-    ...(diskIsFull ? (["DiskPressure"] as const) : []),
-  ];
+export async function availableMemory(): Promise<number> {
+  return 1024 * Number(/^MemAvailable:\s*(\d+)/m.exec(await readFile("/proc/meminfo", "utf8"))?.[1] ?? Infinity);
 }

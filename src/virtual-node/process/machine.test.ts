@@ -1,15 +1,13 @@
 // What the provider reads from the machine: processes, cgroups, logs and its own state.
 import assert from "node:assert/strict";
-import { once } from "node:events";
 import { mkdirSync, readdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
-import { createServer } from "node:net";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { test } from "node:test";
 import { testScope } from "../../../test/support/scope.ts";
 import { Cgroups } from "./linux/cgroups.ts";
 import { removeWithMounts } from "./linux/mounts.ts";
-import { identify, isAlive, listeningAddresses } from "./linux/processes.ts";
+import { identify, isAlive } from "./linux/processes.ts";
 import { currentLog, keepLogs, readLog } from "./logs.ts";
 import { ociSpec } from "./runtime/oci-spec.ts";
 import { readRecord, writeRecord } from "./state.ts";
@@ -44,7 +42,14 @@ test("under cgroup version 2, the runtime is asked only for what the kernel has"
   function resources(controllers, file, limits) {
     writeFileSync(join(root, "cgroup.controllers"), controllers);
     writeFileSync(join(root, "init.scope", file), "max");
-    const launch = { pod: { spec: {} }, container: { resources: { limits } }, image: {}, env: [], mounts: [] };
+    const launch = {
+      pod: { spec: {} },
+      container: { resources: { limits } },
+      image: {},
+      env: [],
+      mounts: [],
+      network: {},
+    };
     const { linux } = ociSpec(launch, { cgroups: new Cgroups(root), available: 0n });
     return [linux.resources.cpu?.quota, linux.resources.memory, "cpu" in linux.resources];
   }
@@ -58,17 +63,6 @@ test("under cgroup version 2, the runtime is asked only for what the kernel has"
     { limit: 1024, swap: 1024 },
     true,
   ]);
-});
-
-test("a process's listeners are found with their addresses", async (t) => {
-  for (const host of ["127.0.0.2", "::ffff:127.0.0.3"]) {
-    const server = createServer().listen(0, host);
-    t.after(() => server.close());
-    await once(server, "listening");
-    const { port } = server.address();
-    assert.deepEqual(listeningAddresses(port, [process]), [host]);
-    assert.deepEqual(listeningAddresses(port, []), []);
-  }
 });
 
 test("a tree that is deeper than a path can name is removed, and what it links to is not", async (t) => {

@@ -33,7 +33,7 @@ function facts(spec, containers = {}, more = {}) {
   };
 }
 const starts = (...args) => nextSteps(facts(...args), now).start;
-const report = (...args) => reportOf(facts(...args), "192.0.2.1");
+const report = (...args) => reportOf(facts(...args), ["192.0.2.1"]);
 
 for (const [restartPolicy, code, phase] of [
   ["Always", 0, "Running"],
@@ -117,4 +117,17 @@ test("the active deadline fails the pod, once its containers have stopped", () =
     phase: "Failed",
     reason: "DeadlineExceeded",
   });
+});
+
+test("an ephemeral container waits for no init container, runs once, and does not keep its pod alive", () => {
+  const spec = { initContainers: [container("init")], ephemeralContainers: [container("debug")] };
+  assert.deepEqual(starts(spec, { init: running() }), ["debug"]);
+  assert.deepEqual(starts(spec, { init: running(), debug: exited(1) }), []);
+  assert.deepEqual(starts(spec, { init: running(), debug: { refusal: {} } }), []);
+  const done = [
+    { ...spec, restartPolicy: "Never" },
+    { init: exited(0), main: exited(0), debug: running() },
+  ];
+  assert.deepEqual(nextSteps(facts(...done), now).stop, ["debug"]);
+  assert.equal(report(done[0], { ...done[1], debug: exited(137) }).phase, "Succeeded");
 });

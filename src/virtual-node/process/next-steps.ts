@@ -1,7 +1,7 @@
 // Decides what a pod's containers do next.
 import { backoffDelay } from "../../time/backoff.ts";
 import type { BoundPod } from "../provider.ts";
-import { membersOf, type Member } from "./spec.ts";
+import { allMembersOf, ephemeralMembersOf, membersOf, type Member } from "./spec.ts";
 import type { ContainerRecord, Failure, Run } from "./state.ts";
 
 export interface Waiting {
@@ -17,6 +17,8 @@ export interface ContainerFacts extends ContainerRecord {
   /** It runs, and is past its postStart hook and its startup probe. */
   readonly started?: boolean;
   readonly ready?: boolean;
+  /** Why an ephemeral container will never run. */
+  readonly refusal?: Failure;
 }
 
 export interface PodFacts {
@@ -43,7 +45,7 @@ const noJitter = () => 0;
 /** `killAt` is the end of the grace period, once one has begun. */
 export function nextSteps(facts: PodFacts, now: number, killAt = Infinity): Steps {
   const members = membersOf(facts.pod);
-  if (isEnding(facts)) return endingSteps(facts, members, now >= killAt);
+  if (isEnding(facts)) return endingSteps(facts, allMembersOf(facts.pod), now >= killAt);
 
   const deadline = facts.startTime + (facts.pod.spec.activeDeadlineSeconds ?? Infinity) * 1000;
   if (now >= deadline) {
@@ -67,6 +69,11 @@ export function nextSteps(facts: PodFacts, now: number, killAt = Infinity): Step
       else steps.wakeAt = Math.min(steps.wakeAt, due);
     }
     if (name === blocker) break;
+  }
+  // These wait for no init container, since that may be what is being debugged.
+  for (const member of ephemeralMembersOf(facts.pod)) {
+    const { run, preparing, refusal } = facts.container(member.container.name);
+    if (!run && !preparing && !refusal) steps.start.push(member.container.name);
   }
   return steps;
 }
@@ -100,6 +107,7 @@ export function isEnding(facts: PodFacts): boolean {
 /** Whether a container that is not running has another run before it, by its restart policy. */
 export function willRun(facts: PodFacts, { container, role }: Member): boolean {
   const { run } = facts.container(container.name);
+  if (role === "ephemeral") return !run?.exit;
   if (!run?.exit || run.replaced || role === "sidecar") return true;
   const policy = facts.pod.spec.restartPolicy ?? "Always";
   if (run.exit.code !== 0) return policy !== "Never";

@@ -5,6 +5,7 @@ import type { Machine } from "./context.ts";
 import { isUid, PodPaths } from "./layout.ts";
 import { removeWithMounts } from "./linux/mounts.ts";
 import { bootId } from "./linux/processes.ts";
+import { detach } from "./network/attachment.ts";
 import { killRun, removeRun, retireRun } from "./runtime/clean-up.ts";
 import { wasSupervised } from "./runtime/supervisor.ts";
 import { readRecord, type PodRecord } from "./state.ts";
@@ -50,11 +51,21 @@ export async function recoverPod(
 }
 
 /** Leaves the record and the logs. */
-export async function releasePod({ isolation, images }: Machine, paths: PodPaths, signal: AbortSignal): Promise<void> {
+export async function releasePod(
+  { isolation, images, config }: Machine,
+  paths: PodPaths,
+  signal: AbortSignal,
+): Promise<void> {
   await isolation.removeMemory(paths);
   for (const run of await paths.runs()) await retireRun(run);
   await removeWithMounts(paths.volumes);
-  await images.release(paths.uid, signal);
+  // A full disk can stop the one, and a broken plugin the other, and neither may hold up the other.
+  try {
+    await images.release(paths.uid, signal);
+  } finally {
+    await detach(paths, config.cni, signal);
+  }
+  await removeWithMounts(paths.namespaces);
 }
 
 export async function removePodFolder(machine: Machine, paths: PodPaths, signal: AbortSignal): Promise<void> {

@@ -10,10 +10,11 @@ import { commandOf, environmentOf, podVariables, type Sources } from "./environm
 import { parseImageConfig, signalNumber } from "./image-config.ts";
 import { imageIdOf } from "./images.ts";
 import type { RunPaths } from "./layout.ts";
+import type { ProcessIdentity } from "./linux/processes.ts";
 import { hostnameOf } from "./network-files.ts";
 import type { Waiting } from "./next-steps.ts";
 import { removeBundle, removeScratch } from "./runtime/clean-up.ts";
-import { NotStarted, type Container } from "./spec.ts";
+import { configError, NotStarted, type Container } from "./spec.ts";
 import type { ContainerRecord } from "./state.ts";
 import { Wakeup } from "./wakeup.ts";
 
@@ -56,6 +57,8 @@ export class Preparation {
   async run(): Promise<Prepared> {
     const { event } = this.#context;
     const { name } = this.container;
+    // The plugins work while the image is got ready. The last step waits for them, and shows their failure.
+    this.#context.background(() => this.#context.network.setUp().catch(() => undefined));
     const image = await this.persist(() => this.#pull());
     this.#completed("Pulled");
     await this.persist(() => this.#unpack(image));
@@ -78,7 +81,7 @@ export class Preparation {
         this.#signal.throwIfAborted();
         const reason = error instanceof NotStarted ? error.reason : "CreateContainerError";
         const message = messageOf(error);
-        // The volumes raise their own Events.
+        // The volumes and the network raise their own Events.
         const isNews = reason !== "ContainerCreating" && message !== this.waiting?.message;
         if (isNews) this.#context.event("Warning", "Failed", message);
         this.#show({ reason, message });
@@ -135,9 +138,11 @@ export class Preparation {
 
   async #configure(stored: StoredImage): Promise<Prepared> {
     const { container, paths } = this;
-    const { machine, volumes } = this.#context;
-    const sources = await this.#sources();
+    const { machine, volumes, network } = this.#context;
+    await this.#sources();
     await this.#context.syncVolumes();
+    await network.setUp();
+    const sources = await this.#sources();
     const { pod } = sources;
     const image = parseImageConfig(stored.config);
     const variables = podVariables(container, sources);
@@ -153,8 +158,18 @@ export class Preparation {
 
     await removeBundle(paths);
     await mkdir(paths.bundle, { recursive: true });
-    const runtime = await machine.isolation.configure(paths, { pod, container, image, args, env, mounts });
+    const launch = { pod, container, image, args, env, mounts, network, target: this.#target() };
+    const runtime = await machine.isolation.configure(paths, launch);
+    network.checkPorts(container);
     return { runtime, stopSignal, imageId: imageIdOf(container.image ?? "", stored) };
+  }
+
+  #target(): ProcessIdentity | undefined {
+    const { targetContainerName: name } = this.container;
+    if (!name) return undefined;
+    const target = this.#context.mainProcessOf(name);
+    if (!target) throw configError(`the target container ${name} is not running`);
+    return target;
   }
 
   async #sources(): Promise<Sources> {

@@ -9,9 +9,10 @@ import { freePort } from "../../../test/support/process.ts";
 import { aborted } from "../../time/clock.ts";
 import { selfSignedKeyPair } from "../../kube/x509.ts";
 import { perform } from "./actions.ts";
+import { dial } from "./network/host-ports.ts";
 import { verdicts } from "./probes.ts";
 
-const target = { address: "127.0.0.1", container: {} };
+const target = { address: "127.0.0.1", container: {}, connect: dial };
 
 test("a probe waits for its delay, counts streaks, and fails a try that takes too long", async () => {
   const [clock, stop] = [new ManualClock(), new AbortController()];

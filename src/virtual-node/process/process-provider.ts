@@ -3,8 +3,8 @@ import { mkdir, realpath } from "node:fs/promises";
 import { join } from "node:path";
 import type { NativeStore } from "../../images/native/native-store.ts";
 import type { Puller } from "../../images/puller.ts";
-import { tryFileLock, type FileLock } from "../../linux/file-lock.ts";
-import { aborted } from "../../time/clock.ts";
+import { tryFileLock } from "../../linux/file-lock.ts";
+import { messageOf } from "../../telemetry/logger.ts";
 import {
   isFinished,
   RequestError,
@@ -19,18 +19,24 @@ import {
 import { refusal } from "./admission.ts";
 import type { ProcessConfig } from "./config.ts";
 import type { Machine } from "./context.ts";
+import { pressureRejection } from "./eviction/decisions.ts";
+import { Evictor } from "./eviction/evictor.ts";
+import { thresholdsOf, type Thresholds } from "./eviction/settings.ts";
 import { PodImages } from "./images.ts";
 import { isUid, PodPaths } from "./layout.ts";
 import type { LiveRun } from "./live-run.ts";
 import { readLog } from "./logs.ts";
-import { nodeUsage, osImage, pressureOf, resourcesOf } from "./machine-facts.ts";
+import { nodeUsage, osImage, resourcesOf } from "./machine-facts.ts";
+import { missingDnsWarning } from "./network-files.ts";
+import { attachedAddresses } from "./network/attachment.ts";
+import { readNetwork } from "./network/cni-config.ts";
 import { readPods, recoverPod, removePodFolder, type Found } from "./pod-folder.ts";
 import { PodWorker } from "./pod-worker.ts";
 import { findStatus } from "./report.ts";
 import { Host } from "./runtime/host.ts";
 import { findProgram } from "./runtime/isolation.ts";
 import { Sandbox } from "./runtime/sandbox.ts";
-import { attachTo, connectToPort } from "./sessions.ts";
+import { attachTo } from "./sessions.ts";
 import { shortage } from "./shortage.ts";
 import { membersOf } from "./spec.ts";
 import type { Failure } from "./state.ts";
@@ -46,8 +52,8 @@ interface Opened {
   readonly machine: Machine;
   readonly folder: string;
   readonly capacity: Record<string, string>;
-  readonly maxDiskPercent: number;
-  readonly lock: FileLock;
+  readonly thresholds: Thresholds;
+  readonly lock: Disposable;
   /** The pods on disk that have no worker yet. */
   readonly found: Map<string, Found>;
 }
@@ -55,9 +61,7 @@ interface Opened {
 export async function openProcessProvider(context: NodeContext, options: ProcessOptions): Promise<Provider> {
   const { config, workDir, puller, maxDiskPercent } = options;
   const backend = puller.store;
-  const isolation = await (config.isolation === "host"
-    ? Host.open(backend, context.log)
-    : Sandbox.open(config, context.address));
+  const isolation = await (config.isolation === "host" ? Host.open(backend, context.log) : Sandbox.open(config));
   const conmon = findProgram([config.conmon]);
   if (!conmon)
     throw new Error(
@@ -73,10 +77,11 @@ export async function openProcessProvider(context: NodeContext, options: Process
 
   const found = await readPods(folder, config.isolation);
   for (const uid of await backend.holds.pods()) if (!found.has(uid)) found.set(uid, "missing");
-  const { capacity, allocatable } = await resourcesOf(folder, config.node.resources.allocatable);
+  const thresholds = thresholdsOf(config.eviction, maxDiskPercent);
+  const { capacity, allocatable } = await resourcesOf(folder, thresholds, config.node.resources.allocatable);
   const images = new PodImages(puller, config.max_timeout);
   const machine = { ...context, config, conmon, isolation, backend, images, allocatable };
-  return new ProcessProvider({ machine, folder, capacity, maxDiskPercent, found, lock: held.move() });
+  return new ProcessProvider({ machine, folder, capacity, thresholds, found, lock: held.move() });
 }
 
 class ProcessProvider implements Provider {
@@ -84,16 +89,19 @@ class ProcessProvider implements Provider {
   readonly #opened: Opened;
   readonly #machine: Machine;
   readonly #workers = new Map<string, PodWorker>();
+  readonly #evictor: Evictor;
   #closed = false;
 
   constructor(opened: Opened) {
     this.#opened = opened;
     this.#machine = opened.machine;
+    const workers = () => (opened.found.size > 0 ? [] : [...this.#workers.values()]);
+    this.#evictor = new Evictor({ ...opened, workers });
   }
 
   async run(signal: AbortSignal): Promise<void> {
     using _lock = this.#opened.lock;
-    await aborted(signal);
+    await this.#evictor.run(signal);
     this.#closed = true;
     await Promise.all(this.#workers.values().map((worker) => worker.close()));
   }
@@ -110,9 +118,10 @@ class ProcessProvider implements Provider {
 
   async removePod(uid: string, signal: AbortSignal): Promise<void> {
     await this.#workers.get(uid)?.close();
-    await removePodFolder(this.#machine, this.#pathsOf(uid), signal);
+    // First, so that a removal which has to be repeated keeps no pod from being admitted or evicted.
     this.#workers.delete(uid);
     this.#opened.found.delete(uid);
+    await removePodFolder(this.#machine, this.#pathsOf(uid), signal);
   }
 
   podUids(): Iterable<string> {
@@ -120,13 +129,16 @@ class ProcessProvider implements Provider {
   }
 
   async facts(signal: AbortSignal): Promise<NodeFacts> {
-    const { folder, capacity, maxDiskPercent } = this.#opened;
-    const { allocatable, clock, images } = this.#machine;
-    const pressure = pressureOf(await nodeUsage(folder, clock.now()), maxDiskPercent);
+    const { allocatable, config, images } = this.#machine;
+    const noNetwork = (error: unknown) => ({
+      reason: "KubeletNotReady",
+      message: `NetworkPluginNotReady: ${messageOf(error)}`,
+    });
     return {
-      capacity,
+      capacity: this.#opened.capacity,
       allocatable,
-      pressure,
+      notReady: config.cni && (await readNetwork(config.cni).then(() => undefined, noNetwork)),
+      pressure: this.#evictor.pressures,
       images: await images.list(signal),
       nodeInfo: { osImage: await osImage() },
     };
@@ -135,13 +147,13 @@ class ProcessProvider implements Provider {
   async logs(pod: BoundPod, name: string, options: LogOptions, signal: AbortSignal) {
     const worker = this.#known(pod);
     const { record } = worker.container(name);
-    const waiting = findStatus(worker.report(), name)?.state?.waiting;
+    const { waiting, terminated } = findStatus(worker.report(), name)?.state ?? {};
     // While a container waits to start again, its status has the latest run as its last state.
     const run = options.previous && !(waiting && record.run?.exit) ? record.previous : record.run;
     const subject = `container "${name}" in pod "${pod.metadata.name}"`;
     if (!run && options.previous) throw new RequestError(400, `previous terminated ${subject} not found`);
-    if (!run)
-      throw new RequestError(400, `${subject} ${waiting ? `is waiting to start: ${waiting.reason}` : "never started"}`);
+    if (!run && waiting) throw new RequestError(400, `${subject} is waiting to start: ${waiting.reason}`);
+    if (!run) throw new RequestError(400, `${subject} never started${terminated ? `: ${terminated.message}` : ""}`);
     const source = {
       folder: worker.paths.run(run.id).logs,
       maxFiles: this.#machine.config.logs.max_files,
@@ -159,12 +171,12 @@ class ProcessProvider implements Provider {
   }
 
   async portForward(pod: BoundPod, port: number, signal: AbortSignal) {
-    // Any other port or address would be one of the host's own services, which the right to reach this pod does not cover.
-    const containers = [...this.#known(pod).containers.values()];
-    const addresses = containers.flatMap(({ live }) => live?.listeningAddresses(port) ?? []);
-    if (addresses.length === 0)
-      throw new RequestError(502, `no process of pod ${pod.metadata.name} listens on port ${port}`);
-    return connectToPort(addresses, port, signal);
+    return this.#known(pod)
+      .network.forward(port, signal)
+      .catch((error: unknown) => {
+        signal.throwIfAborted();
+        throw new RequestError(502, `cannot connect to port ${port} of pod ${pod.metadata.name}: ${messageOf(error)}`);
+      });
   }
 
   async stats(): Promise<Stats> {
@@ -188,24 +200,29 @@ class ProcessProvider implements Provider {
     const { uid } = pod.metadata;
     const known = this.#workers.get(uid);
     if (known) return known;
-    const { config, clock, isolation, allocatable } = this.#machine;
+    const { config, clock, events, allocatable } = this.#machine;
     const paths = this.#pathsOf(uid);
     const found = this.#opened.found.get(uid);
     const saved = typeof found === "object" ? found : undefined;
     if (found) await recoverPod(this.#machine, paths, saved);
+    const addresses = found ? await attachedAddresses(paths) : [];
     if (this.#closed) return undefined;
 
     const others = [...this.#workers.values()].filter(({ done }) => !done).map((worker) => worker.pod);
-    const record = saved ?? { isolation: config.isolation, startTime: clock.now(), containers: new Map() };
-    const worker = new PodWorker(this.#machine, paths, record, pod);
+    const ownNetwork = config.cni !== undefined && !pod.spec.hostNetwork;
+    const record = saved ?? { isolation: config.isolation, startTime: clock.now(), ownNetwork, containers: new Map() };
+    const worker = new PodWorker(this.#machine, paths, record, pod, addresses);
     this.#workers.set(uid, worker);
     this.#opened.found.delete(uid);
     // A saved pod is checked again too, since the agent may now be another user, or on another kernel.
     const failure =
       (saved ? undefined : lostState(pod, found)) ??
-      refusal(pod, isolation.abilities) ??
-      (saved ? undefined : shortage(pod, others, allocatable));
-    if (failure && !isFinished(pod.status?.phase)) worker.fail(failure);
+      refusal(pod, worker.abilities) ??
+      (saved ? undefined : (pressureRejection(pod, this.#evictor.pressures) ?? shortage(pod, others, allocatable)));
+    if (isFinished(pod.status?.phase)) return worker;
+    const warning = saved ? undefined : missingDnsWarning(pod, config);
+    if (failure) worker.fail(failure);
+    else if (warning) events.record(pod, "Warning", "MissingClusterDNS", warning);
     return worker;
   }
 

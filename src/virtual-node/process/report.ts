@@ -1,34 +1,42 @@
 // A pod's phase and its containers' statuses, with the kubelet's reasons.
 import { timestamp } from "../../time/clock.ts";
 import { waitingStatus } from "../pod-status.ts";
-import type { BoundPod, ContainerStatus, PodReport } from "../provider.ts";
+import { isFinished, type BoundPod, type ContainerStatus, type PodReport } from "../provider.ts";
+import { unsupportedReason } from "./admission.ts";
 import { initBlocker, isEnding, isRunning, restartDelayMs, willRun, type PodFacts } from "./next-steps.ts";
-import { membersOf, type Member } from "./spec.ts";
-import type { Run } from "./state.ts";
+import { allMembersOf, type Member, type Role } from "./spec.ts";
+import type { Failure, Run } from "./state.ts";
 
 export const containerId = ({ id }: Run) => `nodeimage://${id}`;
 
-export function reportOf(facts: PodFacts, address: string): PodReport {
+export function reportOf(facts: PodFacts, podIPs: readonly string[]): PodReport {
   const { pod, failure } = facts;
-  const members = membersOf(pod);
+  const members = allMembersOf(pod);
   const phase = phaseOf(facts, members);
   const wasCutShort = phase === "Failed" && (failure ?? pod.metadata.deletionTimestamp);
-  const statuses = (main: boolean) =>
+  const statuses = (...roles: Role[]) =>
     members
-      .filter(({ role }) => (role === "main") === main)
+      .filter(({ role }) => roles.includes(role))
       .flatMap((member) => {
         const { name } = member.container;
-        return wasCutShort && !facts.container(name).run ? neverRan(pod, name) : statusOf(facts, member);
+        const { run, refusal = failure?.reason === unsupportedReason ? failure : undefined } = facts.container(name);
+        if (run) return statusOf(facts, member);
+        if (refusal) return refused(member, refusal);
+        const isOver = member.role === "ephemeral" ? isFinished(phase) : wasCutShort;
+        return isOver ? neverRan(pod, member) : statusOf(facts, member);
       });
+  const { reason, message, disruption } = (phase === "Failed" ? failure : undefined) ?? {};
   return {
     phase,
-    ...(phase === "Failed" && failure),
-    podIPs: [address],
-    initContainerStatuses: statuses(false),
-    containerStatuses: statuses(true),
-    ephemeralContainerStatuses: pod.spec.ephemeralContainers?.map((container) =>
-      waitingStatus(container, "Unsupported", "a process node does not support spec.ephemeralContainers"),
-    ),
+    reason,
+    message,
+    podIPs: [...podIPs],
+    initContainerStatuses: statuses("init", "sidecar"),
+    containerStatuses: statuses("main"),
+    ephemeralContainerStatuses: statuses("ephemeral"),
+    conditions: disruption
+      ? [{ type: "DisruptionTarget", status: "True", reason: "TerminationByKubelet", message }]
+      : [],
   };
 }
 
@@ -56,7 +64,7 @@ function statusOf(facts: PodFacts, member: Member): ContainerStatus {
   };
   if (run && !run.exit && step === "Running") {
     const state = { running: { startedAt: timestamp(run.startedAt) } };
-    return { ...status, state, started, ready: ready && member.role !== "init" };
+    return { ...status, state, started, ready: ready && (member.role === "main" || member.role === "sidecar") };
   }
   if (run?.exit && (isEnding(facts) || !willRun(facts, member))) {
     return { ...status, state: terminated(run), ready: member.role === "init" && run.exit.code === 0 };
@@ -65,23 +73,30 @@ function statusOf(facts: PodFacts, member: Member): ContainerStatus {
 }
 
 /** kubectl shows a container's waiting reason in place of the pod's, so none may be left. */
-function neverRan(pod: BoundPod, name: string): ContainerStatus[] {
-  const status = findStatus(pod.status, name);
+function neverRan(pod: BoundPod, { container, role }: Member): ContainerStatus[] {
+  const status =
+    findStatus(pod.status, container.name) ?? (role === "ephemeral" ? waitingStatus(container, "") : undefined);
   const message = "The pod ended before the container could start";
   const terminated = { exitCode: 137, reason: "ContainerStatusUnknown", message };
   return status?.state?.waiting ? [{ ...status, state: { terminated } }] : [];
 }
 
+/** It has ended, since `kubectl debug` would wait for ever for one that is waiting. */
+function refused({ container }: Member, { reason, message }: Failure): ContainerStatus {
+  return { ...waitingStatus(container, reason), state: { terminated: { exitCode: 128, reason, message } } };
+}
+
 export function findStatus(
-  status: Pick<PodReport, "initContainerStatuses" | "containerStatuses"> | undefined,
+  status: Pick<PodReport, "initContainerStatuses" | "containerStatuses" | "ephemeralContainerStatuses"> | undefined,
   name: string,
 ) {
-  return [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])].find(
+  const { initContainerStatuses = [], containerStatuses = [], ephemeralContainerStatuses = [] } = status ?? {};
+  return [...initContainerStatuses, ...containerStatuses, ...ephemeralContainerStatuses].find(
     (each) => each.name === name,
   );
 }
 
-function waitingOf(facts: PodFacts, { container }: Member) {
+function waitingOf(facts: PodFacts, { container, role }: Member) {
   const { run, waiting, preparing } = facts.container(container.name);
   if (waiting) return waiting;
   const delayMs = run?.exit && !preparing ? restartDelayMs(run) : 0;
@@ -91,7 +106,7 @@ function waitingOf(facts: PodFacts, { container }: Member) {
     return { reason: "CrashLoopBackOff", message: `back-off ${delayMs / 1000}s restarting failed ${subject}` };
   }
   const initializing = run ? initBlocker(facts) : facts.pod.spec.initContainers?.length;
-  return { reason: initializing ? "PodInitializing" : "ContainerCreating" };
+  return { reason: initializing && role !== "ephemeral" ? "PodInitializing" : "ContainerCreating" };
 }
 
 function terminated(run: Run | undefined): ContainerStatus["state"] {

@@ -1,12 +1,10 @@
-// Exec, attach and port-forward.
+// Exec and attach.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync } from "node:fs";
-import { connect, type Socket } from "node:net";
 import { constants } from "node:os";
 import type { Readable, Writable } from "node:stream";
-import { messageOf } from "../../telemetry/logger.ts";
-import { RequestError, type Streams, type TerminalSize } from "../provider.ts";
+import { type Streams, type TerminalSize } from "../provider.ts";
 import type { RunPaths } from "./layout.ts";
 import { openPipe, openTerminal, type Ends } from "./linux/descriptors.ts";
 import { killTree } from "./linux/processes.ts";
@@ -89,24 +87,4 @@ export async function attachTo(run: RunPaths, streams: Streams, signal: AbortSig
     signal.removeEventListener("abort", leave);
     leave();
   }
-}
-
-/** How to reach a listener on every address. A host may have IPv6 sockets, yet no IPv6 loopback address. */
-const loopbacks: Record<string, string[]> = { "0.0.0.0": ["127.0.0.1"], "::": ["::1", "127.0.0.1"] };
-
-/** Connects to the first of a pod's listening addresses that answers. */
-export async function connectToPort(addresses: readonly string[], port: number, signal: AbortSignal): Promise<Socket> {
-  let failure: unknown;
-  for (const host of new Set(addresses.flatMap((address) => loopbacks[address] ?? address))) {
-    const socket = connect({ host, port, allowHalfOpen: true });
-    try {
-      await once(socket, "connect", { signal });
-      return socket;
-    } catch (error) {
-      socket.destroy();
-      signal.throwIfAborted();
-      failure ??= error;
-    }
-  }
-  throw new RequestError(502, `cannot connect to port ${port}: ${messageOf(failure)}`);
 }

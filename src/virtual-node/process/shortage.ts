@@ -1,6 +1,7 @@
-// Whether a pod's requests fit beside those of the pods that are here.
+// Whether a pod's requests and host ports fit beside those of the pods that are here.
 import type { BoundPod } from "../provider.ts";
 import { amountsOf, requestsOf, sum } from "../requests.ts";
+import { hostPortsOf, isAnyAddress } from "./spec.ts";
 import type { Failure } from "./state.ts";
 
 /** For a pod that was bound without the scheduler, or in a race with it. `others` are the unfinished pods here. */
@@ -15,7 +16,20 @@ export function shortage(pod: BoundPod, others: BoundPod[], allocatable: Record<
     const figures = `requested: ${requested / 1000}, used: ${used / 1000}, capacity: ${capacity / 1000}`;
     return { reason: `OutOf${name}`, message: `Node didn't have enough resource: ${name}, ${figures}` };
   }
-  return undefined;
+  return portClash(pod, others);
+}
+
+function portClash(pod: BoundPod, others: BoundPod[]): Failure | undefined {
+  const taken = others.flatMap(hostPortsOf);
+  const clash = hostPortsOf(pod).find(({ hostPort, protocol, hostIP }) =>
+    taken.some(
+      (other) =>
+        other.hostPort === hostPort &&
+        other.protocol === protocol &&
+        (other.hostIP === hostIP || isAnyAddress(other.hostIP) || isAnyAddress(hostIP)),
+    ),
+  );
+  return clash && { reason: "NodePorts", message: `another pod has the hostPort ${clash.hostPort}/${clash.protocol}` };
 }
 
 /** Whole numbers compare exactly, as sums of tenths of a core would not. */

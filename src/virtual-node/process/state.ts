@@ -38,12 +38,19 @@ const container = z.object({
 });
 export type ContainerRecord = z.infer<typeof container>;
 
-const failure = z.object({ reason: z.string(), message: z.string() });
+const failure = z.object({
+  reason: z.string(),
+  message: z.string(),
+  /** The node ended it, through no fault of its own. */
+  disruption: z.boolean().optional(),
+});
 export type Failure = z.infer<typeof failure>;
 
 const podRecord = z.object({
   isolation: z.enum(["sandbox", "host"]),
   startTime: z.number(),
+  /** Decided once, so that a change of the node's config does not split a pod's containers between two networks. */
+  ownNetwork: z.boolean().optional(),
   /** Set when the pod has failed as a whole, whatever its containers did. */
   failure: failure.optional(),
   containers: z.array(z.tuple([z.string(), container])).transform((entries) => new Map(entries)),

@@ -41,7 +41,12 @@ async function runInLab(command) {
     const script = join(import.meta.dirname, "enter.sh");
     const lab = spawn("setpriv", ["--pdeathsig", "KILL", "bash", script, "enter", ...command], {
       stdio: "inherit",
-      env: { ...process.env, PATH: `${toolPath}:/usr/sbin:/sbin`, NODEIMAGE_LAB: scratch, LAB_CGROUPS: cgroups.list },
+      env: {
+        ...process.env,
+        PATH: `/run/lab/bin:${toolPath}:/usr/sbin:/sbin`,
+        NODEIMAGE_LAB: scratch,
+        LAB_CGROUPS: cgroups.list,
+      },
     });
     for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"]) process.on(signal, () => lab.kill("SIGKILL"));
     const [code, signal] = await once(lab, "exit");

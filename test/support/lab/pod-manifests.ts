@@ -1,7 +1,7 @@
 // Pods that a kubelet and a process node must treat alike. Each has `container` and `spec` as for `pods.create`,
 // is compared once it has `settled`, and must then have the `expected` fields, so that two failures cannot agree.
 import { busyboxImage, idle } from "./busybox.ts";
-import { sh } from "./process-node.ts";
+import { fill, sh, webServer } from "./process-node.ts";
 
 export const configMap = {
   metadata: { name: "settings" },
@@ -37,6 +37,22 @@ const shared = { volumeMounts: [{ name: "shared", mountPath: "/shared" }] };
 const sharedVolume = { volumes: [{ name: "shared", emptyDir: {} }] };
 const untilTerm = (then) => `trap '${then}' TERM; touch /tmp/up; sleep 600 & wait`;
 const field = (name, fieldPath) => ({ name, valueFrom: { fieldRef: { fieldPath } } });
+
+/** The kubelet can show an evicted pod as Succeeded if it exits with 0. */
+export const failsOnTerm = untilTerm("exit 1");
+const storage = (limit) => ({ resources: { limits: { "ephemeral-storage": limit } } });
+const evicted = (message, rest) => ({
+  settled: (_, pod) => pod.status.phase === "Failed",
+  expected: { reason: "Evicted", message },
+  podOnly: true,
+  ...rest,
+});
+const serverSidecar = {
+  name: "server",
+  restartPolicy: "Always",
+  ...webServer("sidecar"),
+  startupProbe: { tcpSocket: { port: 8080 }, periodSeconds: 1, failureThreshold: 60 },
+};
 
 export const podManifests = ({ app, missing, registryPort }) => ({
   "exit-code": ends(
@@ -239,7 +255,39 @@ export const podManifests = ({ app, missing, registryPort }) => ({
   "post-start-404": succeeds("alive\n", {
     container: {
       ...sh("trap 'exit 1' TERM; sleep 2 & wait; echo alive"),
-      lifecycle: { postStart: { httpGet: { host: "127.0.0.1", port: registryPort, path: "/absent" } } },
+      lifecycle: { postStart: { httpGet: { port: 8080, path: "/absent" } } },
+    },
+    spec: { initContainers: [serverSidecar] },
+  }),
+  "own-network": succeeds("sidecar\nhas its address\n1\nCapEff: 00000000a80425fb\n", {
+    container: {
+      ...sh(`wget -qO- 127.0.0.1:8080; test $POD != $HOST && ip -o addr show eth0 | grep -q " $POD/" && echo has its address
+        grep -c "^$POD.own-network$" /etc/hosts; echo $(grep CapEff /proc/1/status)`),
+      env: [field("POD", "status.podIP"), field("HOST", "status.hostIP")],
+    },
+    spec: { initContainers: [serverSidecar] },
+  }),
+  "host-network": succeeds("the node's\n", {
+    container: {
+      ...sh(`test $POD = $HOST && wget -qO/dev/null 127.0.0.1:${registryPort}/v2/ && echo "the node's"`),
+      env: [field("POD", "status.podIP"), field("HOST", "status.hostIP")],
+    },
+    spec: { hostNetwork: true },
+  }),
+  "volume-size": evicted('Usage of EmptyDir volume "shared" exceeds the limit "1Mi". ', {
+    container: { ...sh(`${fill("/shared/x", 2)}; ${failsOnTerm}`), ...shared },
+    spec: { volumes: [{ name: "shared", emptyDir: { sizeLimit: "1Mi" } }] },
+  }),
+  "pod-storage": evicted("Pod ephemeral local storage usage exceeds the total limit of containers 3Mi. ", {
+    container: { ...sh(`${fill("/shared/x", 2)}; ${fill("/tmp/x", 2)}; ${failsOnTerm}`), ...shared, ...storage("3Mi") },
+    spec: sharedVolume,
+  }),
+  "container-storage": evicted('Container main exceeded its local ephemeral storage limit "1Mi". ', {
+    spec: {
+      containers: [
+        { name: "main", ...sh(`yes $(seq 200) | head -c 2000000; ${failsOnTerm}`), ...storage("1Mi") },
+        { name: "other", ...storage("8Mi") },
+      ],
     },
   }),
   "host-namespaces": succeeds("shares PIDs\nshares IPC\nmounts\n", {

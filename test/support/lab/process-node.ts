@@ -8,6 +8,7 @@ import { connect } from "../../../src/kube/client.ts";
 import { createLogger } from "../../../src/telemetry/logger.ts";
 import { killTree, readProcessFile } from "../../../src/virtual-node/process/linux/processes.ts";
 import { removeWithMounts } from "../../../src/virtual-node/process/linux/mounts.ts";
+import { PodPaths } from "../../../src/virtual-node/process/layout.ts";
 import { testScope } from "../scope.ts";
 import { projectRoot, toolFile } from "../tools.ts";
 import { nodeKubeconfig, startVirtualNode, tolerations } from "../virtual-node.ts";
@@ -19,8 +20,12 @@ export const nobody = 65_534;
 /** The controllers that `podsOn` needs. */
 export const setUpNamespaces = ["serviceaccount-controller", "root-ca-certificate-publisher-controller"];
 
-/** A process node. With `isolation: "host"` it runs as `nobody`. `settings` is more of its TOML file. */
-export async function startProcessNode(scope, cluster, { nodeName, isolation = "sandbox", settings = "", env = {} }) {
+/**
+ * A process node. With `isolation: "host"` it runs as `nobody`. `settings` is more of its TOML file.
+ * With `diskMiB`, its pods have a volume of that size.
+ */
+export async function startProcessNode(scope, cluster, options) {
+  const { nodeName, isolation = "sandbox", settings = "", env = {}, diskMiB } = options;
   await addAddress(nodeAddress);
   // The name tries every path that is passed to the kernel, conmon and the runtime.
   const dataDir = mkdtempSync("/var/lib/nodé, ");
@@ -28,6 +33,7 @@ export async function startProcessNode(scope, cluster, { nodeName, isolation = "
   writeFileSync(config, `isolation = "${isolation}"\n${settings}`);
   copyFileSync(await nodeKubeconfig(cluster, nodeName), kubeconfig);
   if (isolation === "host") for (const path of [dataDir, kubeconfig]) chownSync(path, nobody, nobody);
+  if (diskMiB) mountSmallDisk(join(dataDir, "pods"), diskMiB);
   const launch = isolation === "host" ? asNobody(env) : { env };
 
   const node = {
@@ -36,8 +42,8 @@ export async function startProcessNode(scope, cluster, { nodeName, isolation = "
     /** The running agent. */
     agent: undefined,
     async start() {
-      const options = { provider: "process", nodeName, config, kubeconfig, address: nodeAddress, dataDir, launch };
-      node.agent = await startVirtualNode(scope, cluster, options);
+      const all = { provider: "process", nodeName, config, kubeconfig, address: nodeAddress, dataDir, launch };
+      node.agent = await startVirtualNode(scope, cluster, all);
     },
     kill: () => node.agent.stop("SIGKILL"),
     /** The PIDs of the node's conmon processes. */
@@ -47,8 +53,11 @@ export async function startProcessNode(scope, cluster, { nodeName, isolation = "
       await node.kill();
       const supervisors = node.supervisors();
       killTree(({ pid }) => supervisors.includes(pid));
-      const pods = readdirSync(join(dataDir, "pods")).filter((name) => name !== "lock");
-      for (const uid of pods) await removeWithMounts(realpathOrSelf(join(dataDir, "pods", uid, "memory")));
+      const pods = readdirSync(join(dataDir, "pods"), { withFileTypes: true }).filter((each) => each.isDirectory());
+      for (const { name: uid } of pods) {
+        await removeWithMounts(realpathOrSelf(join(dataDir, "pods", uid, "memory")));
+        await removeWithMounts(new PodPaths(uid).namespaces);
+      }
     },
     podDir: ({ metadata }) => join(dataDir, "pods", metadata.uid),
   };
@@ -58,6 +67,11 @@ export async function startProcessNode(scope, cluster, { nodeName, isolation = "
   });
   await node.start();
   return node;
+}
+
+export function mountSmallDisk(path, MiB) {
+  mkdirSync(path, { recursive: true });
+  execFileSync("mount", ["-t", "tmpfs", "-o", `size=${MiB}m`, "tmpfs", path]);
 }
 
 function realpathOrSelf(path) {
@@ -100,6 +114,21 @@ function asNobody(env) {
 
 /** A container's command that runs a shell script. */
 export const sh = (script) => ({ command: ["sh", "-c", script] });
+
+/** A container that answers with `text` on a port, and is ready once it does. */
+export const webServer = (text, port = 8080) => ({
+  ...sh(`echo ${text} >tmp/index.html; trap 'exit 0' TERM; httpd -f -p ${port} -h tmp & wait $!`),
+  readinessProbe: { httpGet: { port }, periodSeconds: 1, timeoutSeconds: 30 },
+});
+
+/** A shell command that writes a file of this size. */
+export const fill = (path, MiB) => `dd if=/dev/zero of=${path} bs=1M count=${MiB} 2>/dev/null`;
+
+/** The answer at an address, on a connection of its own. */
+export async function page(host, port = 8080) {
+  const options = { headers: { connection: "close" }, signal: AbortSignal.timeout(30_000) };
+  return (await (await fetch(`http://${host}:${port}/`, options)).text()).trim();
+}
 
 /** Creates a namespace with the node's name, and gives short ways to run pods of `image` there. */
 export async function podsOn(cluster, nodeName, image, scope = testScope()) {
@@ -173,6 +202,12 @@ export async function podsOn(cluster, nodeName, image, scope = testScope()) {
       await until(`the pod ${namespace}/${name} to go`, () => !cache.get(`${namespace}/${name}`));
     },
     events: async (name) => (await pods.api("GET", `events?fieldSelector=involvedObject.name=${name}`)).items,
+    untilEvent: (name, reason) =>
+      until(
+        `the Event ${reason} of ${namespace}/${name}`,
+        async () => (await pods.events(name)).find((event) => event.reason === reason),
+        { intervalMs: 200 },
+      ),
   };
   return pods;
 }

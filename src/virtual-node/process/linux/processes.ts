@@ -1,6 +1,5 @@
 // Knowing a process again after the agent has restarted, and finding all that it started.
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
-import { SocketAddress } from "node:net";
 import * as z from "zod";
 import { errorCode } from "../../../linux/errno.ts";
 
@@ -89,30 +88,14 @@ export function killTree(isRoot: (info: ProcessInfo) => boolean): void {
   for (const pid of stopped) sendSignal(pid, "SIGKILL");
 }
 
-const TCP_LISTEN = "0A";
-
-/** The addresses at which these processes listen on a TCP port of the agent's network. */
-export function listeningAddresses(port: number, processes: readonly ProcessInfo[]): string[] {
-  const descriptorsOf = (pid: number) => unlessGone(() => readdirSync(`/proc/${pid}/fd`)) ?? [];
-  const held = new Set(
-    processes.flatMap(({ pid }) =>
-      descriptorsOf(pid).map((fd) => unlessGone(() => readlinkSync(`/proc/${pid}/fd/${fd}`))),
+/** The inodes of the sockets that these processes have open. */
+export function socketsOf(processes: readonly Pick<ProcessInfo, "pid">[]): Set<string> {
+  const targets = processes.flatMap(({ pid }) =>
+    (unlessGone(() => readdirSync(`/proc/${pid}/fd`)) ?? []).map((fd) =>
+      unlessGone(() => readlinkSync(`/proc/${pid}/fd/${fd}`)),
     ),
   );
-  const rows = ["tcp", "tcp6"].flatMap((table) => readProcessFile(process.pid, `net/${table}`)?.split("\n") ?? []);
-  return rows.flatMap((row) => {
-    const [, local = "", , state, , , , , , inode] = row.trim().split(/\s+/);
-    const [address = "", localPort = ""] = local.split(":");
-    const isTheirs = state === TCP_LISTEN && parseInt(localPort, 16) === port && held.has(`socket:[${inode}]`);
-    return isTheirs ? [parseAddress(address)] : [];
-  });
-}
-
-/** The kernel prints an address as 32-bit numbers in the machine's byte order. */
-function parseAddress(hex: string): string {
-  const bytes = Buffer.from(Uint32Array.from(hex.match(/.{8}/g) ?? [], (word) => parseInt(word, 16)).buffer);
-  if (bytes.length === 4) return bytes.join(".");
-  return new SocketAddress({ family: "ipv6", address: bytes.toString("hex").replace(/.{4}(?!$)/g, "$&:") }).address;
+  return new Set(targets.flatMap((target) => /^socket:\[(\d+)\]$/.exec(target ?? "")?.[1] ?? []));
 }
 
 function unlessGone<Result>(read: () => Result): Result | undefined {

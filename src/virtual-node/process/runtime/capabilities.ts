@@ -8,8 +8,8 @@ const known = `CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETGID SETU
   /\s+/,
 );
 
-/** containerd's, less NET_RAW: on the host's network it would let any pod read the host's traffic. */
-const usual = `CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SETPCAP NET_BIND_SERVICE SYS_CHROOT MKNOD
+/** containerd's. */
+const defaults = `NET_RAW CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SETPCAP NET_BIND_SERVICE SYS_CHROOT MKNOD
   AUDIT_WRITE SETFCAP`.split(/\s+/);
 
 /** `ALL`, or a name without `CAP_`. Undefined if there is no such capability. */
@@ -19,7 +19,13 @@ export function capabilityName(text: string): string | undefined {
 }
 
 /** `available` is the agent's bounding set: it cannot give more. */
-export function capabilitiesOf(security: Container["securityContext"] = {}, available: bigint): string[] {
+export function capabilitiesOf(
+  security: Container["securityContext"] = {},
+  available: bigint,
+  ownNetwork: boolean,
+): string[] {
+  // On the host's network, NET_RAW would let any pod read the host's traffic.
+  const usual = defaults.filter((name) => ownNetwork || name !== "NET_RAW");
   const [add, drop] = [security.capabilities?.add, security.capabilities?.drop].map((names) =>
     names?.map(capabilityName),
   );

@@ -9,9 +9,12 @@ import type { HostProcess } from "./host.ts";
 
 const flag = (name: string) => process.argv[process.argv.indexOf(name) + 1] ?? "";
 
-const { file, args, cwd, env } = JSON.parse(
+const { file, args, cwd, env, oomScore } = JSON.parse(
   readFileSync(join(flag("--bundle"), "process.json"), "utf8"),
 ) as HostProcess;
+// The program inherits it. Only root may lower it.
+const scoreFile = "/proc/self/oom_score_adj";
+if (oomScore && oomScore > Number(readFileSync(scoreFile, "utf8"))) writeFileSync(scoreFile, String(oomScore));
 const child = spawn(file, args.slice(1), { argv0: args[0], cwd, env, stdio: "inherit", detached: true });
 child.on("error", (error) => {
   writeSync(2, error.message);

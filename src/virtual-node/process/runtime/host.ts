@@ -1,5 +1,6 @@
 // Host isolation: a plain process of the agent's user, in its own copy of the image.
 import { lstat, mkdir, readFile, readlink, realpath, rm, statfs, symlink, writeFile } from "node:fs/promises";
+import { totalmem } from "node:os";
 import { basename, dirname, extname, join, posix } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { StoredImage } from "../../../images/native/catalog.ts";
@@ -13,11 +14,13 @@ import { defaultPath } from "../environment.ts";
 import { readAccounts, resolveUser } from "../image-config.ts";
 import type { PodPaths, RunPaths } from "../layout.ts";
 import type { Usage } from "../linux/cgroups.ts";
+import { diskUsage } from "../linux/disk-usage.ts";
 import { removeWithMounts } from "../linux/mounts.ts";
 import { isAlive, killTree, nanosecondsPerTick, processTree, readProcessFile } from "../linux/processes.ts";
 import { configError, securityOf } from "../spec.ts";
 import { openSubPath } from "../volumes/sub-path.ts";
 import { findProgram, isProgram, type ExecCommand, type Isolation, type Launch, type Mount } from "./isolation.ts";
+import { oomScore } from "./oci-spec.ts";
 import type { Processes } from "./supervisor.ts";
 
 /** The bundle's process.json. */
@@ -26,6 +29,7 @@ export interface HostProcess {
   readonly args: readonly string[];
   readonly cwd: string;
   readonly env: Record<string, string>;
+  readonly oomScore?: number;
 }
 
 /** The bundle keeps it beside this code, as the source tree does. It is needed only while a container starts. */
@@ -78,6 +82,8 @@ export class Host implements Isolation {
 
   async unpack(run: RunPaths, image: StoredImage, signal: AbortSignal): Promise<void> {
     await this.#backend.flatten(image, run.root, signal);
+    const [bytes = 0] = (await diskUsage(run.root, ["."], "bytes", signal)).values();
+    await writeFile(imageSizeFile(run), String(bytes));
   }
 
   async configure(run: RunPaths, { pod, container, image, args, env, mounts }: Launch): Promise<[string, string]> {
@@ -99,7 +105,8 @@ export class Host implements Isolation {
 
     const PATH = [...new Set([run.root, ...inImage]), defaultPath].join(":");
     const place = { cwd, env: { HOME: run.root, ...Object.fromEntries(env), PATH } };
-    const content: HostProcess = { ...place, args, file: await findCommand(run.root, args[0] ?? "", place) };
+    const file = await findCommand(run.root, args[0] ?? "", place);
+    const content: HostProcess = { ...place, args, file, oomScore: oomScore({ pod, container }, totalmem()) };
     await writeFile(join(run.bundle, "process.json"), JSON.stringify(content));
     return [process.execPath, launcher];
   }
@@ -135,10 +142,21 @@ export class Host implements Isolation {
     return false;
   }
 
-  /** What a hook or an exec left behind is not below the supervisor, but still has the container's PATH. */
-  async destroy(run: RunPaths): Promise<void> {
-    killTree(({ pid }) => readProcessFile(pid, "environ")?.includes(`PATH=${run.root}:`) === true);
+  /** What a hook or an exec left behind still has the container's PATH. */
+  contains(run: RunPaths, pid: number): boolean {
+    return readProcessFile(pid, "environ")?.includes(`PATH=${run.root}:`) === true;
   }
+
+  async destroy(run: RunPaths): Promise<void> {
+    killTree(({ pid }) => this.contains(run, pid));
+  }
+}
+
+const imageSizeFile = (run: RunPaths) => join(run.scratch, "image-bytes");
+
+/** The part of a run's folder that is its copy of the image, and so none of the container's writes. A sandbox has none. */
+export async function copiedImageBytes(run: RunPaths): Promise<number> {
+  return Number(await unlessMissing(readFile(imageSizeFile(run), "utf8"))) || 0;
 }
 
 /** Where a path of the image is on the host. The image's symlinks cannot lead out of it. */

@@ -7,6 +7,8 @@ import type { Abilities } from "../admission.ts";
 import type { ImageConfig } from "../image-config.ts";
 import type { PodPaths, RunPaths } from "../layout.ts";
 import type { Usage } from "../linux/cgroups.ts";
+import type { ProcessIdentity } from "../linux/processes.ts";
+import type { PodNetwork } from "../network/pod-network.ts";
 import type { Container } from "../spec.ts";
 import type { Processes } from "./supervisor.ts";
 
@@ -27,6 +29,9 @@ export interface Launch {
   readonly args: readonly string[];
   readonly env: ReadonlyMap<string, string>;
   readonly mounts: readonly Mount[];
+  readonly network: Pick<PodNetwork, "addresses" | "namespace">;
+  /** The process whose PID namespace an ephemeral container joins. */
+  readonly target?: ProcessIdentity;
 }
 
 /** A program to spawn that runs a command inside a container. */
@@ -48,6 +53,8 @@ export interface Isolation {
   /** Lets a created container's program begin. It does nothing to one that has. */
   start(run: RunPaths): Promise<void>;
   exec(run: RunPaths, command: readonly string[], tty: boolean): Promise<ExecCommand>;
+  /** Also true for what an exec or a hook has started, which is not below the supervisor. */
+  contains(run: RunPaths, pid: number): boolean;
   usage(run: RunPaths, processes: Processes): Promise<Usage | undefined>;
   ranOutOfMemory(run: RunPaths): Promise<boolean>;
   /** Removes what is left of a container once its supervisor's processes are killed. */

@@ -17,6 +17,8 @@ export interface Sandboxing {
   /** The agent's bounding set of capabilities. */
   readonly available: bigint;
   readonly memoryBytes: number;
+  /** Another container's, to join. */
+  readonly pidNamespace?: string;
 }
 
 const maskedPaths = [
@@ -39,12 +41,15 @@ const readonlyPaths = ["bus", "fs", "irq", "sys", "sysrq-trigger"].map((name) =>
 
 /** The sources of `launch.mounts` already have their `subPath` applied. */
 export function ociSpec(launch: Launch, sandboxing: Sandboxing) {
-  const { pod, container, image } = launch;
+  const { pod, container, image, network } = launch;
   const security = securityOf(pod, container);
   const { privileged = false } = security;
-  const capabilities = capabilitiesOf(container.securityContext, sandboxing.available);
+  const capabilities = capabilitiesOf(container.securityContext, sandboxing.available, network.namespace !== undefined);
+  const seccomp = security.seccompProfile?.type === "RuntimeDefault" ? defaultSeccomp(capabilities) : undefined;
   const namespaces = ["mount", "uts", ...(pod.spec.hostPID ? [] : ["pid"]), ...(pod.spec.hostIPC ? [] : ["ipc"])];
   if (sandboxing.cgroups.version === 2 && !privileged) namespaces.push("cgroup");
+  if (network.namespace) namespaces.push("network");
+  const joined: Record<string, string | undefined> = { network: network.namespace, pid: sandboxing.pidNamespace };
   return {
     ociVersion: "1.0.2",
     hostname: sandboxing.hostname,
@@ -61,12 +66,11 @@ export function ociSpec(launch: Launch, sandboxing: Sandboxing) {
     },
     mounts: mountsOf(launch.mounts, privileged),
     linux: {
-      namespaces: namespaces.map((type) => ({ type })),
+      namespaces: namespaces.map((type) => ({ type, path: joined[type] })),
       cgroupsPath: sandboxing.cgroup,
       resources: { devices: [{ allow: privileged, access: "rwm" }], ...limitsOf(container, sandboxing.cgroups) },
       rootfsPropagation: launch.mounts.some(({ followsHost }) => followsHost) ? "rslave" : undefined,
-      seccomp: security.seccompProfile?.type === "RuntimeDefault" ? defaultSeccomp(capabilities) : undefined,
-      ...(privileged ? {} : { maskedPaths, readonlyPaths }),
+      ...(privileged ? {} : { maskedPaths, readonlyPaths, seccomp }),
     },
   };
 }
@@ -121,7 +125,10 @@ function limitsOf({ resources: { limits, requests } = {} }: Container, cgroups: 
 }
 
 /** When the machine runs short, those that reserved the least go first, and all go before the agent. */
-function oomScore({ pod, container }: Launch, machineBytes: number): number | undefined {
+export function oomScore(
+  { pod, container }: Pick<Launch, "pod" | "container">,
+  machineBytes: number,
+): number | undefined {
   if (pod.status?.qosClass === "Guaranteed") return undefined;
   return Math.max(3, 1000 - Math.ceil((1000 * amount(container.resources?.requests?.memory)) / machineBytes));
 }

@@ -3,7 +3,7 @@ import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { chmod, chown, mkdir, readFile, readlink, rm, stat, symlink, writeFile } from "node:fs/promises";
 import { hostname, totalmem } from "node:os";
-import { basename, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import type { StoredImage } from "../../../images/native/catalog.ts";
 import { isPrivileged } from "../../../oci/layer/attributes.ts";
 import { exists, unlessMissing } from "../../../linux/missing.ts";
@@ -13,9 +13,9 @@ import { readAccounts, resolveUser } from "../image-config.ts";
 import type { PodPaths, RunPaths } from "../layout.ts";
 import { Cgroups } from "../linux/cgroups.ts";
 import { descriptorPath, mountBind, mountOverlay, provideTmpfs, removeWithMounts } from "../linux/mounts.ts";
-import { readProcessFile } from "../linux/processes.ts";
-import { hostnameOf, hostsFile, resolvConf } from "../network-files.ts";
-import { securityOf } from "../spec.ts";
+import { isAlive, readProcessFile, type ProcessIdentity } from "../linux/processes.ts";
+import { hostnameOf, hostsFile, readHostFiles, resolvConf } from "../network-files.ts";
+import { configError, securityOf } from "../spec.ts";
 import { openSubPath } from "../volumes/sub-path.ts";
 import {
   findProgram,
@@ -39,9 +39,9 @@ export class Sandbox implements Isolation {
   readonly abilities: Abilities;
   readonly #runtime: string;
   readonly #cgroups = new Cgroups();
-  readonly #network: ProcessConfig & { address: string };
+  readonly #config: ProcessConfig;
 
-  static async open(config: ProcessConfig, address: string): Promise<Sandbox> {
+  static async open(config: ProcessConfig): Promise<Sandbox> {
     if (!isPrivileged()) {
       throw new Error(
         'sandbox isolation needs root; to run pods as plain processes of this user, set isolation = "host" in --config',
@@ -50,13 +50,13 @@ export class Sandbox implements Isolation {
     const names = config.runtime ? [config.runtime] : ["runc", "crun"];
     const runtime = findProgram(names);
     if (!runtime) throw new Error(`cannot find ${names.join(" or ")}: install it, or set "runtime" in --config`);
-    return new Sandbox(runtime, { ...config, address });
+    return new Sandbox(runtime, config);
   }
 
-  private constructor(runtime: string, network: ProcessConfig & { address: string }) {
+  private constructor(runtime: string, config: ProcessConfig) {
     this.abilities = { isolation: "sandbox", limits: this.#cgroups.controllers };
     this.#runtime = runtime;
-    this.#network = network;
+    this.#config = config;
   }
 
   async preparePod(pod: PodPaths): Promise<void> {
@@ -87,12 +87,13 @@ export class Sandbox implements Isolation {
     const { pod, container, image } = launch;
     const security = securityOf(pod, container);
     const user = resolveUser(image.User ?? "", security, readAccounts(run.root));
-    const read = async (path: string) => (await unlessMissing(readFile(path, "utf8"))) ?? "";
+    const ownNetwork = launch.network.namespace !== undefined;
     const host = {
-      ...this.#network,
+      ...this.#config,
+      ...(await readHostFiles(ownNetwork)),
+      ownNetwork,
+      addresses: launch.network.addresses,
       hostname: hostname(),
-      hosts: await read("/etc/hosts"),
-      resolvConf: await read("/etc/resolv.conf"),
     };
     const name = hostnameOf(pod, host.hostname);
     const files = { hostname: `${name}\n`, hosts: hostsFile(pod, host), "resolv.conf": resolvConf(pod, host) };
@@ -110,7 +111,11 @@ export class Sandbox implements Isolation {
 
     const available = BigInt(`0x${/^CapBnd:\s*(\w+)/m.exec(readProcessFile(process.pid, "status") ?? "")?.[1]}`);
     const place = { root: run.root, cgroup: cgroupOf(run), cgroups: this.#cgroups };
-    const spec = ociSpec({ ...launch, mounts }, { ...place, user, hostname: name, available, memoryBytes: totalmem() });
+    const pidNamespace = launch.target && (await pinnedPidNamespace(launch.target, run.pidNamespace));
+    const spec = ociSpec(
+      { ...launch, mounts },
+      { ...place, pidNamespace, user, hostname: name, available, memoryBytes: totalmem() },
+    );
     await writeFile(join(run.bundle, "config.json"), JSON.stringify(spec));
     await symlink(this.#runtime, runtimeLink(run));
     return [this.#runtime, `--root=${runtimeRoot(run)}`];
@@ -136,6 +141,10 @@ export class Sandbox implements Isolation {
       options: { env: helperEnv, detached: true },
       [Symbol.asyncDispose]: () => rm(processFile, { force: true }),
     };
+  }
+
+  contains(run: RunPaths, pid: number): boolean {
+    return readProcessFile(pid, "cgroup")?.includes(run.id) === true;
   }
 
   usage(run: RunPaths) {
@@ -176,4 +185,13 @@ async function pinned(mount: Mount, place: string): Promise<Mount> {
   await ((await target.stat()).isDirectory() ? mkdir(place) : writeFile(place, ""));
   mountBind(descriptorPath(target.fd), place);
   return { ...mount, source: place };
+}
+
+/** Mounted at a place of ours, since the PID could be a host's process by the time that the runtime reads it. */
+async function pinnedPidNamespace(target: ProcessIdentity, place: string): Promise<string> {
+  await mkdir(dirname(place), { recursive: true });
+  await writeFile(place, "");
+  if (isAlive(target)) mountBind(`/proc/${target.pid}/ns/pid`, place);
+  if (!isAlive(target)) throw configError("the target container has ended");
+  return place;
 }

@@ -4,6 +4,7 @@ import { dirname, join, relative } from "node:path";
 import { exists, unlessMissing } from "../../../linux/missing.ts";
 import { messageOf } from "../../../telemetry/logger.ts";
 import { parseQuantity } from "../../../kube/quantity.ts";
+import { allContainers } from "../../dependencies.ts";
 import type { TokenSource } from "../../tokens.ts";
 import { expand, type Sources } from "../environment.ts";
 import type { PodPaths } from "../layout.ts";
@@ -21,17 +22,20 @@ export interface VolumeProblem {
 
 export class PodVolumes {
   readonly #paths: PodPaths;
+  readonly #mayMount: boolean;
   /** The version that each volume has, or "" for one without content. */
   readonly #ready = new Map<string, string>();
 
-  constructor(paths: PodPaths) {
+  /** Without `mayMount`, only eviction holds a memory volume to its size. */
+  constructor(paths: PodPaths, mayMount = false) {
     this.#paths = paths;
+    this.#mayMount = mayMount;
   }
 
   /** Makes each volume that a container uses, or brings it up to date. Call it once at a time. */
   async sync(sources: Sources, token: (source: TokenSource) => Promise<string>): Promise<VolumeProblem[]> {
-    const { volumes = [], initContainers = [], containers } = sources.pod.spec;
-    const used = [...initContainers, ...containers].flatMap(({ volumeMounts = [] }) =>
+    const { volumes = [] } = sources.pod.spec;
+    const used = allContainers(sources.pod.spec).flatMap(({ volumeMounts = [] }) =>
       volumeMounts.map(({ name }) => name),
     );
     const problems: VolumeProblem[] = [];
@@ -40,7 +44,10 @@ export class PodVolumes {
         await this.#syncOne(volume, sources, token);
       } catch (error) {
         const message = `MountVolume.SetUp failed for volume "${volume.name}" : ${messageOf(error)}`;
-        problems.push({ message, blocks: !projectionOf(volume) || !(await hasContent(this.#pathOf(volume))) });
+        problems.push({
+          message,
+          blocks: !projectionOf(volume) || !(await hasContent(volumePath(this.#paths, volume))),
+        });
       }
     }
     return problems;
@@ -55,7 +62,7 @@ export class PodVolumes {
       const unset = [...(subPathExpr ?? "").matchAll(/\$\(([^)]*)\)/g)].find(([, key = ""]) => !variables.get(key));
       if (unset) throw configError(`missing value for ${unset[1]} in subPathExpr`);
       const mount = {
-        source: await realpath(this.#pathOf(volume)),
+        source: await realpath(volumePath(this.#paths, volume)),
         subPath: subPathExpr ? expand(subPathExpr, variables) : subPath,
         destination: mountPath,
         readOnly: readOnly === true || projectionOf(volume) !== undefined,
@@ -68,32 +75,31 @@ export class PodVolumes {
     return mounts;
   }
 
-  /** Only a disk-backed emptyDir outlives a reboot. All that comes from the API is written again, so never torn. */
-  #pathOf({ name, hostPath, emptyDir }: Volume): string {
-    if (hostPath) return hostPath.path;
-    return emptyDir && emptyDir.medium !== "Memory"
-      ? join(this.#paths.volumes, name)
-      : join(this.#paths.memory, "volumes", name);
-  }
-
   async #syncOne(volume: Volume, sources: Sources, token: (source: TokenSource) => Promise<string>): Promise<void> {
     const projection = projectionOf(volume);
     const files = projection && (await filesOf(projection, sources, token));
     const version = files ? versionOf(files) : "";
     if (this.#ready.get(volume.name) === version) return;
-    const path = this.#pathOf(volume);
+    const path = volumePath(this.#paths, volume);
     const { fsGroup } = sources.pod.spec.securityContext ?? {};
     if (volume.hostPath) {
       await provideHostPath(path, volume.hostPath.type);
     } else {
       const size = Math.ceil(parseQuantity(volume.emptyDir?.sizeLimit ?? "0") ?? 0);
       const mode = (files ? 0o755 : 0o777) | (fsGroup === undefined ? 0 : 0o2000);
-      if (size > 0) await provideTmpfs(path, `size=${size},mode=${mode.toString(8)},gid=${fsGroup ?? 0}`);
+      if (size > 0 && volume.emptyDir?.medium === "Memory" && this.#mayMount)
+        await provideTmpfs(path, `size=${size},mode=${mode.toString(8)},gid=${fsGroup ?? 0}`);
       else await provideFolder(path, mode, fsGroup);
       if (files) await writeAtomically(path, files, fsGroup);
     }
     this.#ready.set(volume.name, version);
   }
+}
+
+/** Only a disk-backed emptyDir outlives a reboot. All that comes from the API is written again, so never torn. */
+export function volumePath(paths: PodPaths, { name, hostPath, emptyDir }: Volume): string {
+  if (hostPath) return hostPath.path;
+  return emptyDir && emptyDir.medium !== "Memory" ? join(paths.volumes, name) : join(paths.memory, "volumes", name);
 }
 
 /** It appears with its mode and group or not at all, since those of one that exists are the containers' business. */
