@@ -50,6 +50,15 @@ crds:
   # They are upgraded with the release, and kept when it is uninstalled.
   install: true
 
+# Set one that you do not use to false, and its CRDs and rights are left out. Helm refuses that while it is in use.
+features:
+  # Process nodes, remote nodes and daemons on hosts: the rights of the group nodeimage:nodes.
+  virtualNodes: true
+  # NodeUpgradeJobs, and the controller's right to evict pods for their drains.
+  upgrades: true
+  # Taking other clusters' reports: EdgeClusters and ReportedObjects. A cluster that only reports needs neither.
+  hub: true
+
 admissionPolicies:
   # Without them, any node can write any other's status, an author can use any Secret that the daemons can read, and
   # the controller can change any part of a Node.

@@ -18,6 +18,8 @@ export interface Dependencies {
   clock: Clock;
   /** How long a node that we have not heard from is given to start its daemon. */
   nodeGraceMs: number;
+  /** The kinds of one that is off may have neither a CRD nor rights. */
+  features: { upgrades: boolean; hub: boolean };
 }
 
 /** What the controllers of one term as leader share. The manager runs these caches. */

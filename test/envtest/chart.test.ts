@@ -6,11 +6,13 @@ import { parse } from "yaml";
 import manifest from "../../package.json" with { type: "json" };
 import { yamlDocuments } from "../../scripts/generate/yaml.ts";
 import { startupTaintKey } from "../../src/api/v1alpha1/image-cache.ts";
-import { kinds } from "../../src/api/v1alpha1/index.ts";
+import { apiVersion, daemonRenewTimeAnnotation, kinds } from "../../src/api/v1alpha1/index.ts";
 import { knownSockets } from "../../src/images/runtime/discovery.ts";
 import { startCluster } from "../support/cluster.ts";
+import { startController } from "../support/controller.ts";
 import { nodeImage, nodeImagesPath } from "../support/daemon.ts";
 import { chart, helm, installChart, renderChart } from "../support/helm.ts";
+import { joinToken } from "../support/joining.ts";
 import { run } from "../support/process.ts";
 import { testScope } from "../support/scope.ts";
 import { nodeimage, projectRoot } from "../support/tools.ts";
@@ -327,6 +329,51 @@ describe("applying again", () => {
       rollingUpdate: { maxUnavailable: "100%" },
     });
     assert.equal((await cluster.kubectl("get", "crd", "-o", "name")).trim().split("\n").length, kinds.length);
+  });
+
+  test("a feature in use cannot be left out, and the controller runs without those that are", async (t) => {
+    const features = { virtualNodes: false, upgrades: false, hub: false };
+    const values = { features, pullSecrets: [{ namespace: "default" }] };
+    const annotations = { [daemonRenewTimeAnnotation]: "2026-01-01T00:00:00Z" };
+    const inUse = list([
+      {
+        apiVersion: "coordination.k8s.io/v1",
+        kind: "Lease",
+        metadata: { name: "edge", namespace: "kube-node-lease", annotations },
+      },
+      { apiVersion, kind: "EdgeCluster", metadata: { name: "default", namespace: "default" }, spec: {} },
+      parse(readFileSync(join(projectRoot, "config/samples/nodeupgradejob.yaml"), "utf8")),
+    ]);
+    await cluster.kubectl("create", "-f", "-", inUse);
+    await assert.rejects(
+      installChart(cluster, values),
+      /hub is in use by the EdgeCluster default; .*upgrades is in use by the NodeUpgradeJob .*virtualNodes is in use by the node edge/,
+    );
+    await cluster.kubectl("delete", "-f", "-", inUse);
+
+    await installChart(cluster, values);
+    const objects = await renderChart(values);
+    const notPolicies = objects.filter(({ kind }) => /Role|CustomResourceDefinition/.test(kind));
+    assert.doesNotMatch(
+      JSON.stringify(notPolicies.map(({ metadata, rules, subjects }) => [metadata.name, rules, subjects])),
+      /nodeupgradejobs|upgrader|pods\/eviction|edgeclusters|reportedobjects|nodeimage-reporter|nodeimage:nodes|cluster-id/,
+    );
+    assert.equal(
+      (await cluster.api("GET", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions")).items.length,
+      kinds.length,
+    );
+
+    const flags = podOf(objects, "nodeimage-controller").containers[0].args.filter((arg) => arg.startsWith("--no-"));
+    const kubeconfig = await cluster.serviceAccountKubeconfig("nodeimage-system", "nodeimage-controller");
+    const controller = await startController(testScope(t), kubeconfig, flags);
+    const spec = { imagePrePullTemplate: { images: ["registry.test/app:v1"], nodeNames: ["absent"] } };
+    await cluster.apply({ apiVersion, kind: "ImagePrePullJob", metadata: { name: "lean" }, spec });
+    await until(
+      "a job's status",
+      async () => (await cluster.api("GET", `/apis/${apiVersion}/imageprepulljobs/lean`)).status,
+    );
+    assert.doesNotMatch(controller.stderr, /watch failed|does not serve/);
+    await assert.rejects(joinToken(cluster, "edge"), /features\.virtualNodes/);
   });
 
   test("a NodeImage in a user's chart needs --take-ownership", async () => {

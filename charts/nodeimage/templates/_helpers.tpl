@@ -40,9 +40,9 @@ labels: {{- include "nodeimage.labels" (prepend (slice . 2) $root) | nindent 2 }
 {{- $file := printf "generated/rbac/%s.yaml" (index . 1) -}}
 {{- $text := $root.Files.Get $file | required (printf "%s is missing: run \"make generate\"" $file) -}}
 {{- $labels := include "nodeimage.labels" . | fromYaml -}}
+{{- $leftOut := include "nodeimage.leftOut" $root | fromYaml -}}
 {{- range $text | replace "namespace: nodeimage-system" (printf "namespace: %q" $root.Release.Namespace) | fromYamlArray }}
----
-{{ merge . (dict "metadata" (dict "labels" $labels)) | toYaml }}
+{{- include "nodeimage.lessLeftOut" (list $leftOut (merge . (dict "metadata" (dict "labels" $labels)))) }}
 {{- end }}
 {{- end }}
 

@@ -29,6 +29,9 @@ spec:
             - controller
             - --metrics-address=:8080
             - --log-level={{ .Values.logLevel }}
+            {{- range without (include "nodeimage.leftOut" . | fromYaml).features "virtualNodes" }}
+            - --no-{{ . }}
+            {{- end }}
             {{- range $controller.extraArgs }}
             - {{ quote . }}
             {{- end }}

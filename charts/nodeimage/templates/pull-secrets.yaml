@@ -30,5 +30,7 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodeimage-pull-secrets}
 subjects:
   - {kind: ServiceAccount, name: nodeimage-daemon, namespace: {{ quote $.Release.Namespace }}}
+  {{- if not (has "virtualNodes" (include "nodeimage.leftOut" $ | fromYaml).features) }}
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodeimage:nodes"}
+  {{- end }}
 {{- end }}

@@ -8,6 +8,8 @@ import { addServiceFlags, runService, type ServiceFlags } from "../service.ts";
 
 interface Flags extends ServiceFlags {
   nodeGraceSeconds: number;
+  upgrades: boolean;
+  hub: boolean;
 }
 
 export function define(command: Command): void {
@@ -23,11 +25,14 @@ export function define(command: Command): void {
       integer(0),
       120,
     )
+    .option("--no-upgrades", "run no NodeUpgradeJobs, and so need neither their CRD nor their rights")
+    .option("--no-hub", "follow no EdgeClusters, and so need neither their CRD nor their rights")
     .action((flags: Flags) =>
       runService({ component: "nodeimage-controller" }, flags, ({ signal, ...service }) => {
         keepHeapSmall();
         const identity = `${hostname()}_${randomUUID()}`;
-        return runControllers({ ...service, identity, nodeGraceMs: flags.nodeGraceSeconds * 1000 }, signal);
+        const features = { upgrades: flags.upgrades, hub: flags.hub };
+        return runControllers({ ...service, identity, features, nodeGraceMs: flags.nodeGraceSeconds * 1000 }, signal);
       }),
     );
 }

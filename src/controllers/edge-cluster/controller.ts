@@ -29,7 +29,8 @@ const silent: Outcome = {
 
 const outageRecheckMs = 2000;
 
-export function setUpEdgeClusters({ client, events, log, metrics, clock }: Context): Runnable[] {
+export function setUpEdgeClusters({ features, client, events, log, metrics, clock }: Context): Runnable[] {
+  if (!features.hub) return [];
   const edgeClusters = new Cache(client, edgeClusterKind, { log, clock });
   const reporterLeases = new Cache(client, leases, { fieldSelector: `metadata.name=${reporterName}`, log, clock });
   /** By the Lease's key, and by our own clock: an edge cluster's may be anywhere. */

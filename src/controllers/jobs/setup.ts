@@ -14,23 +14,22 @@ export function setUpJobs(shared: Context): Runnable[] {
   const { client, log, clock } = shared;
   const tasks = new Cache(client, nodeTaskKind, { log, clock });
   const prePulls = new Cache(client, prePull.resource, { log, clock });
-  const upgrades = new Cache(client, upgrade.resource, { log, clock });
+  const upgrades = shared.features.upgrades ? new Cache(client, upgrade.resource, { log, clock }) : undefined;
   const context: JobContext = {
     ...shared,
     tasks,
     tasksOfJob: tasks.index((task) => [jobUidOf(task) ?? ""]),
     tasksOfNode: tasks.index((task) => [task.spec.nodeName]),
     jobOf(task) {
-      const job = (task.spec.type === "prepull" ? prePulls : upgrades).get(task.spec.taskID);
+      const job = (task.spec.type === "prepull" ? prePulls : upgrades)?.get(task.spec.taskID);
       return job?.metadata.uid === jobUidOf(task) && !job?.metadata.deletionTimestamp ? job : undefined;
     },
   };
   return [
     tasks,
     prePulls,
-    upgrades,
     jobController(context, prePull, prePulls),
-    jobController(context, upgrade, upgrades),
-    taskController(context, [prePulls, upgrades]),
+    ...(upgrades ? [upgrades, jobController(context, upgrade, upgrades)] : []),
+    taskController(context, upgrades ? [prePulls, upgrades] : [prePulls]),
   ];
 }

@@ -29,8 +29,11 @@ const clusterRoleBindings: Resource<RoleBinding> = {
 export async function operatorNamespace(client: KubeClient): Promise<string> {
   const binding = await client.find(clusterRoleBindings, "nodeimage-daemon");
   const namespace = binding?.subjects?.find(({ kind }) => kind === "ServiceAccount")?.namespace;
-  if (namespace) return namespace;
-  throw new Error("nodeimage is not installed in this cluster: install it, or choose another with --context");
+  if (!namespace) {
+    throw new Error("nodeimage is not installed in this cluster: install it, or choose another with --context");
+  }
+  if (await client.find(clusterRoleBindings, "nodeimage-node")) return namespace;
+  throw new Error("this cluster gives hosts no rights: set the chart's features.virtualNodes to true");
 }
 
 /** Gives a bootstrap token that the API server is known to accept. An earlier one for this node ends. */
