@@ -17,6 +17,7 @@ import { removeRequest } from "../rollout/requests.ts";
 import { writeEach } from "../rollout/starter.ts";
 import { cacheKeys, Caches, ownerOfCache } from "./caches.ts";
 import { excesses, mayUse } from "./limits.ts";
+import { eventsFor } from "./events.ts";
 import { Rollout } from "./rollout.ts";
 import { Sources } from "./sources.ts";
 import { startupTaintController } from "./startup-taint.ts";
@@ -191,10 +192,7 @@ async function publish(cache: AnyImageCache, status: ImageCacheStatus, run: Run,
   if (isDeepStrictEqual(status, cache.status)) return;
   const kind = cacheKindIn(cache.metadata.namespace);
   imageCaches.remember(await client.replace(kind, { ...cache, status }, { subresource: "status", signal }));
-  const holding = status.conditions?.find((condition) => condition.status === "True");
-  if (holding && holding.reason !== reasonOf(cache.status)) {
-    events.record(cache, holding.type === "Stalled" ? "Warning" : "Normal", holding.reason, holding.message);
-  }
+  for (const { type, reason, message } of eventsFor(cache.status, status)) events.record(cache, type, reason, message);
 }
 
 function reasonOf(status: ImageCacheStatus | undefined): string | undefined {

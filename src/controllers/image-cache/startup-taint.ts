@@ -42,6 +42,8 @@ export function startupTaintController(context: Context, imageCaches: Caches, so
     log.info({ node: name, timedOut }, "removed the start-up taint");
     if (timedOut.length > 0) {
       events.record(node, "Warning", "HoldTimedOut", `released without all images of ${timedOut.join(", ")}`);
+      for (const cache of cold)
+        events.record(cache, "Warning", "HoldTimedOut", `${name} was released without its images`);
     } else {
       events.record(node, "Normal", "HoldReleased", "no ImageCache has images still to come for this node");
     }
