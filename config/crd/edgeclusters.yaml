@@ -12,6 +12,10 @@ spec:
     listKind: EdgeClusterList
     plural: edgeclusters
     singular: edgecluster
+    shortNames:
+      - ec
+    categories:
+      - nodeimage-all
   scope: Namespaced
   versions:
     - name: v1alpha1

@@ -12,6 +12,10 @@ spec:
     listKind: ImageCachePolicyList
     plural: imagecachepolicies
     singular: imagecachepolicy
+    shortNames:
+      - icp
+    categories:
+      - nodeimage-all
   scope: Cluster
   versions:
     - name: v1alpha1

@@ -12,6 +12,8 @@ spec:
     listKind: ImageCacheList
     plural: imagecaches
     singular: imagecache
+    categories:
+      - nodeimage-all
   scope: Cluster
   versions:
     - name: v1alpha1

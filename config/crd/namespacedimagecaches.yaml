@@ -14,6 +14,8 @@ spec:
     singular: namespacedimagecache
     shortNames:
       - nic
+    categories:
+      - nodeimage-all
   scope: Namespaced
   versions:
     - name: v1alpha1

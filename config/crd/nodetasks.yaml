@@ -12,6 +12,10 @@ spec:
     listKind: NodeTaskList
     plural: nodetasks
     singular: nodetask
+    shortNames:
+      - ntask
+    categories:
+      - nodeimage-all
   scope: Cluster
   versions:
     - name: v1alpha1

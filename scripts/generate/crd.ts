@@ -1,6 +1,9 @@
 import { group, version, type KindDescriptor } from "../../src/api/v1alpha1/index.ts";
 import { openApiSchema } from "./openapi.ts";
 
+/** `kubectl get nodeimage-all` lists every kind. */
+const categories = ["nodeimage-all"];
+
 export function customResourceDefinition(descriptor: KindDescriptor) {
   const { kind, plural, shortNames, namespaced, columns } = descriptor;
   return {
@@ -9,7 +12,7 @@ export function customResourceDefinition(descriptor: KindDescriptor) {
     metadata: { name: `${plural}.${group}`, labels: { "app.kubernetes.io/name": "nodeimage" } },
     spec: {
       group,
-      names: { kind, listKind: `${kind}List`, plural, singular: kind.toLowerCase(), shortNames },
+      names: { kind, listKind: `${kind}List`, plural, singular: kind.toLowerCase(), shortNames, categories },
       scope: namespaced ? "Namespaced" : "Cluster",
       versions: [
         {

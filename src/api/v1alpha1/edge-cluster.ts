@@ -70,6 +70,7 @@ export const edgeClusterKind = {
   apiVersion,
   kind: "EdgeCluster",
   plural: "edgeclusters",
+  shortNames: ["ec"],
   namespaced: true,
   columns: [
     column("State", "state", "string"),

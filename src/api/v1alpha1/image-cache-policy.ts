@@ -72,6 +72,7 @@ export const imageCachePolicyKind = {
   apiVersion,
   kind: "ImageCachePolicy",
   plural: "imagecachepolicies",
+  shortNames: ["icp"],
   namespaced: false,
   columns: [
     column("Namespaces", "namespaces", "string"),

@@ -67,6 +67,7 @@ export const nodeTaskKind = {
   apiVersion,
   kind: "NodeTask",
   plural: "nodetasks",
+  shortNames: ["ntask"],
   namespaced: false,
   columns: [
     { name: "Node", type: "string", jsonPath: ".spec.nodeName", description: "The node." },

@@ -35,6 +35,7 @@ export const reportedObjectKind = {
   apiVersion,
   kind: "ReportedObject",
   plural: "reportedobjects",
+  shortNames: ["robj"],
   namespaced: true,
   columns: [
     { name: "Kind", type: "string", jsonPath: ".spec.kind", description: "The original's kind." },

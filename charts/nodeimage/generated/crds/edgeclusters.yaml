@@ -15,6 +15,10 @@ spec:
     listKind: EdgeClusterList
     plural: edgeclusters
     singular: edgecluster
+    shortNames:
+      - ec
+    categories:
+      - nodeimage-all
   scope: Namespaced
   versions:
     - name: v1alpha1

@@ -15,6 +15,8 @@ spec:
     listKind: ImagePrePullJobList
     plural: imageprepulljobs
     singular: imageprepulljob
+    categories:
+      - nodeimage-all
   scope: Cluster
   versions:
     - name: v1alpha1

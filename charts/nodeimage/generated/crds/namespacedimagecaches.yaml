@@ -17,6 +17,8 @@ spec:
     singular: namespacedimagecache
     shortNames:
       - nic
+    categories:
+      - nodeimage-all
   scope: Namespaced
   versions:
     - name: v1alpha1

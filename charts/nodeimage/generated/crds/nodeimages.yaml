@@ -15,6 +15,8 @@ spec:
     listKind: NodeImageList
     plural: nodeimages
     singular: nodeimage
+    categories:
+      - nodeimage-all
   scope: Cluster
   versions:
     - name: v1alpha1

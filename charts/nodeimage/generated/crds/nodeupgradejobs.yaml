@@ -15,6 +15,8 @@ spec:
     listKind: NodeUpgradeJobList
     plural: nodeupgradejobs
     singular: nodeupgradejob
+    categories:
+      - nodeimage-all
   scope: Cluster
   versions:
     - name: v1alpha1

@@ -15,6 +15,10 @@ spec:
     listKind: ReportedObjectList
     plural: reportedobjects
     singular: reportedobject
+    shortNames:
+      - robj
+    categories:
+      - nodeimage-all
   scope: Namespaced
   versions:
     - name: v1alpha1
