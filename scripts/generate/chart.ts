@@ -32,9 +32,16 @@ export function* chartFiles(kinds: readonly KindDescriptor[]): Generator<[string
 
 /** Reads the chart from disk. The image's name is a placeholder, for a kustomization's `images` to replace. */
 export function renderedChart(): string {
-  const values = "image.repository=nodeimage,crds.install=false";
-  const args = ["template", "nodeimage", chart, "--namespace", "nodeimage-system", "--set", values];
-  const text = execFileSync(join(projectRoot, ".tools/lab/bin/helm"), args, { cwd: projectRoot, encoding: "utf8" });
-  const namespace = readFileSync(join(projectRoot, "config/rbac/namespace.yaml"), "utf8");
-  return yamlFile(chart, ...yamlDocuments(namespace), ...yamlDocuments(text));
+  return yamlFile(chart, ...installObjects(chart, "--set", "image.repository=nodeimage,crds.install=false"));
+}
+
+/** The objects of a chart's folder or archive, after their namespace. */
+export function installObjects(source: string, ...flags: string[]): unknown[] {
+  const text = helm("template", "nodeimage", source, "--namespace", "nodeimage-system", ...flags);
+  return [readFileSync(join(projectRoot, "config/rbac/namespace.yaml"), "utf8"), text].flatMap(yamlDocuments);
+}
+
+export function helm(...args: string[]): string {
+  const options = { cwd: projectRoot, encoding: "utf8", maxBuffer: Infinity } as const;
+  return execFileSync(join(projectRoot, ".tools/lab/bin/helm"), args, options);
 }

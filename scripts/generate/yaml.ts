@@ -2,10 +2,14 @@ import { parseAllDocuments, stringify } from "yaml";
 
 export const notice = (source: string) => `Generated from ${source} by "make generate". Do not edit.`;
 
-// Kubernetes reads YAML 1.1, where more words than "true" and "false" need quotes.
 export function yamlFile(source: string, ...documents: unknown[]): string {
+  return `# ${notice(source)}\n${yamlText(documents)}`;
+}
+
+// Kubernetes reads YAML 1.1, where more words than "true" and "false" need quotes.
+export function yamlText(documents: unknown[]): string {
   const options = { version: "1.1", aliasDuplicateObjects: false, lineWidth: 0 } as const;
-  return `# ${notice(source)}\n${documents.map((document) => stringify(document, options)).join("---\n")}`;
+  return documents.map((document) => stringify(document, options)).join("---\n");
 }
 
 export function yamlDocuments(text: string): unknown[] {

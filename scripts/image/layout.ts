@@ -15,13 +15,6 @@ const cacheFolder = join(projectRoot, ".tools/image-layers");
 
 /** The same sources and version give the same digest. */
 export async function writeLayout(folder: string, version: string): Promise<void> {
-  mkdirSync(join(folder, "blobs/sha256"), { recursive: true });
-  function add(type: string, bytes: Buffer) {
-    const digest = digestOf(bytes);
-    writeFileSync(join(folder, "blobs/sha256", splitDigest(digest).hex), bytes);
-    return { mediaType: `application/vnd.oci.image.${type}`, digest, size: bytes.length };
-  }
-
   const layers = [await runtimeLayer(), await layerOf((root) => writeAgent(root, version))];
   const config = {
     os: hostPlatform.os,
@@ -38,14 +31,29 @@ export async function writeLayout(folder: string, version: string): Promise<void
     },
     rootfs: { type: "layers", diff_ids: layers.map((layer) => digestOf(gunzipSync(layer))) },
   };
-  const manifest = {
-    schemaVersion: 2,
-    mediaType: "application/vnd.oci.image.manifest.v1+json",
-    config: add("config.v1+json", json(config)),
-    layers: layers.map((layer) => add("layer.v1.tar+gzip", layer)),
-  };
-  const index = { schemaVersion: 2, manifests: [add("manifest.v1+json", json(manifest))] };
-  writeFileSync(join(folder, "index.json"), json(index));
+  writeArtifact(
+    folder,
+    { mediaType: "application/vnd.oci.image.config.v1+json", bytes: json(config) },
+    layers.map((bytes) => ({ mediaType: "application/vnd.oci.image.layer.v1.tar+gzip", bytes })),
+  );
+}
+
+interface Content {
+  mediaType: string;
+  bytes: Buffer;
+}
+
+/** An OCI layout that holds one manifest. */
+export function writeArtifact(folder: string, config: Content, layers: Content[]): void {
+  mkdirSync(join(folder, "blobs/sha256"), { recursive: true });
+  function add({ mediaType, bytes }: Content) {
+    const digest = digestOf(bytes);
+    writeFileSync(join(folder, "blobs/sha256", splitDigest(digest).hex), bytes);
+    return { mediaType, digest, size: bytes.length };
+  }
+  const mediaType = "application/vnd.oci.image.manifest.v1+json";
+  const bytes = json({ schemaVersion: 2, mediaType, config: add(config), layers: layers.map(add) });
+  writeFileSync(join(folder, "index.json"), json({ schemaVersion: 2, manifests: [add({ mediaType, bytes })] }));
   writeFileSync(join(folder, "oci-layout"), json({ imageLayoutVersion: "1.0.0" }));
 }
 
@@ -71,12 +79,17 @@ async function layerOf(writeFiles: (root: string) => void | Promise<void>): Prom
   const root = mkdtempSync(join(tmpdir(), "nodeimage-layer-"));
   try {
     await writeFiles(root);
-    const reproducible = ["--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner", "--mode=a+rX"];
-    const args = ["--create", ...reproducible, "--directory", root, ...readdirSync(root).sort()];
-    return gzipSync(execFileSync("tar", args, { maxBuffer: Infinity }));
+    return gzipSync(tarOf(root));
   } finally {
     rmSync(root, { recursive: true, force: true });
   }
+}
+
+/** The same files give the same bytes. */
+export function tarOf(root: string): Buffer {
+  const reproducible = ["--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner", "--mode=a+rX"];
+  const args = ["--create", ...reproducible, "--directory", root, ...readdirSync(root).sort()];
+  return execFileSync("tar", args, { maxBuffer: Infinity });
 }
 
 function json(value: unknown): Buffer {

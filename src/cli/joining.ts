@@ -4,11 +4,12 @@ import { InvalidArgumentError, type Command } from "commander";
 import { readText } from "../files/text.ts";
 import { connect, type KubeClient } from "../kube/client.ts";
 import { invite, operatorNamespace } from "../kube/join/invite.ts";
-import { join, type Joined } from "../kube/join/join.ts";
+import type { Joined } from "../kube/join/join.ts";
 import { formatJoinToken, parseJoinToken, type JoinToken } from "../kube/join/token.ts";
 import { systemClock, timestamp } from "../time/clock.ts";
 import { addClusterFlags, integer, outputOption, type ClusterFlags } from "./flags.ts";
 import { nodeName } from "./names.ts";
+import { requireLinux } from "./platform.ts";
 import { version } from "./version.ts";
 
 interface TokenFlags extends ClusterFlags {
@@ -77,6 +78,8 @@ export function defineJoin(command: Command): void {
     .option("--proxy-url <url>", "a proxy on the way to the API server", urlOf("http:", "https:", "socks5:"))
     .addOption(outputOption("text", "json"))
     .action(async (text: string, { kubeconfig, proxyUrl, output }: JoinFlags) => {
+      requireLinux("host join");
+      const { join } = await import("../kube/join/join.ts");
       const token = parseJoinToken(text === "-" ? await readText("standard input", process.stdin) : text);
       const onPending = (name: string) =>
         console.error(

@@ -4,12 +4,15 @@ import { reportOutputErrors } from "./closed-output.ts";
 import { createProgram } from "./program.ts";
 
 const isKubectlPlugin = basename(process.argv[1] ?? "") === "kubectl-nodeimage";
-const wanted = process.argv.slice(2).find((word) => word !== "help" && !word.startsWith("-"));
+const isCompleting = process.argv[2] === "__complete";
+const words = process.argv.slice(isCompleting ? 3 : 2);
+const wanted = (isCompleting ? words.slice(0, -1) : words).find((word) => word !== "help" && !word.startsWith("-"));
 
 reportOutputErrors();
 try {
   const program = await createProgram(isKubectlPlugin ? "kubectl nodeimage" : "nodeimage", (name) => name === wanted);
-  await program.parseAsync();
+  if (isCompleting) process.stdout.write(await (await import("./completion/answer.ts")).answer(program, words));
+  else await program.parseAsync();
 } catch (error) {
   if (!(error instanceof CommanderError)) {
     console.error(`nodeimage: ${causeOf(error)}`);

@@ -66,7 +66,7 @@ export function define(fleet: Command): void {
   subcommand("get")
     .summary("print a table across clusters")
     .description("Prints what the clusters have reported, as one table. It reads only the hub.")
-    .addArgument(new Argument("<what>", subjects.join(", ")).argParser(subjectName))
+    .addArgument(new Argument("<what>", "what to list").choices(subjects).argParser(subjectName))
     .argument("[name]", "only the objects of this name, or only this image or repository")
     .option("--cluster <names>", "only these clusters, with commas between them", clusterList)
     .option("-n, --namespace <name>", "only this namespace of each cluster (default: all)", namespaceName)

@@ -1,9 +1,9 @@
 import { InvalidArgumentError, type Command } from "commander";
-import { HostDir } from "../../daemon/upgrade/host-dir.ts";
-import { install, type Installed } from "../../daemon/upgrade/install.ts";
+import type { Installed } from "../../daemon/upgrade/install.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { outputOption } from "../flags.ts";
 import { defineJoin, defineToken } from "../joining.ts";
+import { requireLinux } from "../platform.ts";
 import { version } from "../version.ts";
 
 export function define(command: Command): void {
@@ -23,6 +23,10 @@ export function define(command: Command): void {
       if (args.length > 0 && args[0] !== "daemon" && args[0] !== "node") {
         throw new Error(`the unit can run "daemon" or "node", not ${JSON.stringify(args[0])}`);
       }
+      // These load only here, so that "host token" runs on any system.
+      requireLinux("host install");
+      const { HostDir } = await import("../../daemon/upgrade/host-dir.ts");
+      const { install } = await import("../../daemon/upgrade/install.ts");
       // Whoever can write to the install can run code as the agent's user.
       process.umask(0o022);
       const installed = await install(new HostDir(dir), { version, args }, new AbortController().signal).catch(
