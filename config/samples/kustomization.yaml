@@ -5,3 +5,5 @@ resources:
   - imageprepulljob.yaml
   - nodeupgradejob.yaml
   - imagecache.yaml
+  - namespacedimagecache.yaml
+  - imagecachepolicy.yaml

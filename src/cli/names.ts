@@ -14,8 +14,13 @@ function dnsLabel(whose: string): (text: string) => string {
 export const clusterName = dnsLabel("A cluster's");
 export const namespaceName = dnsLabel("A namespace's");
 
-export function nodeName(text: string): string {
-  if (text.length <= 253 && text.split(".").every((label) => /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/.test(label)))
-    return text;
-  throw new InvalidArgumentError("Expected a Node's name: lower-case letters, digits, - and dots.");
+function dnsSubdomain(kind: string): (text: string) => string {
+  return (text) => {
+    if (text.length <= 253 && text.split(".").every((label) => /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/.test(label)))
+      return text;
+    throw new InvalidArgumentError(`Expected a ${kind}'s name: lower-case letters, digits, - and dots.`);
+  };
 }
+
+export const nodeName = dnsSubdomain("Node");
+export const secretName = dnsSubdomain("Secret");

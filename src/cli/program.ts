@@ -10,6 +10,7 @@ const commands: Record<string, { summary: string; load: () => Promise<CommandMod
   controller: { summary: "run the cluster side", load: () => import("./commands/controller.ts") },
   convert: { summary: "convert other projects' manifests", load: () => import("./commands/convert.ts") },
   daemon: { summary: "run the node side", load: () => import("./commands/daemon.ts") },
+  grant: { summary: "let the daemons read a team's pull Secret", load: () => import("./commands/grant.ts") },
   host: { summary: "join a host, and install an upgradable agent on it", load: () => import("./commands/host.ts") },
   node: { summary: "join a cluster as a Node that has no kubelet", load: () => import("./commands/node.ts") },
   pull: { summary: "pull images, with no cluster", load: () => import("./commands/pull.ts") },

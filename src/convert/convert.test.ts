@@ -8,7 +8,8 @@ import { fileLimits, readText } from "../files/text.ts";
 import { parseManifests } from "../files/manifests.ts";
 
 const fixture = (name) => readFileSync(new URL(`../../test/fixtures/convert/${name}.yaml`, import.meta.url), "utf8");
-const run = (text, namespace?) => JSON.parse(JSON.stringify(convert(parseManifests("f", text), namespace)));
+const run = (text, namespace?, keepNamespaces?) =>
+  JSON.parse(JSON.stringify(convert(parseManifests("f", text), { namespace, keepNamespaces })));
 const specs = ({ objects }) =>
   Object.fromEntries(objects.map((each) => [`${each.kind}/${each.metadata.name}`, each.spec]));
 const losses = ({ notes }) => notes.flatMap((note) => /^f:\d+: (.*): not carried over/.exec(note)?.[1] ?? []);
@@ -193,4 +194,33 @@ test("input past a limit is refused", async () => {
   };
   await assert.rejects(readText("f", endless()), /f: it has more than 16 MiB/);
   await assert.rejects(readText("f", Readable.from([Buffer.from("é", "latin1")])), /not UTF-8/);
+});
+
+test("with keepNamespaces, each team's objects stay in its namespace, under their names", () => {
+  const fledged = `apiVersion: kubefledged.io/v1alpha2\nkind: ImageCache\nmetadata: {name: a}\nspec: {cacheSpec: [{images: [app:v1]}]}\n`;
+  const jobs = [
+    job("pullSecrets: [login], podSelector: {matchLabels: {app: a}}", "name: a, namespace: red"),
+    job("parallelism: 2", "name: a, namespace: blue"),
+  ];
+  const { objects, notes, errors } = run([...jobs, fledged].join("---\n"), undefined, true);
+  const podSelector = { matchLabels: { app: "a" } };
+  assert.deepEqual(
+    objects.map(({ metadata, spec }) => [metadata, spec]),
+    [
+      [
+        { name: "a", namespace: "red" },
+        { images: ["nginx"], podSelector, pullSecrets: [{ name: "login" }], concurrency: 1 },
+      ],
+      [
+        { name: "a", namespace: "blue" },
+        { images: ["nginx"], concurrency: 2 },
+      ],
+      [{ name: "a" }, { images: ["app:v1"] }],
+    ],
+  );
+  assert.deepEqual([new Set(objects.map(({ kind }) => kind)), errors], [new Set(["NamespacedImageCache"]), []]);
+  assert.match(notes.join("\n"), /nodeimage grant login -n red/);
+  assert.doesNotMatch(notes.join("\n"), /metadata.namespace/);
+  assert.equal(run(fledged, "green", true).objects[0].metadata.namespace, "green");
+  assert.match(run([jobs[1], jobs[1]].join("---\n"), undefined, true).errors[0], /NamespacedImageCache\/blue\/a too/);
 });

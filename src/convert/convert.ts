@@ -1,12 +1,13 @@
 // Turns other projects' objects into ours.
 import * as z from "zod";
-import { apiVersion, kinds, type ObjectMeta } from "../api/v1alpha1/index.ts";
+import { apiVersion, kinds, namespacedImageCacheKind, type ObjectMeta } from "../api/v1alpha1/index.ts";
+import { keyOf } from "../kube/resource.ts";
 import { messageOf } from "../telemetry/logger.ts";
 import * as kruise from "./kruise.ts";
 import * as kubeFledged from "./kube-fledged.ts";
 import * as kubeEdge from "./kubeedge.ts";
 import type { Manifest } from "../files/manifests.ts";
-import { Source, type Converter, type Draft } from "./source.ts";
+import { Source, type Converter, type ConvertOptions, type Draft } from "./source.ts";
 
 const projects: { group: string; versions: string[]; converters: Record<string, Converter> }[] = [
   {
@@ -46,8 +47,7 @@ export interface Conversion {
   errors: string[];
 }
 
-/** `namespace` is that of the objects which name none. */
-export function convert(manifests: readonly Manifest[], namespace?: string): Conversion {
+export function convert(manifests: readonly Manifest[], options: ConvertOptions = {}): Conversion {
   const conversion: Conversion = { objects: [], notes: [], errors: [] };
   const attempt = (step: () => void) => {
     try {
@@ -71,24 +71,24 @@ export function convert(manifests: readonly Manifest[], namespace?: string): Con
         conversion.notes.push(`${manifest.locate([])}: ${header.kind} of ${header.apiVersion}: left out`);
         return;
       }
-      const source = new Source(manifest, header.kind, namespace);
+      const source = new Source(manifest, header.kind, options);
       sources.push(source);
-      for (const draft of converter(source)) {
-        drafts.push({ source, draft, name: source.metadata.name + (draft.suffix ?? "") });
-      }
+      const own = converter(source);
+      for (const draft of own) drafts.push({ source, draft, name: source.metadata.name + (draft.suffix ?? "") });
+      if (own.some(isNamespaced)) return;
       source.drop(["metadata", "namespace"], "the new kind is cluster-scoped, so its name must be unique");
     });
   }
 
-  // Our kinds have no namespace, so objects that only a namespace told apart get it in their names.
+  // In a kind that has no namespace, objects that only a namespace told apart get it in their names.
   const namesakes = Map.groupBy(drafts, ({ draft, name }) => `${draft.kind}/${name}`);
   const taken = new Set<string>();
   for (const { source, draft, name } of drafts) {
     attempt(() => {
       const { namespace: own } = source.metadata;
-      const shared = namesakes.get(`${draft.kind}/${name}`)?.length !== 1;
+      const shared = !isNamespaced(draft) && namesakes.get(`${draft.kind}/${name}`)?.length !== 1;
       const object = finish(source, draft, shared && own ? `${own}-${name}` : name);
-      const key = `${object.kind}/${object.metadata.name}`;
+      const key = `${object.kind}/${keyOf(object.metadata)}`;
       if (taken.has(key)) throw source.error(["metadata", "name"], `an earlier object becomes ${key} too: rename one`);
       taken.add(key);
       conversion.objects.push(object);
@@ -110,9 +110,15 @@ function converterFor(manifest: Manifest, header: z.infer<typeof headerSchema>):
   return project.converters[kind];
 }
 
-function finish(source: Source, { kind, spec }: Draft, name: string): Converted {
+function isNamespaced({ kind }: Draft): boolean {
+  return kind === namespacedImageCacheKind.kind;
+}
+
+function finish(source: Source, draft: Draft, name: string): Converted {
+  const { kind, spec } = draft;
   const { labels, annotations } = source.metadata;
-  const object = { apiVersion, kind, metadata: { name, labels, annotations }, spec };
+  const namespace = isNamespaced(draft) ? source.namespace : undefined;
+  const object = { apiVersion, kind, metadata: { name, namespace, labels, annotations }, spec };
   if (name.length > 253) throw source.error(["metadata", "name"], "the new name would have more than 253 characters");
   const [issue] = kinds.find((each) => each.kind === kind)?.schema.safeParse(object).error?.issues ?? [];
   if (issue) throw source.error(["spec"], `as ${kind}, ${z.core.toDotPath(issue.path)} is refused: ${issue.message}`);

@@ -7,8 +7,8 @@ import {
   pullDefaults,
   pullPolicySchema,
   pullSettingsSchema,
-  type ImageCacheSpec,
   type ImagePrePullJob,
+  type NamespacedImageCacheSpec,
 } from "../api/v1alpha1/index.ts";
 import type { Converter, Draft, Source } from "./source.ts";
 
@@ -49,15 +49,15 @@ function convertJob(source: Source, job: Job): Draft {
   if (job.selector && job.podSelector) throw source.error(["spec"], "give selector or podSelector, not both");
   source.drop(["spec", "sandboxConfig"], "only a NodeImage's own entries take it");
   source.drop(["spec", "completionPolicy", "activeDeadlineSeconds"], "time limits apply to each node, not to a job");
-  if (job.completionPolicy?.type === "Never") return { kind: "ImageCache", spec: cacheSpec(source, job) };
+  if (job.completionPolicy?.type === "Never") return source.cache(cacheSpec(source, job));
 
-  const need = needForCache(job);
+  const need = source.keepsNamespace ? "be in a namespace" : needForCache(job);
   if (!need) return { kind: "ImagePrePullJob", spec: prePullSpec(source, job) };
   source.note(
     ["spec", "completionPolicy"],
-    `not carried over: an ImagePrePullJob cannot ${need}, so this is an ImageCache, which stays until you delete it`,
+    `not carried over: an ImagePrePullJob cannot ${need}, so this is a cache, which stays until you delete it`,
   );
-  return { kind: "ImageCache", spec: cacheSpec(source, job) };
+  return source.cache(cacheSpec(source, job));
 }
 
 /** Leaving one of these out would pull on other nodes, with other logins, or at another time than was asked. */
@@ -68,7 +68,7 @@ function needForCache({ podSelector, pullSecrets = [], parallelism, imagePullPol
   return imagePullPolicy === "Always" ? "pull an image that is already there" : undefined;
 }
 
-function cacheSpec(source: Source, job: Job): ImageCacheSpec {
+function cacheSpec(source: Source, job: Job): NamespacedImageCacheSpec {
   const { images, podSelector, parallelism, imagePullPolicy, pullPolicy } = job;
   source.drop(["spec", "completionPolicy", "ttlSecondsAfterFinished"], "a cache never finishes");
   return {

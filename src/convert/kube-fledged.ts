@@ -1,6 +1,6 @@
 // kube-fledged's ImageCache. Each of its lists has its own nodes, so each becomes a cache.
 import * as z from "zod";
-import { labelSelectorSchema, objectNameSchema, splitImage, type ImageCacheSpec } from "../api/v1alpha1/index.ts";
+import { labelSelectorSchema, objectNameSchema, splitImage } from "../api/v1alpha1/index.ts";
 import type { Converter } from "./source.ts";
 
 const listSchema = z.object({
@@ -27,7 +27,9 @@ export const imageCache: Converter = (source) => {
       );
     }
     const labelSelector = Object.keys(nodeSelector).length > 0 ? { matchLabels: nodeSelector } : undefined;
-    const spec: ImageCacheSpec = { images, labelSelector, pullSecrets };
-    return { kind: "ImageCache", suffix: cacheSpec.length > 1 ? `-${index + 1}` : "", spec };
+    return {
+      ...source.cache({ images, labelSelector, pullSecrets }),
+      suffix: cacheSpec.length > 1 ? `-${index + 1}` : "",
+    };
   });
 };

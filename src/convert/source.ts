@@ -1,6 +1,12 @@
 // One object of another project, and what there is to say about its conversion.
 import * as z from "zod";
-import { objectNameSchema } from "../api/v1alpha1/index.ts";
+import {
+  imageCacheKind,
+  namespacedImageCacheKind,
+  objectNameSchema,
+  type NamespacedImageCacheSpec,
+  type SecretReference,
+} from "../api/v1alpha1/index.ts";
 import type { Manifest, Path } from "../files/manifests.ts";
 import { lastAppliedAnnotation } from "../kube/resource.ts";
 
@@ -9,6 +15,13 @@ export interface Draft {
   /** Added to the name, where one object becomes several. */
   suffix?: string;
   spec: object;
+}
+
+export interface ConvertOptions {
+  /** That of the objects which name none. */
+  readonly namespace?: string;
+  /** Namespaced objects become NamespacedImageCaches. */
+  readonly keepNamespaces?: boolean;
 }
 
 export type Converter = (source: Source) => Draft[];
@@ -32,13 +45,15 @@ export class Source {
   /** Each starts with the file, line, object and field. */
   readonly notes: string[] = [];
   readonly metadata: z.infer<typeof metadataSchema>;
+  readonly keepsNamespace: boolean;
   readonly #manifest: Manifest;
   readonly #defaultNamespace: string | undefined;
   #title: string;
 
-  constructor(manifest: Manifest, kind: string, defaultNamespace: string | undefined) {
+  constructor(manifest: Manifest, kind: string, { namespace, keepNamespaces = false }: ConvertOptions) {
+    this.keepsNamespace = keepNamespaces;
     this.#manifest = manifest;
-    this.#defaultNamespace = defaultNamespace;
+    this.#defaultNamespace = namespace;
     this.#title = kind;
     const metadata = this.#parse("metadata", metadataSchema);
     this.#title = `${kind}/${metadata.name}`;
@@ -57,18 +72,34 @@ export class Source {
     return spec;
   }
 
+  /** The namespace of the object. Undefined leaves it to whoever applies it. */
+  get namespace(): string | undefined {
+    return this.metadata.namespace || this.#defaultNamespace;
+  }
+
+  /** A cache, from an object that has a namespace. */
+  cache(spec: NamespacedImageCacheSpec): Draft {
+    return { kind: (this.keepsNamespace ? namespacedImageCacheKind : imageCacheKind).kind, spec };
+  }
+
   /** The namespace in which the field at `path` looks things up. */
-  namespaceFor(path: Path): string {
-    const namespace = this.metadata.namespace || this.#defaultNamespace;
+  namespaceFor(path: Path): string | undefined {
+    if (this.keepsNamespace) return undefined;
+    const { namespace } = this;
     if (!namespace) this.note(path, 'taken to be in the namespace "default"; pass --namespace for another');
     return namespace || "default";
   }
 
   /** References to Secrets that the object names within its own namespace. */
-  pullSecrets(path: Path, names: readonly string[] = []): { namespace: string; name: string }[] | undefined {
+  pullSecrets(path: Path, names: readonly string[] = []): SecretReference[] | undefined {
     if (names.length === 0) return undefined;
     const namespace = this.namespaceFor(path);
-    this.noteSecretAccess(path, namespace);
+    if (namespace) this.noteSecretAccess(path, namespace);
+    else
+      this.note(
+        path,
+        `let the daemons read them: nodeimage grant ${names.join(" ")} -n ${this.namespace ?? "NAMESPACE"}`,
+      );
     return names.map((name) => ({ namespace, name }));
   }
 

@@ -1,4 +1,5 @@
 // Keeps an image that was pulled with a Secret as private as if a pod had pulled it.
+import type { Entry } from "../entries/entry.ts";
 import type { WantedPull } from "../entries/wanted.ts";
 import type { PulledImage, PullRequest } from "../images/pull.ts";
 import type { Puller } from "../images/puller.ts";
@@ -19,7 +20,7 @@ export interface AccessOptions {
 export class ImageAccess {
   readonly #options: AccessOptions;
   /** The open images that were found to need no Secret, so that none is read every few seconds. */
-  readonly #needNoSecret = new WeakMap<WantedPull["settings"], string>();
+  readonly #needNoSecret = new WeakMap<Entry, string>();
 
   constructor(options: AccessOptions) {
     this.#options = options;
@@ -48,14 +49,14 @@ export class ImageAccess {
    * began to check, by release 0.1.0, or for an entry that no longer has `access: AnyPod`.
    */
   async isWronglyOpen(wanted: WantedPull, image: PulledImage, signal: AbortSignal): Promise<boolean> {
-    const { reference, settings } = wanted;
+    const { reference, settings, entries } = wanted;
     const { kubelet } = this.#options;
     if (!kubelet || image.private || reference instanceof PullError) return false;
     if (settings.pullSecrets.length === 0 || settings.openSecrets?.length) return false;
-    if (this.#needNoSecret.get(settings) === image.id) return false;
+    if (entries.every((entry) => this.#needNoSecret.get(entry) === image.id)) return false;
     if (!(await kubelet.areOn(signal)) || (await kubelet.cover(image.id))) return false;
     if (await this.#needsSecret(reference, settings, signal)) return true;
-    this.#needNoSecret.set(settings, image.id);
+    for (const entry of entries) this.#needNoSecret.set(entry, image.id);
     return false;
   }
 
@@ -65,8 +66,8 @@ export class ImageAccess {
     const { credentials, problem } = await readLogins(reference, settings, readSecret, signal);
     if (problem?.recovery === "waiting") throw problem;
     if (credentials.length === 0 && !problem) return false;
-    if (!settings.openSecrets) return true;
-    // Another entry asks for the image with no Secret, which is enough if the registry agrees.
+    if (!settings.openSecrets && (credentials.length > 0 || !settings.secretsOptional)) return true;
+    // An entry asks for the image with no Secret, which is enough if the registry agrees.
     try {
       return (await puller.head({ reference, credentials: [] }, signal)) === undefined;
     } catch (error) {

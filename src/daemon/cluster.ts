@@ -35,18 +35,19 @@ export function secretReader(client: KubeClient, ownNamespace: string): ReadSecr
       return { source, logins: parsePullSecret(data, source) };
     } catch (error) {
       signal.throwIfAborted();
-      return { source, problem: secretProblem(error, source) };
+      const grant = `nodeimage grant ${name} -n ${namespace} --daemon-namespace ${ownNamespace}`;
+      return { source, problem: secretProblem(error, source, grant) };
     }
   };
 }
 
-function secretProblem(error: unknown, source: string): PullError {
+function secretProblem(error: unknown, source: string, grant: string): PullError {
   if (error instanceof PullError) return error;
   if (isNotFound(error)) {
     return new PullError("SecretUnavailable", `${source} does not exist; create it, or correct pullSecrets`);
   }
   if (hasStatus(error, 403)) {
-    const message = `the daemon may not read ${source}; list it in the chart value pullSecrets, or give the daemon's service account "get" on it with a Role in that namespace`;
+    const message = `the daemon may not read ${source}; run "${grant}", or list it in the chart value pullSecrets`;
     return new PullError("SecretUnavailable", message);
   }
   // An outage of the API server says nothing about the entry, so it uses no attempt.

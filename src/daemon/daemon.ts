@@ -1,4 +1,5 @@
 // The daemon of a node that keeps images: it pulls what its NodeImage asks for, and keeps or removes what it pulled.
+import { wantedImages, type WantedPull } from "../entries/wanted.ts";
 import type { PullQueue } from "../images/pull-queue.ts";
 import type { PullRequest } from "../images/pull.ts";
 import type { Puller } from "../images/puller.ts";
@@ -80,6 +81,7 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
     readSecret,
     onChange({ wanted, state }, before) {
       reporter.changed(wanted, state, before);
+      if (wanted.settings.tenant && wanted.settings.pin && state.phase !== before.phase) followPulls();
       hooks.onChange();
     },
     onNotice: ({ wanted }, reason, message) => reporter.notice(wanted, reason, message),
@@ -88,6 +90,10 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
   await peering?.tend(AbortSignal.any([opening, AbortSignal.timeout(firstLookMs)]));
   observePulls(metrics, pullSet, queue);
   log.info({ node: nodeName, backend: store.name }, "following the node's NodeImage");
+
+  function followPulls(): void {
+    retention.follow(pullSet.source?.uid, pullSet.images);
+  }
 
   async function recheckImages(signal: AbortSignal): Promise<void> {
     const images = await retention.reconcile();
@@ -103,10 +109,17 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
     const { wanted, state } = pull;
     const { image } = state;
     if (!image || (image.method === "present" && !retention.named(wanted.key, image.id))) return;
-    if (!(await access.isWronglyOpen(wanted, image, signal)) || pull.wanted !== wanted) return;
+    const { source } = pullSet;
+    if (!(await access.isWronglyOpen(withSharers(wanted), image, signal)) || pullSet.source !== source) return;
     if (!(await retention.close(wanted.key, signal))) return;
     reporter.notice(wanted, "ImageClosed", "it was open to every pod, and now pods need their own credentials");
     await pull.recheckImage();
+  }
+
+  /** One namespace does not close an image that another, or the platform, may have open. */
+  function withSharers(wanted: WantedPull): WantedPull {
+    const sharers = pullSet.pulls.filter((pull) => pull.wanted.key === wanted.key && pull.entitled);
+    return (sharers.length > 1 && wantedImages(sharers.flatMap((pull) => pull.wanted.entries))[0]) || wanted;
   }
 
   async function watchDisk(signal: AbortSignal): Promise<void> {
@@ -125,8 +138,8 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
   return {
     measure: measureHost(store, clock),
     follow(nodeImage) {
-      retention.follow(nodeImage);
       pullSet.follow(nodeImage);
+      followPulls();
     },
     status({ metadata, status }) {
       const { pulls, source } = pullSet;

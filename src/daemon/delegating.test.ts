@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { wantedPulls } from "../entries/wanted.ts";
-import { requestsFor } from "./delegating.ts";
+import { pullsToDelegate, requestsFor } from "./delegating.ts";
 
 test("the delegate reclaims only if every entry has Delete", () => {
   const reclaims = (...tags) => requestsFor(wantedPulls({ images: { "r.test/app": { tags } } }), () => [])[0].reclaim;
@@ -26,5 +26,17 @@ test("a login goes only with the images that name its Secret, and only if it mat
       [["r.test/a:1", "r.test/b:1"], secrets],
       [["r.test/c:1"], []],
     ],
+  );
+});
+
+test("a namespace's request is not delegated", () => {
+  const requests = [
+    { owner: "a", images: ["r.test/a:1"] },
+    { owner: "b", images: ["r.test/b:1"], tenant: { namespace: "b" } },
+  ];
+  const delegated = requestsFor(pullsToDelegate({ requests }), () => []);
+  assert.deepEqual(
+    delegated.map(({ images }) => images),
+    [["r.test/a:1"]],
   );
 });

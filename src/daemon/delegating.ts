@@ -1,5 +1,5 @@
 // The daemon of a node that keeps no images: it hands its NodeImage to a delegate, and reports what that says.
-import type { NodeImage, NodeImageStatus, TagStatus } from "../api/v1alpha1/index.ts";
+import type { NodeImage, NodeImageSpec, NodeImageStatus, TagStatus } from "../api/v1alpha1/index.ts";
 import { lineId } from "../entries/entry.ts";
 import { observedRequests, statusLines } from "../entries/reports.ts";
 import { wantedPulls, type WantedPull } from "../entries/wanted.ts";
@@ -30,7 +30,7 @@ export function runDelegatingDaemon(options: ShellOptions, delegate: PullDelegat
 
   async function request(stop: AbortSignal) {
     const nodeImage = followed;
-    const wanted = wantedPulls(nodeImage?.spec);
+    const wanted = pullsToDelegate(nodeImage?.spec);
     const named = new Map(wanted.flatMap(({ settings }) => settings.pullSecrets).map((each) => [keyOf(each), each]));
     const read = new Map<string, PullSecret>();
     for (const [key, reference] of named) {
@@ -67,6 +67,14 @@ export function runDelegatingDaemon(options: ShellOptions, delegate: PullDelegat
     };
   }
   return runShell(options, open, signal);
+}
+
+/** A delegate has one result for an image, and counts no bytes, so it cannot keep namespaces apart. */
+export function pullsToDelegate(spec: NodeImageSpec | undefined): WantedPull[] {
+  const message = "a remote node takes no NamespacedImageCache; choose other nodes, or use an ImageCache";
+  return wantedPulls(spec).map((pull) =>
+    pull.settings.tenant ? { ...pull, reference: new PullError("LimitExceeded", message) } : pull,
+  );
 }
 
 /** Images that name other Secrets are other requests, so that no login serves an image whose entries lack it. */
@@ -112,7 +120,7 @@ function delegatedStatus(
   now: number,
 ): NodeImageStatus | undefined {
   const lines = statusLines(status);
-  const pulls = wantedPulls(spec).map((wanted) => {
+  const pulls = pullsToDelegate(spec).map((wanted) => {
     const { key, reference, entries } = wanted;
     const pull: DelegatedPull =
       reference instanceof PullError

@@ -39,7 +39,13 @@ export function pullReporter({ log, metrics, clock, recordEvent }: ReporterOptio
     buckets: [0.1, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800],
   });
 
-  function ended(image: string, state: PullState, before: PullState): void {
+  /** A NodeImage's Events are in the namespace default, where one team must not learn of another's images. */
+  function tell({ settings }: WantedPull, ...event: Parameters<RecordEvent>): void {
+    if (!settings.tenant) recordEvent(...event);
+  }
+
+  function ended(wanted: WantedPull, state: PullState, before: PullState): void {
+    const image = wanted.key;
     const { phase, attempts, message } = state;
     const result = results[phase];
     const reason = state.reason ?? (state.image?.method === "present" ? "Present" : "Pulled");
@@ -49,14 +55,14 @@ export function pullReporter({ log, metrics, clock, recordEvent }: ReporterOptio
 
     if (!state.image) {
       log.warn({ image, result, reason, attempts, seconds, err: message }, "pull did not succeed");
-      if (phase !== "Pulling") recordEvent("Warning", reason, `${image}: ${message}`);
+      if (phase !== "Pulling") tell(wanted, "Warning", reason, `${image}: ${message}`);
       return;
     }
     const { method, digest, size } = state.image;
     log.info({ image, method, digest, bytes: size, attempts, seconds }, "image is on the node");
     if (method === "present") return;
     bytes.inc(size);
-    recordEvent("Normal", reason, `pulled ${image} in ${seconds?.toFixed(1)} s`);
+    tell(wanted, "Normal", reason, `pulled ${image} in ${seconds?.toFixed(1)} s`);
   }
 
   return {
@@ -71,11 +77,11 @@ export function pullReporter({ log, metrics, clock, recordEvent }: ReporterOptio
         log.warn({ image: wanted.key, err: state.message }, "an attempt broke off after gaining ground");
       }
       if (state.step === "pull") log.info({ image: wanted.key }, "pulling");
-      if ((state.step === "sleep" || state.step === "rest") && !confirmed) ended(wanted.key, state, before);
+      if ((state.step === "sleep" || state.step === "rest") && !confirmed) ended(wanted, state, before);
     },
     notice(wanted: WantedPull, reason: string, message: string): void {
       log.info({ image: wanted.key, reason, notice: message }, "notice about a pull");
-      recordEvent("Normal", reason, `${wanted.key}: ${message}`);
+      tell(wanted, "Normal", reason, `${wanted.key}: ${message}`);
     },
   };
 }

@@ -537,3 +537,71 @@ test("under any edits and faults, slots are neither exceeded nor lost, and the c
   });
   await fc.assert(property, { seed: 1, numRuns: 150 });
 });
+
+const ofTeam = (namespace, tags, { maxBytes = 1000, ...more } = {}) => ({
+  owner: `${namespace}/${tags}`,
+  images: tags.map((tag) => `r.test/app:${tag}`),
+  tenant: { namespace, maxBytes, maxEntries: 64, maxRequests: 16 },
+  ...more,
+});
+
+test("a namespace asks the registry itself, with its own login, and pins nothing until it is accepted", async () => {
+  const n = node({ present: new Map([["a", imageOf("a")]]) });
+  n.secrets.set("login", "red's");
+  const requests = [ofTeam("red", ["a"], { pullSecrets: [{ name: "login" }] }), ofTeam("blue", ["a"], { pin: true })];
+  await n.apply([{ tag: "a" }], { requests });
+  const logins = n.calls.map(({ request }) => request.credentials.map(({ password }) => password));
+  assert.deepEqual(logins, [["red's"], []]);
+  await n.calls[0].succeed();
+  await n.calls[1].fail("Unauthorized");
+  assert.deepEqual(
+    [n.tag().phase, n.result("red/a").phase, n.result("blue/a").phase],
+    ["Succeeded", "Succeeded", "Failed"],
+  );
+  assert.equal(n.set.images[0].settings.pin, false);
+
+  const restarted = node({ present: n.present });
+  await restarted.apply([{ tag: "a" }], { requests, stored: n.status() });
+  assert.deepEqual([restarted.status(), restarted.calls], [n.status(), []]);
+  await restarted.clock.advance(2 * minutes);
+  await restarted.calls[0].succeed();
+  assert.equal(restarted.set.images[0].settings.pin, true);
+});
+
+test("a namespace's images stay within its bytes: earlier ones give way, then the latest to come", async () => {
+  const n = node({ slots: 1 });
+  const apply = (maxBytes, ...requests) =>
+    n.apply([], { requests: requests.map(([tags, more]) => ofTeam("red", tags, { maxBytes, ...more })) });
+  const reasons = () => ["a", "b", "c"].map((tag) => n.tag(tag)?.reason ?? n.tag(tag)?.phase);
+  const history = { earlierImages: ["r.test/app:a"] };
+  await apply(250, [["a"]]);
+  await n.calls[0].succeed();
+  await apply(250, [["b"], history]);
+  await n.calls[1].succeed();
+  await apply(250, [["b"], history], [["c"]]);
+  await n.calls[2].succeed();
+  assert.deepEqual(reasons(), ["LimitExceeded", "Succeeded", "Succeeded"]);
+  await apply(150, [["b"]], [["c"]]);
+  assert.deepEqual(reasons(), [undefined, "Succeeded", "LimitExceeded"]);
+
+  await n.clock.advance(2 * minutes);
+  n.calls.at(-1).request.onProgress({ bytesTotal: 100, bytesDone: 0, bytesUnpacked: 0 });
+  assert.deepEqual([n.open(), n.tag("c").reason], [[], "LimitExceeded"]);
+  await apply(150, [["c"]]);
+  await n.calls.at(-1).succeed();
+  assert.equal(n.tag("c").phase, "Succeeded");
+});
+
+test("a workload's Secret serves only its own repositories, and a missing one stops no pull", async () => {
+  const n = node();
+  n.secrets.set("login", "secret");
+  const pullSecrets = [
+    { name: "login", optional: true, repositories: ["r.test/app"] },
+    { name: "absent", optional: true },
+  ];
+  await n.apply([], { requests: [{ owner: "a", images: ["r.test/app:a", "r.test/other:b"], pullSecrets }] });
+  assert.deepEqual(
+    n.calls.map(({ request }) => request.credentials.length),
+    [1, 0],
+  );
+});

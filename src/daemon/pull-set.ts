@@ -2,21 +2,24 @@
 import PQueue from "p-queue";
 import type { NodeImage, ObservedRequest } from "../api/v1alpha1/index.ts";
 import { observedRequests, reportsOf, type Reports } from "../entries/reports.ts";
-import { wantedPulls, type WantedPull } from "../entries/wanted.ts";
+import { pullId, wantedImages, wantedPulls, type WantedPull } from "../entries/wanted.ts";
 import { keyOf } from "../kube/resource.ts";
 import { repositoryName } from "../oci/reference.ts";
 import type { ImagesByName } from "./inventory.ts";
 import type { PullSecret, ReadSecret } from "./pull-secrets.ts";
 import { Pull, type PullContext } from "./pull.ts";
+import { Quota } from "./quota.ts";
 import { initialState } from "./restore.ts";
 
-export type PullSetOptions = Omit<PullContext, "inspections" | "attempts" | "checks">;
+export type PullSetOptions = Omit<PullContext, "inspections" | "attempts" | "checks" | "quota">;
 
 const parallelChecks = 4;
 const earlyCheckEveryMs = 5000;
 
 export class PullSet {
   readonly #context: PullContext;
+  /** Each namespace has its own quota, and its own checks, so that its slow registry holds up no other. */
+  readonly #tenants = new Map<string, PullContext>();
   readonly #pulls = new Map<string, Pull>();
   readonly #checkedEarly = new WeakMap<Pull, number>();
   #source: { uid: string | undefined; generation: number | undefined; requests: ObservedRequest[] } | undefined;
@@ -34,6 +37,15 @@ export class PullSet {
     return [...this.#pulls.values()];
   }
 
+  /** What the node should keep. A namespace pins no image that it may not have. */
+  get images(): WantedPull[] {
+    return wantedImages(
+      this.pulls.flatMap(({ wanted: { entries }, entitled }) =>
+        entitled ? entries : entries.map((entry) => ({ ...entry, settings: { ...entry.settings, pin: false } })),
+      ),
+    );
+  }
+
   /** The object and the generation of it that the pulls follow. */
   get source() {
     return this.#source;
@@ -46,26 +58,34 @@ export class PullSet {
     this.#source = nodeImage && { uid, generation, requests: observedRequests(nodeImage.spec) };
 
     const wanted = wantedPulls(nodeImage?.spec);
-    const kept = new Set(sameObject ? wanted.map(({ key }) => key) : []);
-    for (const [key, pull] of this.#pulls) {
-      if (kept.has(key)) continue;
-      pull.stop();
-      this.#pulls.delete(key);
-    }
+    const kept = new Set(sameObject ? wanted.map(pullId) : []);
+    const ended = [...this.#pulls].flatMap(([id, pull]) => (kept.has(id) ? [] : pull));
+    for (const pull of ended) pull.stop();
+    const earlier = new Map([...this.#pulls].filter(([id]) => kept.has(id)));
+    this.#pulls.clear();
 
     // Once we follow an object, its stored status is only an older copy of what we know.
     const reports = reportsOf((sameObject ? undefined : nodeImage) ?? {});
-    for (const each of wanted) {
-      const pull = this.#pulls.get(each.key);
-      if (pull) pull.update(each);
-      else this.#add(each, reports);
-    }
+    for (const each of wanted) this.#pulls.set(pullId(each), earlier.get(pullId(each)) ?? this.#start(each, reports));
+    for (const each of wanted) earlier.get(pullId(each))?.update(each);
+
+    const freed = new Set(ended.map((pull) => pull.wanted.settings.tenant?.namespace));
+    for (const pull of earlier.values()) if (freed.has(pull.wanted.settings.tenant?.namespace)) pull.quotaFreed();
+    for (const { quota } of this.#tenants.values()) quota?.enforce();
   }
 
-  #add(wanted: WantedPull, reports: Reports): void {
-    const pull = new Pull(wanted, initialState(wanted, reports, Math.random()), this.#context);
+  #contextOf({ settings: { tenant } }: WantedPull): PullContext {
+    if (!tenant) return this.#context;
+    const own = () => ({ ...this.#context, checks: new PQueue({ concurrency: 1 }), quota: new Quota() });
+    const context = this.#tenants.get(tenant.namespace) ?? own();
+    this.#tenants.set(tenant.namespace, context);
+    return context;
+  }
+
+  #start(wanted: WantedPull, reports: Reports): Pull {
+    const pull = new Pull(wanted, initialState(wanted, reports, Math.random()), this.#contextOf(wanted));
     pull.tally.restore(wanted.entries.map(reports).find(Boolean)?.line);
-    this.#pulls.set(wanted.key, pull);
+    return pull;
   }
 
   /**
@@ -109,7 +129,8 @@ export class PullSet {
   /** Resolves once the backend has let go of every pull. Their states stay as they were. */
   async stop(): Promise<void> {
     for (const pull of this.#pulls.values()) pull.stop();
-    const { inspections, attempts, checks } = this.#context;
-    await Promise.all([inspections.onIdle(), attempts.onIdle(), checks.onIdle()]);
+    const { inspections, attempts } = this.#context;
+    const checks = [this.#context, ...this.#tenants.values()].map((context) => context.checks);
+    await Promise.all([inspections, attempts, ...checks].map((queue) => queue.onIdle()));
   }
 }

@@ -70,6 +70,8 @@ export type PullEvent =
   | { readonly type: "checked"; readonly digest: string | undefined }
   /** Starts the next check of a tag that is refreshed, ahead of its time. */
   | { readonly type: "checkWanted" }
+  /** Its namespace has no room for it, whatever it was doing. */
+  | { readonly type: "refused"; readonly error: PullError }
   /** The settings or the credentials are not those that it failed with. */
   | { readonly type: "inputsChanged" }
   /** The entries that wanted the registry asked are gone, and their failure must not stay with the others. */
@@ -111,6 +113,8 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
     case "inspected":
       // A private image does not do for an entry that may have it open.
       if (event.image?.private && settings.openSecrets) return inspected(state, undefined, now);
+      // A namespace takes over no image for which its own login was not accepted.
+      if (settings.tenant && event.image?.id !== state.image?.id) return inspected(state, undefined, now);
       return inspected(state, event.image, now);
     case "started": {
       const round = { ...state.round, start: state.round.start ?? now };
@@ -133,7 +137,10 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
       return attemptFailed(state, event.error, settings, moment);
     case "displaced":
       if (!event.image) return removed(state, moment);
+      if (settings.tenant) return newPull(true);
       return succeed({ ...state, tagDigest: undefined }, { ...event.image, method: "present" }, now);
+    case "refused":
+      return fail(state, event.error, moment);
     case "closed":
       return { ...state, image: state.image && { ...state.image, private: true } };
     case "checked": {

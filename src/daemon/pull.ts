@@ -15,6 +15,7 @@ import type { AccessRequest } from "./access.ts";
 import { DownloadTally, type Downloaded } from "./download-tally.ts";
 import { readLogins, type ReadSecret } from "./pull-secrets.ts";
 import { advance, alarmAt, newPull, type PullEvent, type PullState } from "./pull-state.ts";
+import type { Quota } from "./quota.ts";
 
 export interface ImageSource extends Pick<ImageStore, "inspect">, Pick<Puller, "head"> {
   pull(request: AccessRequest, slot: Slot, signal: AbortSignal): Promise<PulledImage>;
@@ -34,6 +35,8 @@ export interface PullContext {
   /** Absent where the node has no peers. */
   readonly sharing?: ((sources: readonly string[], onReceived: (bytes: number) => void) => Sharing) | undefined;
   readonly onDownloaded?: (source: keyof Downloaded, bytes: number) => void;
+  /** Of its namespace, if it has one. */
+  readonly quota?: Quota;
   readonly onChange: (pull: Pull, before: PullState) => void;
   readonly onNotice: (pull: Pull, reason: string, message: string) => void;
 }
@@ -50,11 +53,14 @@ export class Pull {
   #cancelAlarm: (() => void) | undefined;
   /** Of the credentials that the last attempt had. */
   #fingerprint: string | undefined;
+  #admitted: boolean;
 
   constructor(wanted: WantedPull, state: PullState, context: PullContext) {
     this.#wanted = wanted;
     this.#state = state;
     this.#context = context;
+    this.#admitted = state.image !== undefined;
+    if (state.image) context.quota?.restore(this, state.image.size);
     this.#startStep();
     this.#setAlarm();
   }
@@ -65,6 +71,11 @@ export class Pull {
 
   get state(): PullState {
     return this.#state;
+  }
+
+  /** Whether it has a say over the image. A namespace has none until the registry and its quota have let it have it. */
+  get entitled(): boolean {
+    return this.#admitted || !this.#context.quota;
   }
 
   /** It has succeeded before, and its image is being looked for. */
@@ -129,7 +140,17 @@ export class Pull {
     this.#dispatch({ type: "runtimeReturned" });
   }
 
+  refuse(error: PullError): void {
+    this.#dispatch({ type: "refused", error });
+  }
+
+  /** Its namespace has let go of an image. */
+  quotaFreed(): void {
+    if (this.#state.reason === "LimitExceeded") this.#dispatch({ type: "inputsChanged" });
+  }
+
   stop(): void {
+    this.#context.quota?.release(this);
     this.#work.abort();
     this.#cancelAlarm?.();
   }
@@ -141,6 +162,9 @@ export class Pull {
   }
 
   #dispatch(event: PullEvent): void {
+    const bytes = sizeIn(event);
+    const refusal = bytes === undefined ? undefined : this.#context.quota?.claim(this, bytes);
+    if (refusal) return this.refuse(refusal);
     const moment = { now: this.#context.clock.now(), random: Math.random() };
     const next = advance(this.#state, event, this.#wanted.settings, moment);
     this.#enter(next, next.step !== this.#state.step && next.step !== "pull");
@@ -149,6 +173,8 @@ export class Pull {
   #enter(state: PullState, newStep: boolean): void {
     const before = this.#state;
     this.#state = state;
+    this.#admitted = state.image !== undefined || (this.#admitted && state.reason !== "LimitExceeded");
+    if (state.phase === "Failed" && state.step !== "pull" && !this.#admitted) this.#context.quota?.release(this);
     if (newStep) this.#startStep();
     this.#setAlarm();
     this.#context.onChange(this, before);
@@ -213,7 +239,8 @@ export class Pull {
   }
 
   async #attempt(signal: AbortSignal): Promise<PullEvent> {
-    using slot = await this.#context.slots.take(this.#wanted.settings.priority, signal);
+    const { priority, tenant } = this.#wanted.settings;
+    using slot = await this.#context.slots.take(priority, signal, tenant?.namespace);
     signal.throwIfAborted();
     this.#dispatch({ type: "started" });
     for (;;) {
@@ -283,6 +310,11 @@ export class Pull {
     if (this.#wanted.reference instanceof PullError) throw this.#wanted.reference;
     return this.#wanted.reference;
   }
+}
+
+function sizeIn(event: PullEvent): number | undefined {
+  if (event.type === "progressed") return event.progress.bytesTotal;
+  return event.type === "succeeded" ? event.image.size : undefined;
 }
 
 async function within<Result>(

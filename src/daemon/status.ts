@@ -62,7 +62,10 @@ export function statusOf(
       const pin = state.phase === "Succeeded" ? pins?.get(wanted.key) : undefined;
       return onePerLine(wanted.entries).map((entry) => ({ entry, state, pin, downloaded: tally?.downloaded }));
     })
-    .sort(({ entry: a }, { entry: b }) => compare(a.repository, b.repository) || compare(a.tag, b.tag));
+    .sort(
+      ({ entry: a }, { entry: b }) =>
+        compare(a.repository, b.repository) || compare(a.tag, b.tag) || compare(a.namespace ?? "", b.namespace ?? ""),
+    );
   const messages = messagesWithinLimit(lines);
   const repositories = [...Map.groupBy(lines, ({ entry }) => entry.repository)].map(
     ([repository, own]) => [repository, { tags: own.map((line) => tagStatus(line, messages.get(line))) }] as const,
@@ -91,6 +94,7 @@ function tagStatus({ entry, state, pin, downloaded }: Line, message: string | un
   const { phase, reason, attempts, startTime, completionTime, image } = state;
   return {
     tag: entry.tag,
+    namespace: entry.namespace,
     phase,
     version: entry.owner === undefined ? entry.version : undefined,
     attempts,
@@ -132,11 +136,20 @@ function outcomeOf(lines: readonly Line[]): Outcome {
   return { state: "Stalled", reason: state.reason ?? "PullFailed", message: clip(message) };
 }
 
-/** Failures come first. Once the limit for all messages is reached, an entry has only its reason. */
+/**
+ * Failures come first, and the platform and the namespaces take turns. Once the limit for all messages is reached, an
+ * entry has only its reason.
+ */
 function messagesWithinLimit(lines: readonly Line[]): Map<Line, string> {
   const messages = new Map<Line, string>();
   let left: number = nodeImageLimits.allMessageBytes;
-  for (const line of [...inPhase(lines, "Failed"), ...inPhase(lines, "Pulling", "Waiting", "Succeeded")]) {
+  const inTurns = (some: Line[]) =>
+    [...Map.groupBy(some, ({ entry }) => entry.namespace).values()]
+      .flatMap((own) => [...own.entries()])
+      .sort(([a], [b]) => a - b);
+  for (const [, line] of [inPhase(lines, "Failed"), inPhase(lines, "Pulling", "Waiting", "Succeeded")].flatMap(
+    inTurns,
+  )) {
     const message = clip(
       [line.pin?.problem, line.state.message, line.state.image?.private && privateNote].filter(Boolean).join("; "),
     );

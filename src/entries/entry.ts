@@ -6,11 +6,18 @@ import {
   type ImageRequest,
   type NodeImageSpec,
   type PullSettings,
+  type RequestSecret,
   type SandboxConfig,
-  type SecretReference,
+  type Tenant,
 } from "../api/v1alpha1/index.ts";
 
-export interface Entry extends ImageName {
+/** A line of `status.imageStatuses`. */
+export interface LineName extends ImageName {
+  /** Of a NamespacedImageCache, whose pulls and results are its namespace's alone. */
+  readonly namespace?: string | undefined;
+}
+
+export interface Entry extends LineName {
   /** Those of its request, if it has one. */
   readonly owner?: string;
   readonly uid?: string;
@@ -21,7 +28,10 @@ export interface Entry extends ImageName {
 }
 
 export interface EntrySettings extends PullSettings {
-  readonly pullSecrets?: readonly SecretReference[];
+  readonly pullSecrets?: readonly RequestSecret[];
+  readonly tenant?: Tenant;
+  /** Its place in `earlierImages`, if it is kept only for a rollback. */
+  readonly earlier?: number;
   readonly sandboxConfig?: SandboxConfig | null;
   /** The nodes to fetch layers from. */
   readonly sources?: readonly string[];
@@ -29,7 +39,8 @@ export interface EntrySettings extends PullSettings {
 
 /** The user's entries, and then the requests'. */
 export function entriesOf(spec: NodeImageSpec | undefined): Entry[] {
-  return [...tagEntries(spec), ...(spec?.requests ?? []).flatMap(requestEntries)];
+  const requests = spec?.requests ?? [];
+  return [...tagEntries(spec), ...requests.flatMap(requestEntries), ...requests.flatMap(earlierEntries)];
 }
 
 export function tagEntries(spec: NodeImageSpec | undefined): Entry[] {
@@ -38,8 +49,24 @@ export function tagEntries(spec: NodeImageSpec | undefined): Entry[] {
   );
 }
 
-export function requestEntries({ owner, uid, images, ...settings }: ImageRequest): Entry[] {
-  return images.map((image) => ({ ...entryOf(splitImage(image), settings), owner, uid }));
+/** Those on which the request's result depends. */
+export function requestEntries(request: ImageRequest): Entry[] {
+  return request.images.map((image) => requestEntry(request, image));
+}
+
+/** They are pulled after the request's present images, and given up before them. */
+export function earlierEntries(request: ImageRequest): Entry[] {
+  const priority = (request.priority ?? pullDefaults.priority) - 1;
+  return (request.earlierImages ?? []).map((image, earlier) => requestEntry({ ...request, priority, earlier }, image));
+}
+
+function requestEntry(request: ImageRequest & Pick<EntrySettings, "earlier">, image: string): Entry {
+  const { owner, uid, images: _images, earlierImages: _earlierImages, ...settings } = request;
+  const name = splitImage(image);
+  const pullSecrets = settings.pullSecrets?.filter(
+    ({ repositories }) => repositories?.includes(name.repository) ?? true,
+  );
+  return { ...entryOf(name, { ...settings, pullSecrets }), owner, uid, namespace: settings.tenant?.namespace };
 }
 
 function entryOf(name: ImageName, settings: EntrySettings): Entry {
@@ -47,9 +74,9 @@ function entryOf(name: ImageName, settings: EntrySettings): Entry {
   return { ...name, version: settings.version ?? pullDefaults.version, always, settings };
 }
 
-/** Names a line of `status.imageStatuses`. Entries that spell an image alike share the line. */
-export function lineId({ repository, tag }: ImageName): string {
-  return JSON.stringify([repository, tag]);
+/** Entries that spell an image alike share a line, unless they are different namespaces'. */
+export function lineId({ repository, tag, namespace }: LineName): string {
+  return JSON.stringify(namespace ? [repository, tag, namespace] : [repository, tag]);
 }
 
 /** Stays the same through edits of the entry. It is stored in the daemon's claims. */

@@ -47,7 +47,7 @@ export function currentLine(report: Report | undefined): TagStatus | undefined {
 export function statusLines(status: NodeImageStatus | undefined): Map<string, TagStatus> {
   return new Map(
     Object.entries(status?.imageStatuses ?? {}).flatMap(([repository, { tags }]) =>
-      tags.map((line) => [lineId({ repository, tag: line.tag }), line] as const),
+      tags.map((line) => [lineId({ repository, tag: line.tag, namespace: line.namespace }), line] as const),
     ),
   );
 }
@@ -66,7 +66,7 @@ function observedOwners({ spec, status }: Stored): string[] {
   return observed?.map(({ owner }) => owner) ?? [];
 }
 
-export type ImageResult = Omit<TagStatus, "tag" | "version"> & { readonly image: string };
+export type ImageResult = Omit<TagStatus, "tag" | "version" | "namespace"> & { readonly image: string };
 
 export interface RequestResults {
   /** Whether the daemon has reported on the request as it stands now. Until then every image is Waiting. */
@@ -88,7 +88,7 @@ export function requestResults(nodeImage: NodeImage | undefined, owner: string):
   const images = request.images.map((image, at): ImageResult => {
     const line = lines[at];
     if (!line) return { image, phase: "Waiting" };
-    const { tag: _tag, version: _version, ...result } = line;
+    const { tag: _tag, version: _version, namespace: _namespace, ...result } = line;
     return { image, ...result };
   });
   return { current: observedOwners(own).length > 0, images };

@@ -10,7 +10,8 @@ function queueOf(slots) {
     queue,
     held,
     async ask(name, priority, signal = new AbortController().signal) {
-      void queue.take(priority, signal).then(
+      // A name such as a/1 is of the namespace a.
+      void queue.take(priority, signal, /^(.*)\//.exec(name)?.[1]).then(
         (slot) => held.set(name, slot),
         () => {},
       );
@@ -64,4 +65,29 @@ test("a pre-empted pull carries on before the others of its priority", async () 
   await back;
   assert.deepEqual([...held.keys()], ["long"]);
   assert.equal(held.get("long").preempted.aborted, false);
+});
+
+test("namespaces take turns, so a long list holds up no other", async () => {
+  const { held, ask, end } = queueOf(1);
+  for (const name of ["a/1", "a/2", "a/3", "b/1", "b/2", "c/1"]) await ask(name, 0);
+  for (const name of ["a/1", "b/1", "c/1", "a/2", "b/2", "a/3"]) {
+    assert.deepEqual([...held.keys()], [name]);
+    await end(name);
+  }
+});
+
+test("a namespace gives up a second slot to one that has none, and its only slot to the platform", async () => {
+  const { held, ask, end, preempted } = queueOf(2);
+  for (const name of ["a/1", "a/2", "a/3"]) await ask(name, 0);
+  await ask("b/low", -1);
+  assert.deepEqual(preempted(), []);
+  await ask("b/1", 0);
+  assert.deepEqual(preempted(), ["a/2"]);
+  await end("a/2");
+  await ask("c/1", 0);
+  assert.deepEqual([[...held.keys()], preempted()], [["a/1", "b/1"], []]);
+  await ask("platform", 0);
+  assert.deepEqual(preempted(), ["b/1"]);
+  await end("b/1");
+  assert.deepEqual([[...held.keys()], preempted()], [["a/1", "platform"], []]);
 });

@@ -74,3 +74,7 @@ const rbac = (kind: string, plural: string) => ({ ...core(kind, plural), apiVers
 
 export const roles: Resource = rbac("Role", "roles");
 export const roleBindings: Resource<RoleBinding> = rbac("RoleBinding", "rolebindings");
+export const clusterRoleBindings: Resource<RoleBinding> = {
+  ...rbac("ClusterRoleBinding", "clusterrolebindings"),
+  namespaced: false,
+};

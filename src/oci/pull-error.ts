@@ -23,6 +23,8 @@ const usualRecovery = {
   /** The image must stay private, and the runtime, which alone can pull it, would open it to every pod. */
   AccessNotEnforceable: "permanent",
   DeadlineExceeded: "permanent",
+  /** It is more than its namespace may have. */
+  LimitExceeded: "permanent",
   RegistryUnavailable: "retryable",
   RuntimeUnavailable: "retryable",
   Timeout: "retryable",

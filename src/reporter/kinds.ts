@@ -61,7 +61,7 @@ export const reportedKinds: readonly ReportedKind[] = [
       // Whole, since the status knows a request by the hash of all its fields.
       "spec.requests",
       ...under("status", "desired", "pulling", "succeeded", "failed", "conditions", "requests"),
-      ...under("status.imageStatuses.*.tags", "tag", "phase", "reason", "version"),
+      ...under("status.imageStatuses.*.tags", "tag", "namespace", "phase", "reason", "version"),
     ],
   },
 ];

@@ -39,6 +39,9 @@ describe("the NodeImage API", { concurrency: true }, () => {
     ["too many repositories", repositories(nodeImageLimits.repositories + 1, 1), /spec\.images.*at most 256/],
     ["too many tags in all", repositories(205, 5), /spec\.images.*at most 1024 tags/],
     ["an endless repository name", { ["a".repeat(301)]: { tags: [] } }, /spec\.images.*at most 300 characters/],
+    ["a repository with a scheme", { "https://example.com/a": { tags: [] } }, /example.com\/a.. is not a repository/],
+    ["a repository with a tag", { "app:v1": { tags: [] } }, /app:v1.. is not a repository/],
+    ["a malformed tag", app({ tag: "not a tag" }), /tags\[0\]\.tag/],
     ["a misspelt field", app({ pullPolicy: { timeout: 5 } }), /unknown field.*pullPolicy\.timeout/],
   ];
   for (const [what, images, message] of refused) {
@@ -226,3 +229,39 @@ for (const { release, folder } of storedReleases) {
     }
   });
 }
+
+test("an object that was stored with a bad name, schedule or time zone is not locked", async () => {
+  const bad = "https://example.com/a:1";
+  const cases = [
+    [
+      "NodeImage",
+      { images: { [bad]: { tags: [{ tag: "no tag" }] } } },
+      { images: app({}) },
+      { images: { App: { tags: [] } } },
+    ],
+    [
+      "ImageCache",
+      { images: [bad], schedule: "banana", timeZone: "Mars/Olympus" },
+      { suspend: true },
+      { timeZone: "Mars/Tharsis" },
+    ],
+    ["ImagePrePullJob", { imagePrePullTemplate: { images: [bad] } }, { ttlSecondsAfterFinished: 1 }],
+    ["NodeUpgradeJob", { version: "1", image: bad }, {}],
+  ];
+  for (const [kind, spec, goodEdit, badEdit] of cases) {
+    const { plural } = kinds.find((each) => each.kind === kind);
+    const object = { apiVersion, kind, metadata: { name: "old" }, spec };
+    const collection = `/apis/${apiVersion}/${plural}`;
+    await assert.rejects(cluster.api("POST", collection, object), { status: 422 });
+
+    // As a release without these rules left it.
+    const metadata = { name: "old", uid: kind, generation: 1, creationTimestamp: "2026-01-01T00:00:00Z" };
+    const value = btoa(JSON.stringify({ ...object, metadata }));
+    const body = JSON.stringify({ key: btoa(`/registry/nodeimage.dev/${plural}/old`), value });
+    assert.ok((await fetch(`${cluster.etcd.url}/v3/kv/put`, { method: "POST", body })).ok);
+    await cluster.api("PATCH", `${collection}/old/status`, { status: { observedGeneration: 1 } });
+    await cluster.api("PATCH", `${collection}/old`, { metadata: { labels: { a: "b" } }, spec: goodEdit });
+    if (badEdit) await assert.rejects(cluster.api("PATCH", `${collection}/old`, { spec: badEdit }), { status: 422 });
+    await cluster.api("DELETE", `${collection}/old`);
+  }
+});

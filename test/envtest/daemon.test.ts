@@ -119,8 +119,7 @@ describe("the daemon", { concurrency: 4 }, () => {
     await putSecret("private", login(locked.host), { namespace: "default" });
     const needing = (secret) => ({ pullSecrets: [secret], tags: [{ tag: "a" }] });
     const cases = [
-      [`${node.proxy.host}/Not A Name`, { tags: [{ tag: "a" }] }, "InvalidReference", /lower-case/],
-      [`${node.app}:a`, { tags: [{ tag: "a" }] }, "InvalidReference", /move its tag/],
+      [`${node.proxy.host}/not..a..name`, { tags: [{ tag: "a" }] }, "InvalidReference", /joined by/],
       [`${node.proxy.host}/absent`, { tags: [{ tag: "v9" }] }, "NotFound", /v9/],
       [`${registry.host}/app`, { tags: [{ tag: "foreign" }] }, "PlatformMismatch", /plan9/],
       [

@@ -342,6 +342,7 @@ describe("an ImageCache", { concurrency: true }, () => {
       [{ ...pool("x"), podSelector: { namespace: "a" } }, /podSelector takes the place/],
       [{ labelSelector: { matchExpressions: [{ key: "a", operator: "In" }] } }, /In and NotIn need values/],
       [{ timeZone: "UTC" }, /timeZone needs a schedule/],
+      [{ schedule: "@daily", timeZone: "Mars/Olympus" }, /timeZone.*such as Europe\/Paris/],
       [{ workloads: [{ kind: "Job", namespace: "../x", name: "a" }] }, /workloads\[0\].namespace/],
       [{ workloads: [{ namespace: "a", name: "a" }] }, /give kind and name, or labelSelector/],
       [{ workloads: [{ kind: "Job", namespace: "a" }] }, /give kind and name, or labelSelector/],

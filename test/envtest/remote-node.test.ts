@@ -226,7 +226,7 @@ describe("a remote node", { concurrency: true }, () => {
       Boolean(Date.parse(lease.spec.renewTime) > 0 && lease.metadata.annotations["nodeimage.dev/renew-time"]),
     );
 
-    await applyImages(local, "puller", { [repository]: { tags: [{ tag: "absent" }, { tag: "not a tag" }] } });
+    await applyImages(local, "puller", { [repository]: { tags: [{ tag: "absent" }, { tag: "x".repeat(129) }] } });
     const { status } = await untilObject(local, `${nodeImagesPath}/puller`, (each) => each.status.failed === 2);
     const [present, absent, invalid] = status.imageStatuses[repository].tags;
     assert.deepEqual(

@@ -70,6 +70,13 @@ function scheduleRule() {
   };
 }
 
+/** The API server fails to evaluate it in a zone that it does not know. */
+const timeZoneRule = {
+  rule: "oldSelf.hasValue() && self == oldSelf.value() || timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0",
+  optionalOldSelf: true,
+  message: "must be a time zone such as Europe/Paris",
+};
+
 /** The two kinds of cache differ only in how they name a namespace. */
 export const cacheSpecSchema = <Namespace extends z.ZodType<string | undefined>, Secrets extends z.ZodArray>(
   namespace: Namespace,
@@ -150,6 +157,7 @@ export const cacheSpecSchema = <Namespace extends z.ZodType<string | undefined>,
         .string()
         .min(1)
         .max(64)
+        .meta(rules(timeZoneRule))
         .optional()
         .describe(`The schedule's time zone, such as Europe/Paris. Defaults to ${imageCacheDefaults.timeZone}.`),
       holdNewNodes: z

@@ -12,10 +12,28 @@ export const imagePatterns = {
   tag: `^(${tag}|(${tag}@)?${digest})$`,
 } as const;
 
-/** For a list of images. A list that is stored already may stay, so that its object can be edited and get a status. */
-export const imageListRule = {
-  rule: `oldSelf.hasValue() && self == oldSelf.value() || self.all(name, name.matches(r'${imagePatterns.image}'))`,
-  optionalOldSelf: true,
-  message: "each is [HOST/]REPOSITORY[:TAG][@sha256:DIGEST], with no scheme and a repository in lower case",
-  messageExpression: `'"%s" is not an image name: write [HOST/]REPOSITORY[:TAG][@sha256:DIGEST], with no scheme and a repository in lower case'.format([self.filter(name, !name.matches(r'${imagePatterns.image}'))[0]])`,
-};
+/** For a list's items or a map's keys. What `isStored` may stay, so that its object is not locked. */
+function eachNewName(pattern: string, isStored: string, what: string, form: string) {
+  const isGood = `name.matches(r'${pattern}')`;
+  return {
+    rule: `self.all(name, ${isGood} || oldSelf.hasValue() && ${isStored})`,
+    optionalOldSelf: true,
+    message: `each is ${form}`,
+    messageExpression: `'"%s" is not ${what}: write ${form}'.format([self.filter(name, !${isGood})[0]])`,
+  };
+}
+
+export const imageListRule = eachNewName(
+  imagePatterns.image,
+  // The API server knows no bound for the old list, and so refuses a search of it as too costly.
+  "self == oldSelf.value()",
+  "an image name",
+  "[HOST/]REPOSITORY[:TAG][@sha256:DIGEST], with no scheme and a repository in lower case",
+);
+
+export const repositoryKeysRule = eachNewName(
+  imagePatterns.repository,
+  "name in oldSelf.value()",
+  "a repository",
+  "[HOST/]REPOSITORY, in lower case, with no scheme and no tag",
+);

@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { unobservedStatus } from "./conditions.ts";
 import { int32, rules } from "./fields.ts";
+import { imageListRule } from "./image-name.ts";
 import {
   checkItemsSchema,
   checkItemsText,
@@ -19,7 +20,12 @@ import { nodeChoiceRule, nodeChoiceSchema } from "./node-choice.ts";
 import { accessSchema } from "./pull-settings.ts";
 
 const templateSchema = z.object({
-  images: z.array(z.string().min(1).max(400)).min(1).max(256).describe("The images, such as nginx:1.27."),
+  images: z
+    .array(z.string().min(1).max(400))
+    .min(1)
+    .max(256)
+    .meta(rules(imageListRule))
+    .describe("The images, such as nginx:1.27."),
   ...nodeChoiceSchema.shape,
   checkItems: checkItemsSchema
     .optional()

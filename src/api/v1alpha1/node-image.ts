@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { commonStatus, readyColumn, unobservedStatus } from "./conditions.ts";
 import { atomicMap, count, int32, int64, listMap, mayBeEmptied, rules, timestamp } from "./fields.ts";
+import { imagePatterns, repositoryKeysRule } from "./image-name.ts";
 import { ageColumn, apiVersion, objectHeader, statusColumns, type KindDescriptor } from "./kind.ts";
 import { namespaceNameSchema } from "./node-choice.ts";
 import { bytesBySource, peerStatusSchema, sourcesSchema } from "./peers.ts";
@@ -47,6 +48,7 @@ const tagSpecSchema = z.object({
     .string()
     .min(1)
     .max(nodeImageLimits.tagLength)
+    .meta({ pattern: imagePatterns.tag })
     .describe("A tag, a digest or both: v3, sha256:... or v3@sha256:.... With both, the digest decides."),
   createdAt: timestamp().optional().describe("When the entry was added. For your records: it changes nothing."),
   ownerReferences: z
@@ -136,6 +138,7 @@ const specSchema = z.object({
           rule: `self.all(name, size(name) <= ${nodeImageLimits.repositoryLength})`,
           message: `a repository's name has at most ${nodeImageLimits.repositoryLength} characters`,
         },
+        repositoryKeysRule,
       ),
     })
     .optional()

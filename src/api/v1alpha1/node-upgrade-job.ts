@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { unobservedStatus } from "./conditions.ts";
 import { rules } from "./fields.ts";
+import { imagePatterns } from "./image-name.ts";
 import {
   checkItemsSchema,
   checkItemsText,
@@ -39,6 +40,7 @@ const specSchema = z.object({
   image: z
     .string()
     .max(512)
+    .meta({ pattern: `^$|${imagePatterns.image}` })
     .optional()
     .describe("The release's repository, which may carry a digest. Unset, each agent uses the one that it trusts."),
   imageDigestGatter: digestSourceSchema.nullish().describe("Another way to give the digest, as KubeEdge spells it."),

@@ -12,6 +12,7 @@ import { printable } from "../table.ts";
 
 interface Flags {
   namespace?: string;
+  keepNamespaces?: boolean;
   output: "yaml" | "json";
   logLevel: LogLevel;
 }
@@ -24,13 +25,14 @@ export function define(command: Command): void {
     )
     .argument("<file...>", "YAML or JSON manifests; - for standard input")
     .option("-n, --namespace <name>", 'the namespace of objects that name none (default: "default")', namespaceName)
+    .option("--keep-namespaces", "make Kruise's jobs and kube-fledged's caches NamespacedImageCaches")
     .addOption(outputOption("yaml", "json"))
     .addOption(logLevelOption("warn"))
-    .action(async (files: string[], { namespace, output, logLevel }: Flags) => {
+    .action(async (files: string[], { output, logLevel, ...options }: Flags) => {
       exitWhenOutputCloses();
       const manifests: Manifest[][] = [];
       for (const file of files) manifests.push(await read(file));
-      const { objects, notes, errors } = convert(manifests.flat(), namespace);
+      const { objects, notes, errors } = convert(manifests.flat(), options);
 
       for (const error of errors) console.error(`nodeimage: ${printable(error)}`);
       if (errors.length > 0) throw new Error("nothing was converted");

@@ -12,6 +12,7 @@ import { isStuck, requestResults } from "../../entries/reports.ts";
 import type { Node } from "../../kube/builtin.ts";
 import { whyUnavailable, type Unavailability } from "../rollout/availability.ts";
 import type { NodeState } from "../rollout/planner.ts";
+import { warmHistory } from "./history.ts";
 
 export interface Failure {
   readonly reason: string;
@@ -80,11 +81,11 @@ function viewResults(nodeImage: NodeImage | undefined, owner: string): NodeView 
   const peers = images.reduce((total, { bytesFromPeers = 0 }) => total + bytesFromPeers, 0);
   const registry = images.reduce((total, { bytesFromRegistry = 0 }) => total + bytesFromRegistry, 0);
   const state = stuck.length > 0 ? "failed" : "succeeded";
-  const { earlierImages } = findRequest(nodeImage, owner) ?? {};
+  const earlierImages = warmHistory(nodeImage, owner);
   return {
     state,
     failures,
-    ...(earlierImages && { earlierImages }),
+    ...(earlierImages.length > 0 && { earlierImages }),
     ...(peers + registry > 0 && { downloaded: { peers, registry } }),
   };
 }

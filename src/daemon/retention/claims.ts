@@ -4,6 +4,7 @@ import { entryId } from "../../entries/entry.ts";
 import type { WantedPull } from "../../entries/wanted.ts";
 import type { ListedImage } from "../../images/store.ts";
 import { byName } from "../inventory.ts";
+import { followOwners } from "./successors.ts";
 
 /** After a NodeImage is deleted or replaced, its entries have this long to come back. */
 export const graceMs = 10 * 60_000;
@@ -27,6 +28,12 @@ export const claimSchema = z.object({
   pin: z.boolean(),
   /** In milliseconds since the epoch. */
   graceUntil: z.number().optional(),
+  /** The requests that have asked for the name and still exist, and when it last came into one and left the last. */
+  owners: z.array(z.string()).optional(),
+  cameAt: z.number().optional(),
+  leftAt: z.number().optional(),
+  /** Only namespaces asked for it, so no Event names it. */
+  ofTenants: z.boolean().optional(),
   /** More than one while an image that the tag has left is still in use. */
   images: z.array(ownedSchema),
   /** Written before a pull, so that what it brought can be told after a crash. */
@@ -60,11 +67,12 @@ export function followSpec(claims: readonly Claim[], wanted: Wanted, uid: string
     return {
       ...claim,
       retainers: pull.retainers.map(entryId),
+      ofTenants: pull.settings.tenant && true,
       images: retainerLeft ? [] : claim.images,
       ...(!pinMayReturn && { pin: pull.settings.pin, graceUntil: undefined }),
     };
   });
-  return disown(followed, retained);
+  return disown(followOwners(followed, wanted, now), retained);
 }
 
 /** From now on these images count as there before us, also for the pulls that are still running. */

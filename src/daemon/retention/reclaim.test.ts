@@ -175,3 +175,25 @@ test("the pin budget counts a shared layer once, and a refusal does not hold up 
   assert.deepEqual([...refused.keys()], ["c"]);
   assert.match(refused.get("c"), /--max-pinned-percent/);
 });
+
+test("an image that leaves a request goes only once its successor has come", () => {
+  const other = "r.test/other:v1";
+  for (const steps of [[v2], ["r.test/app:typo", v2], ["r.test/typo:v2", v2], [other]]) {
+    // An image that has been failing all along is no successor.
+    const n = pulled(deleting("a", v1, "r.test/broken:v1"));
+    for (const name of steps) {
+      n.now++;
+      assert.deepEqual(n.apply(deleting("a", name, "r.test/broken:v1"), deleting("b", "r.test/app:absent")), []);
+    }
+    assert.deepEqual(n.pull(steps.at(-1), ...n.images, image("y", steps.at(-1))), whole);
+  }
+});
+
+test("a successor may have been added before, and is not waited for once its request has gone", () => {
+  const n = pulled(deleting("a", v1));
+  for (const images of [[v1, v2], [v2]]) {
+    n.now++;
+    assert.deepEqual(n.apply(deleting("a", ...images)), []);
+  }
+  assert.deepEqual(n.apply(), whole);
+});

@@ -2,6 +2,7 @@
 import type { ListedImage, Removal } from "../../images/store.ts";
 import { repositoryOf } from "../../oci/reference.ts";
 import { disown, inGrace, type Claim, type Owned, type Wanted } from "./claims.ts";
+import { awaitingSuccessors } from "./successors.ts";
 
 /** One image that some claims are done with. */
 export interface Release {
@@ -13,18 +14,18 @@ export interface Release {
   readonly removal: Removal | undefined;
 }
 
-/** A claim is done with an image when its entry has gone, or its tag has moved on. */
+/** A claim is done with an image when its entry has gone and its successor has come, or its tag has moved on. */
 export function planReclaim(claims: readonly Claim[], wanted: Wanted, images: readonly ListedImage[], now: number) {
-  const needed = new Set(
-    claims.filter((claim) => wanted.has(claim.name) || inGrace(claim, now)).map(({ name }) => name),
-  );
+  const awaiting = awaitingSuccessors(claims, wanted, new Set(images.flatMap(({ names }) => names)));
+  const waits = (claim: Claim) => inGrace(claim, now) || awaiting.has(claim.name);
+  const needed = new Set(claims.filter((claim) => wanted.has(claim.name) || waits(claim)).map(({ name }) => name));
   const owners = Map.groupBy(
     claims.flatMap((claim) => claim.images.map((owned) => ({ claim, owned }))),
     ({ owned }) => owned.id,
   );
   return images.flatMap((image): Release[] => {
     const done = (owners.get(image.id) ?? []).filter(
-      ({ claim }) => !inGrace(claim, now) && !(wanted.has(claim.name) && image.names.includes(claim.name)),
+      ({ claim }) => !waits(claim) && !(wanted.has(claim.name) && image.names.includes(claim.name)),
     );
     if (done.length === 0) return [];
     const deleting = done.filter(({ claim }) => claim.retainers.length === 0);

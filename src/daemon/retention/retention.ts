@@ -1,16 +1,15 @@
 // Notes what each pull brings, pins it, and removes it in the end. claims.ts and reclaim.ts decide, and this acts.
 import { isDeepStrictEqual } from "node:util";
-import type { NodeImage } from "../../api/v1alpha1/index.ts";
-import { wantedPulls } from "../../entries/wanted.ts";
+import type { WantedPull } from "../../entries/wanted.ts";
 import type { PulledImage, PullRequest } from "../../images/pull.ts";
 import type { ImageStore, ListedImage } from "../../images/store.ts";
 import { PullError } from "../../oci/pull-error.ts";
-import { canonicalName, parseReference } from "../../oci/reference.ts";
+import { canonicalName, parseReference, repositoryOf } from "../../oci/reference.ts";
 import type { Logger } from "../../telemetry/logger.ts";
 import type { Clock } from "../../time/clock.ts";
 import { byName, type ImagesByName, type Inventory } from "../inventory.ts";
 import { ProblemLog } from "../problem-log.ts";
-import type { ShellHooks } from "../shell.ts";
+import type { RecordEvent, ShellHooks } from "../shell.ts";
 import type { PinStatus } from "../status.ts";
 import type { ClaimsFile } from "./claims-file.ts";
 import { beginPull, followNode, followSpec, inGrace, type Claim, type Wanted } from "./claims.ts";
@@ -40,8 +39,8 @@ export class Retention {
   readonly #protection: Protection;
   readonly #problems: ProblemLog;
   readonly #stopping = new AbortController();
-  /** A cancelled attempt may overlap the next. */
-  readonly #attempts = new Set<{ name: string }>();
+  /** A cancelled attempt may overlap the next, and one namespace's another's. */
+  readonly #attempts = new Set<{ name: string; overlaps: boolean }>();
   #claims: readonly Claim[];
   #spec: { uid: string | undefined; wanted: Wanted } | undefined;
   #nextRound: Promise<ImagesByName | undefined> | undefined;
@@ -52,11 +51,17 @@ export class Retention {
   }
 
   private constructor(options: RetentionOptions, claims: readonly Claim[]) {
-    this.#options = options;
+    const recordEvent: RecordEvent = (type, reason, message) => {
+      const namesTenants = this.#claims.some(
+        ({ name, ofTenants }) => ofTenants && message.includes(repositoryOf(name)),
+      );
+      if (!namesTenants) options.recordEvent(type, reason, message);
+    };
+    this.#options = { ...options, recordEvent };
     this.#claims = claims;
     this.#problems = new ProblemLog(options.log);
     this.#footprints = new Footprints(options.store);
-    this.#protection = new Protection({ ...options, footprints: this.#footprints });
+    this.#protection = new Protection({ ...this.#options, footprints: this.#footprints });
   }
 
   /** By canonical name. */
@@ -69,10 +74,9 @@ export class Retention {
     return this.#settling;
   }
 
-  /** Nothing is removed or unpinned before the first call. */
-  follow(nodeImage: NodeImage | undefined): void {
-    const uid = nodeImage?.metadata.uid;
-    const valid = wantedPulls(nodeImage?.spec).filter(({ reference }) => !(reference instanceof PullError));
+  /** `uid` is the NodeImage's, if there is one. Nothing is removed or unpinned before the first call. */
+  follow(uid: string | undefined, images: readonly WantedPull[]): void {
+    const valid = images.filter(({ reference }) => !(reference instanceof PullError));
     const pinnedBefore = namesToPin(this.#wanted());
     this.#spec = { uid, wanted: new Map(valid.map((pull) => [pull.key, pull])) };
     this.#settling ||= !isDeepStrictEqual(namesToPin(this.#wanted()), pinnedBefore);
@@ -113,7 +117,7 @@ export class Retention {
 
   async #record(name: string, pull: () => Promise<PulledImage>, signal: AbortSignal): Promise<PulledImage> {
     const { inventory } = this.#options;
-    const attempt = { name };
+    const attempt = { name, overlaps: false };
     try {
       await inventory.exclusively(async () => {
         const running = this.#running();
@@ -121,7 +125,8 @@ export class Retention {
         // An earlier pull may have ended while the runtime was away, so that no round has seen what it brought.
         this.#claims = followNode(this.#claims, images, running);
         this.#attempts.add(attempt);
-        this.#edit(name, (claim) => beginPull(claim, images));
+        if (running.has(name)) for (const each of this.#attempts) each.overlaps ||= each.name === name;
+        this.#edit(name, (claim) => (attempt.overlaps && claim.pulling ? claim : beginPull(claim, images)));
         await this.#save();
       });
       const image = await pull();
@@ -130,7 +135,7 @@ export class Retention {
     } catch (error) {
       // If the name appears after a pull that surely failed, that is somebody else's doing.
       const surelyFailed = !signal.aborted && !mayLeaveImage.has(PullError.from(error).reason);
-      if (surelyFailed) this.#edit(name, (claim) => ({ ...claim, pulling: undefined }));
+      if (surelyFailed && !attempt.overlaps) this.#edit(name, (claim) => ({ ...claim, pulling: undefined }));
       throw error;
     } finally {
       this.#attempts.delete(attempt);

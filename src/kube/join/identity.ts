@@ -3,12 +3,13 @@
 import type { Resource } from "../resource.ts";
 
 export const kubeletGroup = "system:nodes";
+export const nodesGroup = "nodeimage:nodes";
 
 export const nodeUser = (nodeName: string): string => `system:node:${nodeName}`;
 
 /** The fields of a kubeconfig's user. */
 export function actingAs(nodeName: string): { as: string; "as-groups": string[] } {
-  return { as: nodeUser(nodeName), "as-groups": [kubeletGroup, "nodeimage:nodes"] };
+  return { as: nodeUser(nodeName), "as-groups": [kubeletGroup, nodesGroup] };
 }
 
 export const bootstrapNamespace = "kube-system";

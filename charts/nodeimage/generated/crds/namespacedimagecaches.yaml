@@ -101,7 +101,7 @@ spec:
                     minLength: 1
                     maxLength: 400
                   x-kubernetes-validations:
-                    - rule: oldSelf.hasValue() && self == oldSelf.value() || self.all(name, name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\w[-.\w]*)?(@sha256:[a-f0-9]{64})?$'))
+                    - rule: self.all(name, name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\w[-.\w]*)?(@sha256:[a-f0-9]{64})?$') || oldSelf.hasValue() && self == oldSelf.value())
                       optionalOldSelf: true
                       message: each is [HOST/]REPOSITORY[:TAG][@sha256:DIGEST], with no scheme and a repository in lower case
                       messageExpression: "'\"%s\" is not an image name: write [HOST/]REPOSITORY[:TAG][@sha256:DIGEST], with no scheme and a repository in lower case'.format([self.filter(name, !name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\\[[a-fA-F0-9:]+\\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\\w[-.\\w]*)?(@sha256:[a-f0-9]{64})?$'))[0]])"
@@ -530,6 +530,10 @@ spec:
                   type: string
                   minLength: 1
                   maxLength: 64
+                  x-kubernetes-validations:
+                    - rule: oldSelf.hasValue() && self == oldSelf.value() || timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0
+                      optionalOldSelf: true
+                      message: must be a time zone such as Europe/Paris
                 holdNewNodes:
                   description: A node that registers with the taint nodeimage.dev/warming keeps it until it has these images.
                   type: object

@@ -126,6 +126,7 @@ spec:
                               type: string
                               minLength: 1
                               maxLength: 200
+                              pattern: ^(\w[-.\w]*|(\w[-.\w]*@)?sha256:[a-f0-9]{64})$
                               description: "A tag, a digest or both: v3, sha256:... or v3@sha256:.... With both, the digest decides."
                             createdAt:
                               description: "When the entry was added. For your records: it changes nothing."
@@ -241,6 +242,10 @@ spec:
                       message: a node takes at most 1024 tags
                     - rule: self.all(name, size(name) <= 300)
                       message: a repository's name has at most 300 characters
+                    - rule: self.all(name, name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*$') || oldSelf.hasValue() && name in oldSelf.value())
+                      optionalOldSelf: true
+                      message: each is [HOST/]REPOSITORY, in lower case, with no scheme and no tag
+                      messageExpression: "'\"%s\" is not a repository: write [HOST/]REPOSITORY, in lower case, with no scheme and no tag'.format([self.filter(name, !name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\\[[a-fA-F0-9:]+\\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*$'))[0]])"
                 requests:
                   description: What caches and jobs ask of this node. The operator writes it; leave it out of your manifests.
                   maxItems: 128
