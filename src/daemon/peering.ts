@@ -11,7 +11,7 @@ import type { KubeClient } from "../kube/client.ts";
 import type { Digest } from "../oci/digest.ts";
 import { diskRoom } from "../oci/disk-limit.ts";
 import { PullError } from "../oci/pull-error.ts";
-import { repositoryName } from "../oci/reference.ts";
+import { parseReference, repositoryName, repositoryOf } from "../oci/reference.ts";
 import { hostPlatform } from "../oci/registry/platform.ts";
 import { resolveImage } from "../oci/registry/resolve.ts";
 import { Connector } from "../peers/connector.ts";
@@ -139,6 +139,15 @@ async function lookUp(client: KubeClient, name: string): Promise<PeerRecord | un
   return { ...published, repositories: new Set(references.map(repositoryName)) };
 }
 
+/** A private image has only the name that it was asked for by, and none for its digest. */
+async function isKeptPrivate(store: Destination, repository: string, digest: Digest, signal: AbortSignal) {
+  for (const { name } of (await store.privateImages?.list(signal)) ?? []) {
+    const image = repositoryOf(name) === repository ? await store.inspect(parseReference(name), signal) : undefined;
+    if (image?.digest === digest) return true;
+  }
+  return false;
+}
+
 /** Only an image that has a name in this very repository counts, and of an index only this node's platform. */
 async function findStored(
   store: Destination,
@@ -148,7 +157,8 @@ async function findStored(
   signal: AbortSignal,
 ): Promise<StoredOffer | undefined> {
   const name = `${repository}@${digest}`;
-  if (!(await store.list(signal)).some(({ names }) => names.includes(name))) return undefined;
+  const isListed = (await store.list(signal)).some(({ names }) => names.includes(name));
+  if (!isListed && !(await isKeptPrivate(store, repository, digest, signal))) return undefined;
   const platform = { platform: hostPlatform, asContainerd: store.name === "containerd" };
   const read = (document: Digest) => readFile(blobs.path(document));
   const image = await read(digest)

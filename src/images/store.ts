@@ -83,6 +83,8 @@ export interface ImageStore {
   /** The IDs of the images that a container uses, running or ended. */
   inUse(signal: AbortSignal): Promise<Set<string>>;
   footprint(id: string, signal: AbortSignal): Promise<Footprint>;
+  /** When each image came, by ID, as far as the store knows. */
+  arrivals?(signal: AbortSignal): Promise<ReadonlyMap<string, number>>;
   /**
    * False, with nothing removed, while a container uses the image, if the runtime cannot remove single names, or if
    * more would go than `removal` says.

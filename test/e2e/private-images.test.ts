@@ -7,12 +7,12 @@ import { ContainerdPrivateImages } from "../../src/images/containerd/private-ima
 import { Connection } from "../../src/images/runtime/connection.ts";
 import { chainIds, digestOf } from "../../src/oci/digest.ts";
 import { startCluster } from "../support/cluster.ts";
-import { applyImages, daemonKubeconfig, nodeImagesPath } from "../support/daemon.ts";
+import { applyImages, daemonKubeconfig, nodeImagesPath, watchNode } from "../support/daemon.ts";
 import { account, dockerConfig, startDistribution } from "../support/distribution.ts";
 import { sampleImage } from "../support/image.ts";
 import { startDaemonNode, untilIds } from "../support/lab/daemon-node.ts";
 import { isolate } from "../support/lab/isolate.ts";
-import { run } from "../support/process.ts";
+import { freePort, run } from "../support/process.ts";
 import { never } from "../support/pulling.ts";
 import { testScope } from "../support/scope.ts";
 import { nodeimage } from "../support/tools.ts";
@@ -182,6 +182,32 @@ describe("a private image", { concurrency: 3 }, () => {
     await untilIds(node, a);
     await node.tag("c", { phase: "Waiting", reason: "DiskPressure" });
     await until("an Event", async () => (await node.events("GaveUpImage")).some((each) => /:c: the disk/.test(each)));
+  });
+
+  test("is served to a peer, also after a restart", async (t) => {
+    const withPeers = async (name) => {
+      await cluster.api("POST", "/api/v1/nodes", { metadata: { name } });
+      return startNode(t, "containerd", name, { flags: ["--peer-address", `127.0.0.1:${await freePort()}`] });
+    };
+    const [source, taker] = await Promise.all(["source", "taker"].map(withPeers));
+    const images = await Promise.all(["fresh", "restarted"].map((tag) => source.push(tag)));
+    await source.want([{ tag: "fresh" }, { tag: "restarted" }]);
+    await source.ready();
+    await source.look.collectGarbage();
+    await applyImages(cluster, "taker", {});
+    await taker.status("its address", ({ peer }) => peer);
+
+    const taking = watchNode(cluster, "taker", source.app, () => taker.daemon.stderr);
+    for (const [at, tag] of ["fresh", "restarted"].entries()) {
+      const request = { owner: "Other/team", images: [`${source.app}:${tag}`], sources: ["source"] };
+      const requests = [{ ...request, pullSecrets: source.pullSecrets }];
+      await cluster.api("PATCH", `${nodeImagesPath}/taker`, { spec: { requests } });
+      const [{ digest, size }] = images[at].layers;
+      has(await taking.tag(tag, isPrivate), { bytesFromPeers: size });
+      assert.equal(source.proxy.bytesServed({ name: digest }), size);
+      await source.daemon.stop();
+      if (tag === "fresh") await source.start();
+    }
   });
 
   test("fails where the runtime must pull, and takes back what the daemon had opened", async (t) => {

@@ -50,6 +50,6 @@ export async function applyLayers(scratch, contents, options = {}) {
   }
   const destination = join(scratch, "tree");
   mkdirSync(destination);
-  await flatten({ layers, destination }, noPause);
+  await flatten({ layers, destination, maxPercent: 100 }, noPause);
   return destination;
 }

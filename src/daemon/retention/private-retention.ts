@@ -1,6 +1,6 @@
 // The kubelet's clean-up cannot see a private image, so the daemon does that work for them.
 import type { WantedPull } from "../../entries/wanted.ts";
-import type { Footprint, ImageStore, ListedImage, PrivateImage, PrivateImages } from "../../images/store.ts";
+import type { Destination, Footprint, ListedImage, PrivateImage, PrivateImages } from "../../images/store.ts";
 import { diskRoom } from "../../oci/disk-limit.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { RecordEvent } from "../shell.ts";
@@ -13,7 +13,7 @@ const giveUpAbovePercent = 3;
 
 export interface PrivateRetentionOptions {
   readonly images: PrivateImages;
-  readonly store: Pick<ImageStore, "diskLimit" | "inUse">;
+  readonly store: Pick<Destination, "diskLimit" | "inUse" | "blobs">;
   readonly pinner: Pinner;
   readonly footprints: Footprints;
   readonly recordEvent: RecordEvent;
@@ -89,6 +89,8 @@ export class PrivateRetention {
   async relieve(pinned: ReadonlySet<string>, wanted: Wanted, signal: AbortSignal): Promise<boolean> {
     const { store } = this.#options;
     if (!(await this.#isNearlyFull(signal))) return false;
+    // What is kept only for other nodes goes first. The next call sees whether that was enough.
+    if (await (await store.blobs?.(signal))?.kept?.release("all", signal)) return false;
     const inUse = await store.inUse(signal);
     const priority = ({ name }: PrivateImage) => wanted.get(name)?.settings.priority ?? 0;
     const order = [...this.#unwanted, ...this.#wanted.toSorted((a, b) => priority(a) - priority(b))];

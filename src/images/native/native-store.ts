@@ -143,12 +143,17 @@ export class NativeStore implements Destination {
   }
 
   /** Copies an image's tree into a directory that is empty or new. A failure leaves it empty. */
-  async flatten({ layers }: Pick<StoredImage, "layers">, destination: string, signal: AbortSignal): Promise<Skipped> {
+  async flatten(
+    { layers }: Pick<StoredImage, "layers">,
+    destination: string,
+    signal: AbortSignal,
+    maxPercent = this.#engine.maxDiskPercent,
+  ): Promise<Skipped> {
     const { workers } = this.#engine;
     await mkdir(destination, { recursive: true });
     if ((await readdir(destination)).length > 0) throw new Error(`${destination} is not empty`);
     try {
-      return await workers.run("flatten", { layers, destination }, { signal });
+      return await workers.run("flatten", { layers, destination, maxPercent }, { signal });
     } catch (error) {
       await workers.run("empty", { path: destination });
       throw error;

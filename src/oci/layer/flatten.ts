@@ -1,5 +1,6 @@
 import { constants, copyFileSync, linkSync, mkdirSync, readlinkSync, symlinkSync, type BigIntStats } from "node:fs";
 import { fsPath, toByteString, type ByteString } from "../../linux/syscalls.ts";
+import { diskMeter, inodeBytes } from "../disk-limit.ts";
 import { AttributeWriter, readAttributes, type Skipped } from "./attributes.ts";
 import type { LayerNotes } from "./layer-writer.ts";
 import { joinPath, listIn, statIn } from "./paths.ts";
@@ -9,6 +10,8 @@ export interface FlattenJob {
   readonly layers: readonly ({ readonly directory: string } & Pick<LayerNotes, "whiteouts" | "opaque">)[];
   /** An empty directory. */
   readonly destination: string;
+  /** How full it may make the destination's file system. */
+  readonly maxPercent: number;
 }
 
 interface Source {
@@ -18,7 +21,9 @@ interface Source {
 }
 
 /** Copies the tree that an overlay mount of the layers would show. `pause` is awaited before each file. */
-export async function flatten({ layers, destination }: FlattenJob, pause: () => Promise<void>): Promise<Skipped> {
+export async function flatten(job: FlattenJob, pause: () => Promise<void>): Promise<Skipped> {
+  const { layers, destination, maxPercent } = job;
+  const willWrite = diskMeter({ path: destination, maxPercent });
   const root = toByteString(destination);
   const attributes = new AttributeWriter(root);
   const copiedInodes = new Map<bigint, ByteString>();
@@ -32,6 +37,7 @@ export async function flatten({ layers, destination }: FlattenJob, pause: () => 
       const stack = visibleStack(child, sources);
       const [top] = stack;
       if (!top) continue;
+      willWrite(inodeBytes + (copiedInodes.has(top.stats.ino) ? 0 : Number(top.stats.size)));
       const from = `${top.root}/${child}`;
       const kept = readAttributes(from, top.stats);
       if (top.stats.isDirectory()) {

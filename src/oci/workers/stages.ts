@@ -17,7 +17,8 @@ const archiveStep = 1 << 20;
 /** A blob's pages are dropped this far behind its reader, by when they have reached the disk. */
 const dropStep = 32 << 20;
 
-let libraries: Libraries | undefined;
+let loaded: Libraries | undefined;
+export const libraries = (): Libraries => (loaded ??= loadLibraries());
 
 type Handlers = {
   [Kind in keyof Stages]: (input: Stages[Kind]["input"], job: RunningJob) => Promise<Stages[Kind]["output"]>;
@@ -51,8 +52,7 @@ export const stages: Handlers = {
     };
     using reader = new RingReader(from, job.idle);
     const input = reader.chunks(blobStep);
-    libraries ??= loadLibraries();
-    await decompress(input, { space: () => output.space(archiveStep), commit }, libraries).catch((error: unknown) => {
+    await decompress(input, { space: () => output.space(archiveStep), commit }, libraries()).catch((error: unknown) => {
       throw blameImage(error);
     });
     output.end();

@@ -15,6 +15,14 @@ import { startContainerd } from "./containerd.ts";
 import { lookInto, openFastPath } from "./runtime.ts";
 import { startSocketProxy } from "./socket-proxy.ts";
 
+/** containerd's config on EKS. */
+export const discardingLayers = {
+  plugins:
+    process.env.CONTAINERD === "2"
+      ? { "io.containerd.cri.v1.images": { discard_unpacked_layers: true } }
+      : { "io.containerd.grpc.v1.cri": { containerd: { discard_unpacked_layers: true } } },
+};
+
 /** A volume whose use a test can set. */
 export async function smallDisk(scope, options, path = join(scope.tempDir(), "volume")) {
   mkdirSync(path, { recursive: true });
@@ -40,14 +48,14 @@ export async function smallDisk(scope, options, path = join(scope.tempDir(), "vo
  * they are on `disk`. `kubeletRoot` stands in for the kubelet's folder.
  */
 export async function startDaemonNode({ cluster, kubeconfig, registry }, t, backend, name, options = {}) {
-  const { flags = [], diskMB, beforeCall } = options;
+  const { flags = [], diskMB, beforeCall, config } = options;
   const scope = testScope(t);
   const proxy = await startFaultProxy(scope, registry.host);
   const app = `${proxy.host}/${name}`;
   const disk = diskMB && (await smallDisk(scope, `size=${diskMB}m`));
   const dataDir = disk && backend === "native" ? join(disk.path, "data") : scope.tempDir();
   const root = disk && join(disk.path, "containerd");
-  const containerd = backend === "native" ? undefined : await startContainerd(scope, { name, root });
+  const containerd = backend === "native" ? undefined : await startContainerd(scope, { name, root, config });
   const look = containerd && (await lookInto(scope, containerd));
   const store = containerd ? openFastPath(scope, containerd) : await openStore(scope, { dataDir });
   const socket = beforeCall ? await startSocketProxy(scope, containerd.socket, beforeCall) : containerd?.socket;

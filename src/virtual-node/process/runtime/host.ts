@@ -81,7 +81,8 @@ export class Host implements Isolation {
   }
 
   async unpack(run: RunPaths, image: StoredImage, signal: AbortSignal): Promise<void> {
-    await this.#backend.flatten(image, run.root, signal);
+    // A container must be able to restart past the limit for pulls. Eviction guards the disk against pods.
+    await this.#backend.flatten(image, run.root, signal, 100);
     const [bytes = 0] = (await diskUsage(run.root, ["."], "bytes", signal)).values();
     await writeFile(imageSizeFile(run), String(bytes));
   }
