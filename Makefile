@@ -4,7 +4,7 @@ SHELL := bash
 
 include scripts/tools.mk
 
-TEST_TOOLS := $(DEPLOY) $(CLUSTER) $(LAB) $(PROCESS) $(DEBIAN) $(CRUN) $(IPTABLES) $(CONTAINERD_1)
+TEST_TOOLS := $(DEPLOY) $(CLUSTER) $(LAB) $(PROCESS) $(DEBIAN) $(CRUN) $(IPTABLES) $(ORAS) $(CONTAINERD_1) $(CONTAINERD_2)
 UNIT       := 'src/**/*.test.ts' 'scripts/**/*.test.ts'
 ENVTEST    := 'test/envtest/**/*.test.ts'
 E2E        := 'test/e2e/**/*.test.ts'
@@ -47,7 +47,7 @@ test-unit: build $(TEST_TOOLS)
 test-envtest: build $(TEST_TOOLS)
 	$(NODE_TEST) $(ENVTEST)
 
-test-e2e: build $(TEST_TOOLS) $(if $(filter 2,$(CONTAINERD)),$(CONTAINERD_2))
+test-e2e: build $(TEST_TOOLS)
 	$(NODE_TEST) $(E2E)
 
 # Runs that are too long for CI.
@@ -55,7 +55,7 @@ test-long: build $(TEST_TOOLS)
 	node --test --test-reporter=spec --test-concurrency=1 'test/long/$(or $(ONLY),*).test.ts'
 
 # `make bench ONLY=pull` runs bench/pull.bench.ts alone.
-bench: build $(TEST_TOOLS) $(CONTAINERD_2)
+bench: build $(TEST_TOOLS)
 	@for file in bench/$(or $(ONLY),*).bench.ts; do node "$$file" || exit; done
 
 tools: $(MODULES) $(TEST_TOOLS)

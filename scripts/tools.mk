@@ -8,12 +8,14 @@ PACKAGES_image        := crane=0.21.6
 PACKAGES_cluster      := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 crane=0.21.6
 PACKAGES_lab          := kubernetes-node=1.34.3 kubernetes-helm=4.2.0 skopeo=1.22.0
 PACKAGES_process      := conmon=2.2.1 crun=1.27
+PACKAGES_oras         := oras=1.2.3
 PACKAGES_debian       := bookworm docker-registry runc containernetworking-plugins umoci busybox-static
 PACKAGES_deploy       := bookworm buildah libdevmapper1.02.1 libgpgme11 libassuan0 prometheus lua5.1
 PACKAGES_crun         := bookworm crun libyajl2
 PACKAGES_iptables     := bookworm iptables libxtables12 libnftnl11 libmnl0 libnetfilter-conntrack3 libnfnetlink0
 PACKAGES_containerd-1 := trixie containerd
-PACKAGES_containerd-2 := testing containerd
+# No stable Debian release has containerd 2, nor has conda-forge, and forky keeps only its newest build of a package.
+PACKAGES_containerd-2 := forky containerd=2.*
 
 stamp = .tools/$(1)/.installed-$(firstword $(shell echo '$(PACKAGES_$(1))' | cksum))
 
@@ -22,6 +24,7 @@ CRANE        := $(call stamp,image)
 CLUSTER      := $(call stamp,cluster)
 LAB          := $(call stamp,lab)
 PROCESS      := $(call stamp,process)
+ORAS         := $(call stamp,oras)
 DEBIAN       := $(call stamp,debian)
 DEPLOY       := $(call stamp,deploy)
 CRUN         := $(call stamp,crun)
@@ -32,7 +35,7 @@ MODULES      := node_modules/.package-lock.json
 
 export PATH := $(TOOLS)/node/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 
-$(NODE) $(CRANE) $(CLUSTER) $(LAB) $(PROCESS):
+$(NODE) $(CRANE) $(CLUSTER) $(LAB) $(PROCESS) $(ORAS):
 	@scripts/conda-tools.sh "$(CURDIR)/$(@D)" $(PACKAGES_$(notdir $(@D)))
 	@touch $@
 

@@ -1,7 +1,11 @@
 import { z } from "zod";
-import { chainIds, isDigest, type Digest } from "../oci/digest.ts";
+import { jsonOf } from "../files/json.ts";
+import { artifactOrigin } from "../oci/artifact/local-image.ts";
+import { chainIds, type Digest } from "../oci/digest.ts";
+import { digestSchema } from "../oci/registry/manifest.ts";
+import type { Document, ResolvedImage } from "../oci/registry/repository.ts";
 
-export const digestSchema = z.custom<Digest>((value) => typeof value === "string" && isDigest(value), "not a digest");
+export { digestSchema };
 
 const config = z.object({ rootfs: z.object({ diff_ids: z.array(digestSchema).nullish() }) });
 
@@ -20,7 +24,16 @@ export async function layersUnder(
   return [...(layers ?? []).map((each) => each.digest), ...nested.flat()];
 }
 
-/** The chain IDs of a stored image's layers, lowest first. */
+/**
+ * The chain IDs of an image's layers, lowest first. An artifact's unpacked archives come before its one layer.
+ * Empty for an artifact as the registry has it, which containerd stores and cannot use.
+ */
 export function chainOfConfig(bytes: Buffer): Digest[] {
-  return chainIds(config.parse(JSON.parse(bytes.toString())).rootfs.diff_ids ?? []);
+  const diffIds = config.safeParse(jsonOf(bytes)).data?.rootfs.diff_ids ?? [];
+  return [...(artifactOrigin(bytes)?.archives ?? []), ...chainIds(diffIds)];
+}
+
+/** All that a store keeps of an image but its layers. */
+export function documentsOf({ indexes, manifest, config: own, artifact }: ResolvedImage): Document[] {
+  return [...indexes, manifest, own, ...(artifact ? [...artifact.documents, artifact.manifest] : [])];
 }

@@ -14,6 +14,8 @@ export interface LocalImage {
   readonly size: number;
   /** See `PrivateImages`. */
   readonly private?: true | undefined;
+  /** It stands for an artifact: pods can mount it, and no container can start from it. */
+  readonly artifact?: true | undefined;
 }
 
 export interface PulledImage extends LocalImage {

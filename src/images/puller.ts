@@ -108,6 +108,12 @@ export class Puller<Store extends Destination = Destination> {
       return await delivery.commit(layers !== undefined, signal);
     } catch (error) {
       if (!signal.aborted && !isWorthResuming(error)) await delivery.discard(signal);
+      // containerd would store an artifact, and never mount it.
+      if (image.artifact && runtimeMaySucceed(error)) {
+        throw error.reason === "UnsupportedImage"
+          ? new NotAnImage(error.message)
+          : new PullError(error.reason, error.message, { recovery: error.recovery, cause: error });
+      }
       throw error;
     }
   }
@@ -122,9 +128,9 @@ export class Puller<Store extends Destination = Destination> {
   }
 
   /** Build tools often get this label wrong, so a runtime does not go by it. */
-  #noteForeignPlatform({ config }: ResolvedImage, { onNotice }: PullRequest): void {
+  #noteForeignPlatform({ config, artifact }: ResolvedImage, { onNotice }: PullRequest): void {
     const [labelled, node] = [configPlatform(config.bytes), this.#engine.platform];
-    if (!labelled || platformDistance(node, labelled) !== undefined) return;
+    if (artifact || !labelled || platformDistance(node, labelled) !== undefined) return;
     const facts = `the image's config says ${formatPlatform(labelled)}, and this node is ${formatPlatform(node)}`;
     onNotice?.("ForeignPlatform", `${facts}. If the config is right, a container fails with "exec format error"`);
   }

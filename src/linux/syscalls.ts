@@ -2,6 +2,9 @@
 import { constants as osConstants } from "node:os";
 import { getSystemErrorMessage, getSystemErrorName } from "node:util";
 import koffi from "koffi";
+import type { ByteString } from "./byte-string.ts";
+
+export * from "./byte-string.ts";
 
 const libc = koffi.load(null);
 
@@ -30,22 +33,6 @@ const AT_FDCWD = -100;
 const AT_SYMLINK_NOFOLLOW = 0x100;
 const SYNC_FILE_RANGE_WRITE = 2;
 const XATTR_SIZE_MAX = 65_536;
-
-/** A file name as the kernel has it: any bytes, held one to a character. */
-export type ByteString = string;
-
-export function toByteString(text: string): ByteString {
-  return Buffer.from(text).toString("latin1");
-}
-
-export function displayName(name: ByteString): string {
-  return JSON.stringify(Buffer.from(name.slice(0, 200), "latin1").toString());
-}
-
-/** The form that node:fs takes. It would encode a string as UTF-8, which is right only for ASCII. */
-export function fsPath(path: ByteString): string | Buffer {
-  return /[\x80-\xff]/.test(path) ? Buffer.from(path, "latin1") : path;
-}
 
 /** Takes an exclusive lock that ends with the descriptor, even on SIGKILL. False if another holds it. */
 export function tryLock(fd: number): boolean {

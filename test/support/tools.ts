@@ -8,7 +8,7 @@ export const nodeimage = join(projectRoot, "dist/nodeimage.js");
 
 /** CONTAINERD=2 runs a suite on containerd 2.x. */
 const containerd = `containerd-${process.env.CONTAINERD ?? 1}/usr/bin`;
-const folders = ["cluster/bin", "lab/bin", "debian/usr/bin", "debian/usr/sbin", "process/bin", containerd];
+const folders = ["cluster/bin", "lab/bin", "debian/usr/bin", "debian/usr/sbin", "process/bin", "oras/bin", containerd];
 
 /** The PATH for everything that tests start: this Node.js and the pinned tools, then the machine's. */
 export const toolPath = [

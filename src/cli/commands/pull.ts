@@ -24,7 +24,10 @@ interface Options extends EngineOptions {
 }
 
 type Result = { image: string } & (
-  | { digest: string | undefined; imageID: string; bytes: number; method: PulledImage["method"]; seconds: number }
+  | ({ digest: string | undefined; imageID: string; bytes: number; seconds: number } & Pick<
+      PulledImage,
+      "method" | "artifact"
+    >)
   | { reason: PullReason; message: string }
 );
 
@@ -36,7 +39,7 @@ export function define(command: Command): void {
   command
     .description("Pulls images with the daemon's engine, and no cluster. Logins come from your Docker config.")
     .argument("<image...>", "names such as nginx:1.29 or docker://registry.example.com/team/model:v3")
-    .option("--rootfs <dir>", "also write the image's files to this new or empty folder (native backend)")
+    .option("--rootfs <dir>", "also write the image's or artifact's files to this new or empty folder (native backend)")
     .option("--platform <os/arch>", "pull for another platform (native backend)", checked(parsePlatform))
     .option("--retries <count>", "tries after the first, for failures that may pass", integer(0), 3)
     .addOption(outputOption("text", "json"))
@@ -101,7 +104,7 @@ async function pullOne(
       onProgress: display.show.bind(display, name),
       onNotice: (_reason: string, message: string) => say(message),
     };
-    const { digest, id, size, method } = await withRetries(
+    const { digest, id, size, method, artifact } = await withRetries(
       () => puller.pull(request, slot, signal),
       options,
       say,
@@ -111,7 +114,7 @@ async function pullOne(
       await writeRootfs(puller.store, reference, options.rootfs, signal);
     }
     const seconds = Math.round(performance.now() - started) / 1000;
-    return { image: canonicalName(reference), digest, imageID: id, bytes: size, method, seconds };
+    return { image: canonicalName(reference), digest, imageID: id, bytes: size, method, artifact, seconds };
   } catch (error) {
     const { reason, message } = PullError.from(error);
     return { image: name, reason, message };

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { digestOf, isDigest, type Digest } from "../../oci/digest.ts";
 import type { DiskLimit } from "../../oci/disk-limit.ts";
+import { NotAnImage } from "../../oci/pull-error.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
 import { CriClient } from "../cri/client.ts";
 import type { CriStore } from "../cri/cri-store.ts";
@@ -98,7 +99,10 @@ export class ContainerdStore implements Destination {
       routes: setup.registry,
       resolving: { cached: (digest) => readDocument(this.#api, digest, signal), asContainerd: true },
       pipeline,
-      begin: (image, stop) => beginDelivery(context, request, image, stop),
+      begin(image, stop) {
+        if (image.artifact) throw new NotAnImage(`${canonicalName(request.reference)} is not a container image`);
+        return beginDelivery(context, request, image, stop);
+      },
     };
   }
 

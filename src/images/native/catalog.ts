@@ -2,11 +2,13 @@ import { mkdir } from "node:fs/promises";
 import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { exists } from "../../linux/missing.ts";
-import { chainIds, type Digest } from "../../oci/digest.ts";
+import { artifactOrigin } from "../../oci/artifact/local-image.ts";
+import type { Digest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
 import { formatPlatform } from "../../oci/registry/platform.ts";
 import type { Platform, ResolvedImage } from "../../oci/registry/repository.ts";
+import { chainOfConfig, documentsOf } from "../image-config.ts";
 import type { LocalImage } from "../pull.ts";
 import type { ListedImage } from "../store.ts";
 import { hasLayer, type StoredLayer } from "./layer-store.ts";
@@ -43,7 +45,9 @@ export class Catalog {
       const parts = await records.readParts(this.#layout, entry);
       if (!parts || !(await this.isWhole(parts))) continue;
       const digest = reference.digest ?? entry.annotations["dev.nodeimage.digest"];
-      return { image: { id: parts.id, digest, size: parts.size }, parts };
+      const origin = artifactOrigin(parts.config);
+      const image = { id: parts.id, digest, size: origin?.size ?? parts.size };
+      return { image: origin ? { ...image, artifact: true } : image, parts };
     }
     return undefined;
   }
@@ -92,13 +96,13 @@ export class Catalog {
   async name(reference: Reference, image: ResolvedImage, signal: AbortSignal): Promise<"new" | "moved" | "unchanged"> {
     const layout = this.#layout;
     await Promise.all(
-      [...image.indexes, image.manifest, image.config].map(async ({ digest, bytes }) => {
+      documentsOf(image).map(async ({ digest, bytes }) => {
         if (await records.readDocument(layout, digest)) return;
         await mkdir(dirname(layout.blob(digest)), { recursive: true });
         await layout.write(layout.blob(digest), bytes);
       }),
     );
-    const { mediaType, digest, size } = image.manifest;
+    const { mediaType, digest, size } = image.artifact?.manifest ?? image.manifest;
     const name = canonicalName(reference);
     const annotations = {
       [records.nameAnnotation]: name,
@@ -123,10 +127,10 @@ export class Catalog {
   }
 }
 
-export function partsOf({ indexes, manifest, config, layers }: ResolvedImage): Parts {
+export function partsOf(image: ResolvedImage): Parts {
   return {
-    id: config.digest,
-    blobs: [...indexes, manifest, config, ...layers].map(({ digest }) => digest),
-    layers: chainIds(layers.map(({ diffId }) => diffId)),
+    id: image.config.digest,
+    blobs: [...documentsOf(image), ...image.layers].map(({ digest }) => digest),
+    layers: chainOfConfig(image.config.bytes),
   };
 }

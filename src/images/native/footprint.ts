@@ -14,13 +14,20 @@ export async function footprintOf(
   signal: AbortSignal,
 ): Promise<Footprint> {
   const parts = new Map<string, Part>();
+  // An artifact's tree is made of links to its blobs and to the layers before it.
+  const counted = new Set<number>();
   for (const digest of blobs) {
     const stats = await unlessMissing(lstat(layout.blob(digest)));
+    if (stats) counted.add(stats.ino);
     if (stats) parts.set(`blob ${digest}`, { kind: "blob", bytes: stats.blocks * bytesPerBlock, inodes: 1 });
   }
   for (const chainId of layers) {
     const blocks = new Map<number, number>();
     await walk(layout.layer(chainId), blocks, signal);
+    for (const inode of blocks.keys()) {
+      if (counted.has(inode)) blocks.delete(inode);
+      counted.add(inode);
+    }
     const bytes = bytesPerBlock * blocks.values().reduce((sum, each) => sum + each, 0);
     parts.set(`layer ${chainId}`, { kind: "layer", bytes, inodes: blocks.size });
   }

@@ -8,7 +8,7 @@ import { syncDirectory } from "../../linux/durable.ts";
 import { exists } from "../../linux/missing.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
-import type { LayerTarget } from "../pipeline/layer-target.ts";
+import type { ArtifactTarget } from "../pipeline/artifact-tree.ts";
 import type { Layout } from "./layout.ts";
 
 export interface StoredLayer {
@@ -41,10 +41,11 @@ export async function readLayers(layout: Layout, chain: readonly Digest[]): Prom
   return layers;
 }
 
-export function layerTarget(layout: Layout, workers: WorkerPool): LayerTarget {
+export function layerTarget(layout: Layout, workers: WorkerPool): ArtifactTarget {
   return {
     keepsBlobs: true,
     hasLayer: (chainId) => hasLayer(layout, chainId),
+    layerDirectory: async (chainId) => join(layout.layer(chainId), "fs"),
     findBlob: async ({ digest }) => ((await exists(layout.blob(digest))) ? layout.blob(digest) : undefined),
     keepBlob: ({ digest }, path) => moveIntoPlace(path, layout.blob(digest)),
     async commitLayer(staged) {

@@ -65,8 +65,12 @@ export class LayerPull {
     return this.#needsUnpack || this.#needsBlob;
   }
 
+  get #isRawFile(): boolean {
+    return this.layer.placement?.kind === "file";
+  }
+
   get #wantsBlob(): boolean {
-    return this.#needsUnpack || this.#context.target.keepsBlobs;
+    return this.#needsUnpack || this.#isRawFile || this.#context.target.keepsBlobs;
   }
 
   get bytesDone(): number {
@@ -90,7 +94,7 @@ export class LayerPull {
   /** Finds out what is there already. */
   async survey(signal: AbortSignal): Promise<void> {
     const { target } = this.#context;
-    this.#needsUnpack = !(await target.hasLayer(this.#chainId, signal));
+    this.#needsUnpack = !this.#isRawFile && !(await target.hasLayer(this.#chainId, signal));
     this.#needsBlob = this.#wantsBlob && !(await target.findBlob(this.layer, signal));
     if (this.#needsBlob) await this.#readJournal();
   }
@@ -242,7 +246,9 @@ export class LayerPull {
     const staging = work.path("staging", this.#chainId);
     await work.clearStaging(this.#chainId);
     await mkdir(staging);
-    const job = { directory: join(staging, "fs"), diffId: this.layer.diffId, diskLimit, direct: !keepsPageCache };
+    const { diffId, placement } = this.layer;
+    const content = placement?.kind === "archive" ? { artifactFolder: placement.folder } : { diffId };
+    const job = { directory: join(staging, "fs"), ...content, diskLimit, direct: !keepsPageCache };
     return await unpack(blob, job, options, signal);
   }
 

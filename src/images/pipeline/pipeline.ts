@@ -6,6 +6,7 @@ import type { Layer, ResolvedImage } from "../../oci/registry/repository.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
 import { together } from "../../time/together.ts";
 import type { LocalImage, Progress } from "../pull.ts";
+import { commitTree } from "./artifact-tree.ts";
 import { BusyTime } from "./busy-time.ts";
 import type { DiskGuard } from "./disk-guard.ts";
 import { flushingAhead } from "./flush-ahead.ts";
@@ -44,8 +45,9 @@ export function isWorthResuming(error: unknown): boolean {
   return !["InvalidImage", "UnsupportedImage", "DigestMismatch", "DiskPressure"].includes(PullError.from(error).reason);
 }
 
-export function localImageOf({ config, target, layers }: ResolvedImage): LocalImage {
-  return { id: config.digest, digest: target.digest, size: layers.reduce((total, { size }) => total + size, 0) };
+export function localImageOf({ config, target, layers, artifact }: ResolvedImage): LocalImage {
+  const size = layers.reduce((total, layer) => total + layer.size, 0);
+  return { id: config.digest, digest: target.digest, size, ...(artifact && { artifact: true }) };
 }
 
 /** Finds the layers that are missing, and claims the disk for them. Undefined if all are there. */
@@ -68,10 +70,12 @@ export async function admitLayers(
     unpacks: new PQueue({ concurrency: Math.max(Math.min(workers.size, 2), workers.size >> 1) }),
     busy: new BusyTime(),
   };
+  const { artifact, manifest } = image;
   const chain = chainIds(image.layers.map(({ diffId }) => diffId));
-  const pulls = image.layers.map(
-    (layer, index) => new LayerPull(layer, chain.slice(0, index + 1).reverse() as [Digest, ...Digest[]], context),
-  );
+  const pulls = image.layers.map((layer, index) => {
+    const stack = artifact ? [layer.diffId] : chain.slice(0, index + 1).reverse();
+    return new LayerPull(layer, stack as [Digest, ...Digest[]], context);
+  });
   const sum = (of: (pull: LayerPull) => number) => pulls.reduce((total, pull) => total + of(pull), 0);
   const progress = () => ({
     bytesTotal: sum((pull) => pull.layer.size),
@@ -81,9 +85,10 @@ export async function admitLayers(
 
   await Promise.all(pulls.map((pull) => pull.survey(signal)));
   await Promise.all(pulls.map((pull) => pull.dropLeftover()));
-  if (!pulls.some((pull) => pull.isNeeded)) return undefined;
+  const lacksTree = artifact && !(await target.hasLayer(manifest.digest, signal));
+  if (!lacksTree && !pulls.some((pull) => pull.isNeeded)) return undefined;
 
-  const claim = disk.admit(image.manifest.digest, () => sum((pull) => pull.bytesToWrite));
+  const claim = disk.admit(manifest.digest, () => sum((pull) => pull.bytesToWrite));
   return {
     toDownload: pulls.filter((pull) => pull.isNeeded).map(({ layer }) => layer),
     busy: context.busy,
@@ -94,6 +99,7 @@ export async function admitLayers(
       try {
         const flushing = { flush: work.flush, bytesUnpacked: () => sum((pull) => pull.bytesUnpacked) };
         await flushingAhead(flushing, fetching, (stop) => runLayers(pulls, stop));
+        if (artifact) await commitTree(manifest.digest, artifact.placements, context, fetching);
       } catch (error) {
         if (fetching.aborted || isWorthResuming(error)) throw error;
         if (PullError.from(error).reason === "DiskPressure") claim.outgrew(sum((pull) => pull.bytesOnDisk));
@@ -111,7 +117,7 @@ function runLayers(pulls: readonly LayerPull[], signal: AbortSignal): Promise<un
   let below: Promise<void> | undefined;
   const tasks = pulls.map((pull) => (stop: AbortSignal) => {
     setMaxListeners(0, stop);
-    return (below = pull.run(below, stop));
+    return (below = pull.run(pull.layer.placement ? undefined : below, stop));
   });
   return together(signal, tasks);
 }

@@ -1,3 +1,4 @@
+import { ArchiveWriter } from "../artifact/archive-writer.ts";
 import { diskMeter, type DiskLimit } from "../disk-limit.ts";
 import type { RingReader } from "../workers/ring.ts";
 import { writeLargeFile } from "./large-file.ts";
@@ -10,18 +11,23 @@ export interface ExtractJob {
   readonly diskLimit: DiskLimit;
   /** Whether large files go past the page cache. */
   readonly direct: boolean;
+  /** Set for an artifact's archive: the folder below `directory` that it goes into. */
+  readonly artifactFolder?: string;
 }
 
 const step = 256 << 10;
 
 /** Writes an archive into its directory. `afterStep` gets each amount that is done. */
 export async function extract(
-  { directory, diskLimit, direct }: ExtractJob,
+  { directory, diskLimit, direct, artifactFolder }: ExtractJob,
   input: RingReader,
   afterStep: (bytes: number) => Promise<void>,
 ): Promise<LayerNotes> {
   const willWrite = diskMeter(diskLimit);
-  using writer = new LayerWriter(directory, willWrite);
+  using writer =
+    artifactFolder === undefined
+      ? new LayerWriter(directory, willWrite)
+      : new ArchiveWriter(directory, willWrite, artifactFolder);
   const archive = new TarReader(writer);
   for (;;) {
     const [chunk] = await input.peek(1, step);

@@ -53,6 +53,7 @@ const second = 1_000_000_000n;
  * `#directories` is trusted to list the real directories, so that most entries need no look at the disk.
  */
 export class LayerWriter implements TarVisitor, Disposable {
+  protected readonly knowsWhiteouts: boolean = true;
   readonly #root: ByteString;
   readonly #attributes: AttributeWriter;
   readonly #willWrite: (bytes: number) => void;
@@ -85,9 +86,9 @@ export class LayerWriter implements TarVisitor, Disposable {
     this.#willWrite(4096);
     try {
       const parent = this.#parent(parentName);
-      if (base === opaqueMarker) this.#opaque.add(parent);
-      else if (base.startsWith(whiteoutPrefix)) this.#whiteout(parent, base.slice(whiteoutPrefix.length), entry);
-      else this.#entry(joinPath(parent, base), entry);
+      if (!this.knowsWhiteouts || !base.startsWith(whiteoutPrefix)) this.#entry(joinPath(parent, base), entry);
+      else if (base === opaqueMarker) this.#opaque.add(parent);
+      else this.#whiteout(parent, base.slice(whiteoutPrefix.length), entry);
     } catch (error) {
       if (errorCode(error) === "ENAMETOOLONG") throw brokenArchive(`${displayName(entry.name)} is too long a name`);
       throw error;

@@ -48,15 +48,18 @@ export async function digestOfBlob(blob: BlobSource, options: StageOptions, sign
   return await runStage("read", readInput(blob, options, to), blob, options, signal);
 }
 
-/** A full disk rejects at once. Any other failure is an outcome, which waits for the blob's digest. */
+/**
+ * A full disk rejects at once. Any other failure is an outcome, which waits for the blob's digest.
+ * An artifact's archive has no diff ID.
+ */
 export async function unpack(
   blob: BlobSource,
-  { diffId, ...job }: ExtractJob & { readonly diffId: Digest },
+  { diffId, ...job }: ExtractJob & { readonly diffId?: Digest },
   options: StageOptions,
   signal: AbortSignal,
 ): Promise<Unpacked> {
   const isPlain = compressionOf(await startOf(blob, signal)) === "none";
-  const needsHash = !isPlain || splitDigest(diffId).algorithm !== splitDigest(blob.digest).algorithm;
+  const needsHash = diffId && (!isPlain || splitDigest(diffId).algorithm !== splitDigest(blob.digest).algorithm);
   using archive = options.workers.rings.take(archiveRingBytes);
   using compressed = isPlain ? undefined : options.workers.rings.take(blobRingBytes);
   const [toArchive, forWrite, forHash] = openRing(archive.ring, needsHash ? 2 : 1) as [RingEnd, RingEnd, RingEnd?];
@@ -68,7 +71,7 @@ export async function unpack(
     together(stop, [
       async (failed) => forDecompress && run("decompress", { from: forDecompress, to: toArchive }, failed),
       (failed) => run("write", { ...job, from: forWrite }, failed),
-      async (failed) => forHash && run("hash", { like: diffId, from: forHash }, failed),
+      async (failed) => diffId && forHash && run("hash", { like: diffId, from: forHash }, failed),
     ]).catch((error: unknown) => {
       if (!stop.aborted && error instanceof PullError && error.reason !== "DiskPressure") return error;
       throw error;
@@ -80,7 +83,7 @@ export async function unpack(
 
   if (extracted instanceof PullError) return { digest, outcome: extracted };
   const [, notes, actual = digest] = extracted;
-  if (actual === diffId) return { digest, outcome: notes };
+  if (!diffId || actual === diffId) return { digest, outcome: notes };
   const why = `its content has the diff ID ${actual}, but the image's config says ${diffId}`;
   return { digest, outcome: new PullError("InvalidImage", why) };
 }

@@ -1,5 +1,7 @@
 // Reads indexes, manifests and configs, in Docker's format and OCI's: image-spec, manifest.md and config.md.
 import { z } from "zod";
+import { titleKey } from "../artifact/formats.ts";
+import { mistakenKind } from "../artifact/kinds.ts";
 import { isDigest, type Digest } from "../digest.ts";
 import { jsonOf } from "../../files/json.ts";
 import { NotAnImage, PullError } from "../pull-error.ts";
@@ -7,7 +9,8 @@ import { platformDistance } from "./platform.ts";
 import type { Descriptor, Layer, Platform } from "./repository.ts";
 
 const ociIndex = "application/vnd.oci.image.index.v1+json";
-const ociManifest = "application/vnd.oci.image.manifest.v1+json";
+export const ociManifest = "application/vnd.oci.image.manifest.v1+json";
+export const ociConfig = "application/vnd.oci.image.config.v1+json";
 export const manifestTypes = [
   ociIndex,
   ociManifest,
@@ -15,7 +18,7 @@ export const manifestTypes = [
   "application/vnd.docker.distribution.manifest.v2+json",
 ];
 const configTypes = [
-  "application/vnd.oci.image.config.v1+json",
+  ociConfig,
   "application/vnd.docker.container.image.v1+json",
   // Early Docker versions wrote this one, and containerd accepts it.
   "application/octet-stream",
@@ -25,7 +28,7 @@ const layerType = /^application\/vnd\.(oci\.image\.layer\.|docker\.image\.rootfs
 /** Go writes null for a list or a map that is empty. */
 const optional = <T extends z.ZodType>(schema: T) => schema.nullish().transform((value) => value ?? undefined);
 
-const digestSchema = z.custom<Digest>((value) => typeof value === "string" && isDigest(value), "not a digest");
+export const digestSchema = z.custom<Digest>((value) => typeof value === "string" && isDigest(value), "not a digest");
 const descriptorSchema = z.object({
   mediaType: z.string().max(255),
   digest: digestSchema,
@@ -42,6 +45,7 @@ const entrySchema = descriptorSchema.extend({ platform: optional(platformSchema)
 const manifestSchema = z.object({
   schemaVersion: z.number().optional(),
   mediaType: z.string().optional(),
+  artifactType: optional(z.string()),
   manifests: optional(z.array(entrySchema)),
   config: optional(descriptorSchema),
   layers: optional(z.array(descriptorSchema)),
@@ -51,29 +55,36 @@ const configSchema = platformSchema.extend({ rootfs: z.object({ diff_ids: option
 export type IndexEntry = z.infer<typeof entrySchema>;
 export type Manifest = { readonly mediaType: string } & (
   | { readonly kind: "index"; readonly entries: readonly IndexEntry[] }
-  | { readonly kind: "image"; readonly config: Descriptor; readonly layers: readonly Descriptor[] }
+  | { readonly kind: "image" | "artifact"; readonly config: Descriptor; readonly layers: readonly Descriptor[] }
 );
 
 /** The content decides what it is, since a Content-Type is not covered by the digest. `name` is for messages. */
 export function parseManifest(bytes: Buffer, name: string): Manifest {
   const unsupported = (why: string) => new PullError("UnsupportedImage", `${name} ${why}`);
-  const { schemaVersion, mediaType, manifests, config, layers } = parse(manifestSchema, bytes, `manifest of ${name}`);
+  const parsed = parse(manifestSchema, bytes, `manifest of ${name}`);
+  const { schemaVersion, mediaType, manifests, config, layers } = parsed;
   if (schemaVersion === 1) throw unsupported("has a Docker schema 1 manifest: push it again with a current tool");
   if (manifests && (config || layers)) {
     throw new PullError("InvalidImage", `${name} is both an index and a manifest: build it again`);
   }
   if (manifests) return { kind: "index", mediaType: mediaType ?? ociIndex, entries: manifests };
+  const mistaken = mistakenKind(parsed);
+  if (mistaken) throw new NotAnImage(`${name} is ${mistaken}, not a container image or a model`);
   if (!config) throw new NotAnImage(`${name} is not a container image: its manifest has no config`);
-  if (config.mediaType.includes(".helm.")) throw new NotAnImage(`${name} is a Helm chart, not a container image`);
-  if (!configTypes.includes(config.mediaType)) {
-    throw new NotAnImage(`${name} is not a container image: its config has the type ${config.mediaType}`);
-  }
+  const content = { mediaType: mediaType ?? ociManifest, config, layers: layers ?? [] };
+  if (isArtifact(config, content.layers)) return { kind: "artifact", ...content };
   for (const layer of layers ?? []) {
     if (layer.mediaType.endsWith("+encrypted"))
       throw unsupported("has encrypted layers, which only a runtime can read");
     if (!layerType.test(layer.mediaType)) throw unsupported(`has a layer of the unknown type ${layer.mediaType}`);
   }
-  return { kind: "image", mediaType: mediaType ?? ociManifest, config, layers: layers ?? [] };
+  return { kind: "image", ...content };
+}
+
+/** For a registry that takes only images, ORAS can push an empty config under an image's type. */
+function isArtifact(config: Descriptor, layers: readonly Descriptor[]): boolean {
+  if (!configTypes.includes(config.mediaType)) return true;
+  return config.size <= "{}\r\n".length && layers.some(({ annotations }) => annotations?.[titleKey]);
 }
 
 /** Pairs the manifest's layers with their diff IDs. */

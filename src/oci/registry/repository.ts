@@ -1,4 +1,5 @@
 // What the pull engine needs from a registry. Every method rejects with a PullError, or with its signal's reason.
+import type { Placement } from "../artifact/formats.ts";
 import type { ByteRange } from "../blob/ranges.ts";
 import type { Digest } from "../digest.ts";
 
@@ -31,7 +32,20 @@ export interface Document extends Descriptor {
 }
 
 export interface Layer extends Descriptor {
+  /** For an artifact's layer, a name for what it becomes, and no digest of an archive. */
   readonly diffId: Digest;
+  /** An artifact's layers do not stack. An archive is unpacked by itself, and a raw file needs only its blob. */
+  readonly placement?: Placement;
+}
+
+/** What makes an image of an artifact: see `artifact/local-image.ts`. */
+export interface Artifact {
+  /** The image's, which no registry has. */
+  readonly manifest: Document;
+  /** Any other documents of the registry's that it was made from. */
+  readonly documents: readonly Document[];
+  /** Several may share a layer. */
+  readonly placements: readonly Placement[];
 }
 
 export interface ResolvedImage {
@@ -40,7 +54,9 @@ export interface ResolvedImage {
   /** The indexes that led to the manifest, outermost first. */
   readonly indexes: readonly Document[];
   readonly manifest: Document;
+  /** For an artifact, one that we made. */
   readonly config: Document;
+  readonly artifact?: Artifact;
   /** Lowest first. */
   readonly layers: readonly Layer[];
   /** A `rewrite` rule led to it, so a runtime that ignores those cannot find it by this name. */

@@ -1,4 +1,6 @@
 // Walks from what a name points at to the image for one platform.
+import { kitfileType } from "../artifact/formats.ts";
+import { imageOfArtifact } from "../artifact/local-image.ts";
 import { PullError } from "../pull-error.ts";
 import { candidatesFor, configPlatform, layersOf, parseManifest } from "./manifest.ts";
 import { formatPlatform, platformDistance } from "./platform.ts";
@@ -30,12 +32,20 @@ export async function resolveImage(
     }
     const parsed = parseManifest(bytes, name);
     const document = { mediaType: parsed.mediaType, digest, size: bytes.length, bytes };
-    if (parsed.kind === "image") {
-      const config = { ...parsed.config, bytes: await fetchDocument("blobs", parsed.config) };
+    const source = { target: indexes[0] ?? document, indexes, manifest: document };
+    const withBytes = async (blob: Descriptor) => ({ ...blob, bytes: await fetchDocument("blobs", blob) });
+    if (parsed.kind === "artifact") {
+      // What is attached to the images of other platforms does not stand in for ours.
+      if (!vouched && offered.size > 0) return undefined;
+      const kitfile = parsed.config.mediaType === kitfileType ? await withBytes(parsed.config) : undefined;
+      return imageOfArtifact({ ...source, layers: parsed.layers, kitfile }, name);
+    }
+    if (parsed.kind !== "index") {
+      const config = await withBytes(parsed.config);
       const layers = layersOf(config.bytes, parsed.layers, name);
       const builtFor = configPlatform(config.bytes);
       if (vouched || !builtFor || platformDistance(platform, builtFor) !== undefined) {
-        return { target: indexes[0] ?? document, indexes, manifest: document, config, layers };
+        return { ...source, config, layers };
       }
       offered.add(formatPlatform(builtFor));
       return undefined;

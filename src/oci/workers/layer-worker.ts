@@ -2,6 +2,7 @@
 import { basename, dirname } from "node:path";
 import { parentPort } from "node:worker_threads";
 import { toByteString } from "../../linux/syscalls.ts";
+import { assemble } from "../artifact/assemble.ts";
 import { flatten } from "../layer/flatten.ts";
 import { inheritAttributes } from "../layer/inherit.ts";
 import { listIn, removeTree } from "../layer/paths.ts";
@@ -22,6 +23,7 @@ type Handler<Kind extends keyof Jobs> = (
 const handlers: { [Kind in keyof Jobs]: Handler<Kind> } = {
   ...stages,
   inherit: inheritAttributes,
+  assemble: (input, job) => assemble(input, job.pause),
   flatten: (input, job) => flatten(input, job.pause),
   empty({ path }) {
     const root = toByteString(path);

@@ -1,4 +1,5 @@
 // The messages between the main thread and a worker.
+import type { AssembleJob } from "../artifact/assemble.ts";
 import type { Digest } from "../digest.ts";
 import type { Skipped } from "../layer/attributes.ts";
 import type { ExtractJob } from "../layer/extract.ts";
@@ -25,6 +26,7 @@ export interface Stages {
 
 export interface Jobs extends Stages {
   inherit: { input: InheritJob; output: void };
+  assemble: { input: AssembleJob; output: void };
   flatten: { input: FlattenJob; output: Skipped };
   /** Removes all that is in a directory. */
   empty: { input: { path: string }; output: void };
