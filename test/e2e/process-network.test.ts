@@ -42,7 +42,7 @@ function fault(name) {
 const network = writeCniNetwork("/etc/cni/edge", {
   name: "edge",
   subnet: "10.245.0",
-  plugin: { type: "bridge", isGateway: true },
+  plugin: { type: "bridge", isGateway: true, ipMasq: true },
   more: [{ type: "faulty" }],
   binDirs: [faults],
 });

@@ -210,11 +210,20 @@ inBothModes("a pod", ({ isolation, node, pods }) => {
 
   test("is never ready, nor hooked, by the pod that holds its port, and an Event says so", async () => {
     const port = await freePort();
-    await pods.create("old", webServer("old", port));
+    const byCommand = {
+      ports: [{ containerPort: port }],
+      readinessProbe: {
+        exec: { command: ["wget", "-qO-", `127.0.0.1:${port}`] },
+        periodSeconds: 1,
+        timeoutSeconds: 30,
+      },
+    };
+    await pods.create("old", { ...webServer("old", port), ...byCommand });
     await pods.until("old", ({ ready }) => ready);
     const releases = {
       broken: { ...webServer("new", port), ...sh(idle) },
       loopback: { readinessProbe: { tcpSocket: { host: "127.0.0.1", port }, periodSeconds: 1 } },
+      command: byCommand,
       hooked: { lifecycle: { postStart: { httpGet: { port } } } },
       crashing: webServer("new", port),
     };
@@ -224,12 +233,12 @@ inBothModes("a pod", ({ isolation, node, pods }) => {
       assert.match((await pods.untilEvent(name, "PortConflict")).message, new RegExp(`^Port ${port} is held`));
     }
     assert.match((await pods.untilEvent("hooked", "FailedPostStartHook")).message, /another process holds/);
-    for (const name of ["broken", "loopback"]) {
+    for (const name of ["broken", "loopback", "command"]) {
       assert.match((await pods.untilEvent(name, "Unhealthy")).message, /another process holds/);
       assert.equal(firstStatus(await pods.get(name)).ready, false);
     }
     assert.equal(await page(nodeAddress, port), "old");
-    await Promise.all(["old", "broken", "loopback"].map((name) => pods.remove(name)));
+    await Promise.all(["old", "broken", "loopback", "command"].map((name) => pods.remove(name)));
   });
 
   test("is evicted above its storage limits, which its image does not count against", async () => {

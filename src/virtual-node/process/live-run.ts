@@ -192,17 +192,24 @@ export class LiveRun {
   }
 
   async #followReadiness(probe: Probe, alive: AbortSignal): Promise<void> {
-    for await (const passed of this.#verdicts("Readiness", probe, alive)) {
+    const { network } = this.#context;
+    // A command such as `curl localhost:8080` would be answered by whoever holds the port.
+    const exec: ActionTarget["exec"] = async (...args) => {
+      const [taken] = this.#context.pod().spec.hostNetwork ? [] : network.checkPorts(this.#member.container);
+      if (taken !== undefined) throw new Error(`another process holds the container's port ${taken}`);
+      return this.exec(...args);
+    };
+    for await (const passed of this.#verdicts("Readiness", probe, alive, { ...this.#target, exec })) {
       if (passed === this.ready) continue;
       this.ready = passed;
       this.#context.changed();
     }
   }
 
-  #verdicts(kind: string, probe: Probe, signal: AbortSignal): AsyncGenerator<boolean, void> {
+  #verdicts(kind: string, probe: Probe, signal: AbortSignal, target = this.#target): AsyncGenerator<boolean, void> {
     const onFailure = (message: string) =>
       this.#context.event("Warning", "Unhealthy", `${kind} probe failed: ${message}`);
-    return verdicts(probe, { target: this.#target, startedAt: this.#run.startedAt, onFailure }, signal);
+    return verdicts(probe, { target, startedAt: this.#run.startedAt, onFailure }, signal);
   }
 
   #fail(what: string, probe?: Probe): void {

@@ -52,6 +52,7 @@ function parseJson(path: string, text: string): unknown {
   } catch (error) {
     // The parser's message can quote the text, and the text can hold a token.
     const place = /line \d+ column \d+/.exec(messageOf(error))?.[0];
-    throw new Error(`${path} is not JSON${place ? `, at ${place}` : ""}`, { cause: error });
+    const detail = place ? `, at ${place}` : ": it must hold one object, and no comments";
+    throw new Error(`${path} is not JSON${detail}`, { cause: error });
   }
 }

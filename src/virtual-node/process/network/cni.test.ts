@@ -30,6 +30,7 @@ test("the network is the first file by name, as a list or as one plugin", async 
 test("a network that cannot be used is refused with the cause, and its text is not quoted", async (t) => {
   const cases = [
     ['{\n"token": "hunter2",\n}', /a\.conflist is not JSON, at line 3 column 1$/],
+    [`// ours\n${list("a")}`, /is not JSON: it must hold one object, and no comments$/],
     [list("a", []), /a\.conflist: plugins: /],
     [list("a", [{ type: "../bridge" }]), /plugins\.0\.type: expected a plugin's name/],
     [list("a", [{ type: "ptp" }]), /cannot find the CNI plugin ptp in /],

@@ -27,10 +27,13 @@ export class HostPorts {
     this.#owner = owner;
   }
 
-  /** Tells the owner if a port that the pod is about to use is another's. */
-  check(address: string, port: number): void {
-    const listeners = takers(listenersOn(port), address);
-    if (this.#own(port, listeners).length < listeners.length) this.#owner.onConflict(port);
+  /** Whether only others listen on this port, at `address` or on loopback. If so, the owner is told. */
+  isTaken(address: string, port: number): boolean {
+    const all = listenersOn(port);
+    const listeners = [address, "127.0.0.1", "::1"].flatMap((each) => takers(all, each));
+    const isTaken = listeners.length > 0 && this.#own(port, all).length === 0;
+    if (isTaken) this.#owner.onConflict(port);
+    return isTaken;
   }
 
   /** At an address of this machine, only the pod's own listener is reached. Another machine is reached as asked. */

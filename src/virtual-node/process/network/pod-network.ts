@@ -17,8 +17,8 @@ export interface PodNetwork {
   readonly namespace?: string;
   /** Does nothing once it has succeeded. Rejects with NotStarted. */
   setUp(): Promise<void>;
-  /** Warns if another holds a port of a container that is about to start. */
-  checkPorts(container: Container): void;
+  /** Gives those of a container's ports that another holds, and warns of each. */
+  checkPorts(container: Container): number[];
   /** For a probe or a hook. */
   connect(host: string, port: number, signal: AbortSignal): Promise<Socket>;
   /** For port-forward. */
@@ -42,7 +42,7 @@ export function hostNetwork(address: string, user: NetworkUser): PodNetwork {
   return {
     addresses: [address],
     setUp: async () => {},
-    checkPorts: (container) => tcpPortsOf(container).forEach((port) => ports.check(address, port)),
+    checkPorts: (container) => [...tcpPortsOf(container)].filter((port) => ports.isTaken(address, port)),
     connect: (...args) => ports.connect(...args),
     forward: (...args) => ports.forward(...args),
   };
@@ -89,7 +89,7 @@ export function ownNetwork({ paths, folders, signal, ...found }: OwnNetworkOptio
     },
     namespace,
     setUp: oneAtATime(setUp),
-    checkPorts: () => {},
+    checkPorts: () => [],
     connect: (host, port, stop) =>
       addresses.includes(host) ? dial(host, port, stop) : elsewhere.connect(host, port, stop),
     forward: (port, stop) =>
