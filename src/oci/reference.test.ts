@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import * as fc from "fast-check";
+import { imagePatterns } from "../api/v1alpha1/index.ts";
 import { canonicalName, parseReference, referenceOf } from "./reference.ts";
 
 const seeded = { seed: 20_261_225, numRuns: 1000 };
@@ -95,6 +96,7 @@ test("any text is refused as InvalidReference, or is safe in a URL and has one c
         return error.reason === "InvalidReference";
       }
       accepted++;
+      assert.match(text, new RegExp(imagePatterns.image), "the API server takes every name that can be pulled");
       assert.equal(new URL(`https://${reference.host}/${reference.path}`).pathname, `/${reference.path}`);
       return canonicalName(parseReference(canonicalName(reference))) === canonicalName(reference);
     }),

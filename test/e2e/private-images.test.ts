@@ -158,6 +158,37 @@ describe("a private image", { concurrency: 3 }, () => {
     assert.equal((await node.look.snapshots()).length, 1);
   });
 
+  test("of a team is not opened, pinned or removed by another, and gives way to the platform's", async (t) => {
+    // The budget holds one image.
+    const node = await startNode(t, "containerd", "teams", { diskMB: 100, flags: ["--max-pinned-percent", "12"] });
+    const [red, platform] = await Promise.all(["v1", "ours"].map((tag) => node.push(tag, sampleImage(tag, 4 * MB))));
+    const request = (namespace, more) => ({
+      owner: namespace,
+      images: [`${node.app}:v1`],
+      tenant: { namespace, maxBytes: 10 * MB, maxEntries: 1, maxRequests: 1 },
+      reclaimPolicy: "Delete",
+      ...more,
+    });
+    const ask = (...requests) => cluster.api("PATCH", `${nodeImagesPath}/teams`, { spec: { requests } });
+    const ofRed = request("red", { pullSecrets: node.pullSecrets });
+    await node.want([]);
+    await ask(ofRed, request("blue", { access: "AnyPod", pin: true }));
+    const { imageStatuses } = await node.status("both to end", ({ pulling }) => pulling === 0);
+    const [blues, reds] = imageStatuses[node.app].tags;
+    assert.deepEqual([blues.namespace, blues.reason, blues.digest], ["blue", "Unauthorized", undefined]);
+    has(reds, { namespace: "red", ...isPrivate });
+    assert.deepEqual([reds.pinned, await node.recorded()], [undefined, []]);
+    await ask(ofRed);
+    await node.tag("v1", { namespace: "red", ...isPrivate });
+    await untilIds(node, red);
+
+    await node.want([{ tag: "ours" }]);
+    await node.tag("ours", isPrivate);
+    await node.tag("v1", { phase: "Waiting", reason: "DiskPressure" });
+    await untilIds(node, platform);
+    assert.deepEqual(await node.events("GaveUpImage"), []);
+  });
+
   test("counts against the pin budget, and is given up before the kubelet would evict", async (t) => {
     // Each image takes 8 MiB, half of it unpacked, and the budget is 20 MiB.
     const flags = ["--max-pinned-percent", "20", "--max-disk-percent", "80"];

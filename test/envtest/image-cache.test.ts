@@ -336,6 +336,10 @@ describe("an ImageCache", { concurrency: true }, () => {
 
   test("is refused with a reason when its spec makes no sense", async () => {
     await cluster.kubectl("apply", "--dry-run=server", "-f", join(projectRoot, "config/samples/imagecache.yaml"));
+    for (const schedule of ["5/15 00-06 L,15W jan-MAR *", "0 3 ? */2 MON-FRI,6#2", "@Daily"]) {
+      const cache = { apiVersion, kind: "ImageCache", metadata: { name: "good" }, spec: { images: [], schedule } };
+      await cluster.api("POST", `${caches}?dryRun=All`, cache);
+    }
     for (const [spec, message] of [
       [{ images: undefined }, /give images, groups or workloads/],
       [{ ...pool("x"), nodeNames: ["a"] }, /not both/],
@@ -351,7 +355,9 @@ describe("an ImageCache", { concurrency: true }, () => {
         /https:\/\/example.com\/a:1.. is not an image name: .* no scheme/,
       ],
       [{ groups: [{ images: ["App"], placement: {} }] }, /groups\[0\].images\[0\]/],
-      ...["banana", "61 * * * *", "* * * * * *", "@often"].map((schedule) => [{ schedule }, /five cron fields/]),
+      ...["banana", "61 * * * *", "* * * * * *", "@often", "*/0 * * * *", "0 0 32 * *", "0 0 * MON *"].map(
+        (schedule) => [{ schedule }, /five cron fields/],
+      ),
       ...[0, "0%", "101%", "5", "half"].map((concurrency) => [{ concurrency }, /a percentage from 1% to 100%/]),
     ]) {
       await assert.rejects(create("bad", spec), message);

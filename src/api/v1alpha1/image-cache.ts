@@ -50,16 +50,17 @@ export type ImageGroup = z.infer<typeof groupSchema>;
 /** A schedule that is stored already may stay. What only a calendar can tell is left to the controller. */
 function scheduleRule() {
   const field = (value: string) => {
-    const item = `([*?]|(${value})(-(${value}))?)(/[0-9]+)?`;
+    const step = "/0*[1-9][0-9]*";
+    const item = `(([*?]|0*(${value})(-0*(${value}))?)(${step})?|${step})`;
     return `${item}(,${item})*`;
   };
   // Days may also be given as L, 15W or FRI#2.
   const values = [
     "[0-5]?[0-9]",
     "[01]?[0-9]|2[0-3]",
-    "[0-3]?[0-9]?[lw]*",
-    "0?[1-9]|1[0-2]|[a-z]{3}",
-    "[+]?([0-7]|[a-z]{3})[#l1-5]*",
+    "([12]?[1-9]|[123]0|31|l)w?",
+    "[1-9]|1[0-2]|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec",
+    "[+]?([0-7]|sun|mon|tue|wed|thu|fri|sat)(l|#[l1-5])?",
   ];
   const names = "@(yearly|annually|monthly|weekly|daily|midnight|hourly)";
   const pattern = String.raw`(?i)^\s*(${names}|${values.map(field).join(String.raw`\s+`)})\s*$`;

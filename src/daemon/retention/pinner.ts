@@ -30,6 +30,8 @@ export interface BudgetClaims {
   readonly unwanted: readonly string[];
   /** The private images that have no record to put a pin on. */
   readonly unrecorded: ReadonlySet<string>;
+  /** Those that only namespaces want. */
+  readonly ofTenants?: ReadonlySet<string>;
 }
 
 export class Pinner {
@@ -46,10 +48,14 @@ export class Pinner {
     this.#maxPercent = maxPercent;
   }
 
-  /** A new pin never displaces an old one, or a private image that is wanted. Releases our other pins. */
-  async pinOnly({ pins, wanted, unwanted, unrecorded }: BudgetClaims, signal: AbortSignal) {
+  /**
+   * The platform's images go before the namespaces'. Otherwise a new pin never displaces an old one, or a private image
+   * that is wanted. Releases our other pins.
+   */
+  async pinOnly({ pins, wanted, unwanted, unrecorded, ofTenants }: BudgetClaims, signal: AbortSignal) {
     const own = new Set(await this.#pins.own(signal));
-    const first = new Set([...pins.filter((id) => own.has(id)), ...wanted, ...pins]);
+    const inOrder = [...pins.filter((id) => own.has(id)), ...wanted, ...pins];
+    const first = new Set([...inOrder.filter((id) => !ofTenants?.has(id)), ...inOrder]);
     const all = first.union(new Set(unwanted));
     const capacity = all.size > 0 ? await this.#pins.capacity(signal) : undefined;
     let refused = new Map<string, string>();

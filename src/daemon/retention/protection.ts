@@ -51,10 +51,17 @@ export class Protection {
     const names = [...namesToPin(wanted), ...inGrace.filter(({ pin }) => pin).map(({ name }) => name)];
     const pins = names.flatMap((name) => named.get(name)?.id ?? []);
     const privately = this.#private?.budgetClaims(listed) ?? { wanted: [], unwanted: [], unrecorded: new Set() };
+    const idsOf = (tenants: boolean) =>
+      new Set(
+        wanted
+          .values()
+          .flatMap(({ key, settings }) => (!!settings.tenant === tenants ? [named.get(key)?.id ?? ""] : [])),
+      );
+    const ofTenants = idsOf(true).difference(idsOf(false));
     let refused: ReadonlyMap<string, string>;
     let changed = true;
     try {
-      const pinning = await this.#pinner?.pinOnly({ pins, ...privately }, signal);
+      const pinning = await this.#pinner?.pinOnly({ pins, ofTenants, ...privately }, signal);
       refused = pinning?.refused ?? new Map();
       changed = Boolean(await this.#private?.enforceBudget(refused, wanted, signal)) || Boolean(pinning?.changed);
     } catch (error) {
