@@ -33,11 +33,9 @@ async function runDemo(scope) {
       .then((file) => startService(scope, "controller", file)),
     ...nodeNames.map(async (name) => {
       await cluster.api("POST", "/api/v1/nodes", { metadata: { name, labels: { pool: "workers" } } });
-      await startDaemon(scope, kubeconfig, name, { dataDir: join(stores, name), flags: ["--max-parallel-pulls=1"] });
-      await until(
-        `${name} to report`,
-        async () => (await cluster.api("GET", `${nodeImagesPath}/${name}`)).status.backend,
-      );
+      const flags = ["--max-parallel-pulls=1", "--peer-address=127.0.0.1:0"];
+      await startDaemon(scope, kubeconfig, name, { dataDir: join(stores, name), flags });
+      await until(`${name} to report`, async () => (await cluster.api("GET", `${nodeImagesPath}/${name}`)).status.peer);
     }),
   ]);
 
@@ -63,6 +61,9 @@ async function runDemo(scope) {
     ["kubectl get imagecaches", "nodeimage status"],
     async () => (await hasSettled("imagecaches/tools")) && hasSettled("nodeimages/worker-3"),
   );
+  console.log("One node downloaded the images, and the others fetched them from their peers:\n");
+  const bytes = "custom-columns=FROM_REGISTRY:.status.bytesFromRegistry,FROM_PEERS:.status.bytesFromPeers";
+  console.log(await transcript(cluster, `kubectl get imagecache tools -o ${bytes}`));
   await apply("A job checks each node, and pulls an image once", "job.yaml");
   await showUntil(cluster, ["kubectl get imageprepulljob release"], () => hasSettled("imageprepulljobs/release"));
   await apply("A job with a misspelt image stops at its failure tolerance", "failing-job.yaml");

@@ -47,7 +47,9 @@ test("the demo shows a rollout, a failure and two jobs, its commands work, and C
   assert.match(cache, /tools\/etcd:v1 +Waiting/);
   assert.match(cache, /Pulling +█+░+ +\d+%/);
   assert.match(cache, /^tools +2 +3 +2 +0 +0 +0 +False/m);
-  const last = cache.split("$ kubectl get").at(-1);
+  const [last, bytes] = cache.split("$ kubectl get").slice(-2);
+  const [fromRegistry, fromPeers] = bytes.match(/\d+/g).map(Number);
+  assert.ok(fromPeers > fromRegistry && fromRegistry > 0, bytes);
   assert.match(last, /^tools +2 +3 +0 +3 +0 +0 +True/m);
   assert.equal(last.match(/Succeeded +█+ 100%/g).length, 6);
   assert.match(last, /worker-3 .*tools\/crane:v2 +Failed +NotFound/);
