@@ -113,6 +113,8 @@ daemon:
   unpin: false
   maxParallelPulls: 3
   maxDiskPercent: 80
+  # Which images that nothing wants may be removed so that a pull fits: own, unused or none. See docs/disk.md.
+  makeRoom: own
   # On the node's own address, since the daemon uses the host's network.
   metricsPort: 9712
   # Nodes fetch layers from each other on this TCP port of their own address: see docs/peers.md.

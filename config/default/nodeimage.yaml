@@ -706,6 +706,7 @@ spec:
             - --data-dir=/var/lib/nodeimage
             - --max-parallel-pulls=3
             - --max-disk-percent=80
+            - --make-room=own
             - --metrics-address=[$(POD_IP)]:9712
             - --log-level=info
             - --peer-address=[$(POD_IP)]:9713

@@ -16,7 +16,7 @@ import { version } from "./version.ts";
 import { virtualNodeOptions, type NodeFlags } from "./virtual-node.ts";
 
 export async function run(flags: NodeFlags): Promise<void> {
-  const { nodeName, dataDir, maxDiskPercent, maxPinnedPercent, kubeletRootDir } = flags;
+  const { nodeName, dataDir, maxDiskPercent, maxPinnedPercent, makeRoom, kubeletRootDir } = flags;
   const queue = new PullQueue(flags.maxParallelPulls);
   if (flags.backend !== "auto" && flags.backend !== "native") {
     throw new Error(`a process node runs pods from the native store: leave out --backend ${flags.backend}`);
@@ -45,6 +45,7 @@ export async function run(flags: NodeFlags): Promise<void> {
                 nodeName,
                 dataDir,
                 maxPinnedPercent,
+                makeRoom,
                 kubeletRootDir,
               },
               stop,

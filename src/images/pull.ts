@@ -3,6 +3,7 @@ import type { Digest } from "../oci/digest.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { Credential } from "../oci/registry/repository.ts";
 import type { Sharing } from "./layer-source.ts";
+import type { MakeRoom } from "./pipeline/with-room.ts";
 
 /** An image that a container can start from. */
 export interface LocalImage {
@@ -45,6 +46,8 @@ export interface PullRequest {
   /** Called with each amount that arrives from the registry. */
   readonly onDownloaded?: (bytes: number) => void;
   readonly sharing?: Sharing | undefined;
+  /** Asked when the image does not fit on the disk. */
+  readonly makeRoom?: MakeRoom | undefined;
   /** Something that the user should hear of, though the pull goes on. */
   readonly onNotice?: (reason: string, message: string) => void;
 }

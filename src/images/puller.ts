@@ -7,15 +7,18 @@ import type { ResolvedImage } from "../oci/registry/repository.ts";
 import type { Engine } from "./engine.ts";
 import { counted } from "./layer-source.ts";
 import { admitLayers, isWorthResuming } from "./pipeline/pipeline.ts";
+import { makeNoRoom, withRoom, type MakeRoom } from "./pipeline/with-room.ts";
 import type { PullQueue, Slot } from "./pull-queue.ts";
 import type { PulledImage, PullRequest } from "./pull.ts";
 import { asPullErrors, type Destination, type Intake } from "./store.ts";
+import { WaitingDocuments } from "./waiting-documents.ts";
 
 /** Every method rejects with a PullError, or with its signal's reason. */
 export class Puller<Store extends Destination = Destination> {
   readonly store: Store;
   readonly queue: PullQueue;
   readonly #engine: Engine;
+  readonly #waiting = new WaitingDocuments();
 
   constructor(store: Store, engine: Engine, queue: PullQueue) {
     this.store = store;
@@ -28,17 +31,17 @@ export class Puller<Store extends Destination = Destination> {
    * cancelled attempt. So one that is pre-empted loses nothing: it waits for the next slot, and carries on.
    */
   async pull(request: PullRequest, slot: Slot, signal: AbortSignal): Promise<PulledImage> {
+    // Blobs that are kept only for other nodes go before any image.
+    const makeRoom: MakeRoom = async (refusal, stop) => {
+      if (!(await request.sharing?.freeDisk(stop))) await (request.makeRoom ?? makeNoRoom)(refusal, stop);
+    };
     for (;;) {
       const stop = AbortSignal.any([signal, slot.preempted]);
       try {
-        return await asPullErrors(stop, () => this.#pullSomehow(request, stop));
+        return await asPullErrors(stop, () => this.#pullSomehow({ ...request, makeRoom }, stop));
       } catch (error) {
         signal.throwIfAborted();
-        if (!stop.aborted) {
-          const freed = PullError.from(error).reason === "DiskPressure" && (await request.sharing?.freeDisk(signal));
-          if (freed) continue;
-          throw error;
-        }
+        if (!stop.aborted) throw error;
       }
       await slot.yield(signal);
     }
@@ -82,7 +85,8 @@ export class Puller<Store extends Destination = Destination> {
     const repository = registries.repository(request.reference, request.credentials, intake.routes);
 
     // Resolve: ask the registry what the name is, which also checks the login.
-    const image = await repository.resolve(platform, signal, intake.resolving);
+    const cached = async (digest: Digest) => this.#waiting.get(digest) ?? intake.resolving.cached?.(digest);
+    const image = await repository.resolve(platform, signal, { ...intake.resolving, cached });
     this.#noteForeignPlatform(image, request);
     const registry = counted(repository, (bytes) => request.onDownloaded?.(bytes));
     using peers = request.sharing?.join({
@@ -94,8 +98,8 @@ export class Puller<Store extends Destination = Destination> {
 
     // Admit: have the store keep what it has of the image, and claim the disk for the rest.
     using delivery = await intake.begin(image, signal);
-    try {
-      const { target } = delivery;
+    const { target } = delivery;
+    const admitAndFetch = async () => {
       using layers = await admitLayers(intake.pipeline, { image, repository: peers ?? registry, target }, signal);
       peers?.expect(layers?.toDownload ?? []);
 
@@ -103,10 +107,15 @@ export class Puller<Store extends Destination = Destination> {
       await layers?.fetch(request.onProgress, signal);
       if (layers) await peers?.fetched(signal);
       if (layers) log.debug({ digest: image.target.digest, busySeconds: layers.busy.seconds() }, "fetched layers");
+      return layers !== undefined;
+    };
+    try {
+      const fetched = await withRoom(admitAndFetch, request.makeRoom, signal);
 
       // Commit: give the image its name.
-      return await delivery.commit(layers !== undefined, signal);
+      return await delivery.commit(fetched, signal);
     } catch (error) {
+      if (PullError.from(error).reason === "DiskPressure") this.#waiting.keep(image);
       if (!signal.aborted && !isWorthResuming(error)) await delivery.discard(signal);
       // containerd would store an artifact, and never mount it.
       if (image.artifact && runtimeMaySucceed(error)) {

@@ -10,7 +10,7 @@ import { startCluster } from "../support/cluster.ts";
 import { applyImages, daemonKubeconfig, nodeImagesPath, watchNode } from "../support/daemon.ts";
 import { account, dockerConfig, startDistribution } from "../support/distribution.ts";
 import { sampleImage } from "../support/image.ts";
-import { startDaemonNode, untilIds } from "../support/lab/daemon-node.ts";
+import { discardingLayers, startDaemonNode, untilIds } from "../support/lab/daemon-node.ts";
 import { isolate } from "../support/lab/isolate.ts";
 import { freePort, run } from "../support/process.ts";
 import { never } from "../support/pulling.ts";
@@ -239,6 +239,18 @@ describe("a private image", { concurrency: 3 }, () => {
       await source.daemon.stop();
       if (tag === "fresh") await source.start();
     }
+  });
+
+  test("takes no room for blobs where containerd discards them, and a pod still downloads nothing", async (t) => {
+    const node = await startNode(t, "containerd", "discard", { config: discardingLayers });
+    const { layers } = await node.push("v1");
+    await node.want([{ tag: "v1" }]);
+    await node.tag("v1", isPrivate);
+    await node.look.collectGarbage();
+    assert.ok(!(await node.look.blobs()).includes(layers[0].digest));
+    const before = node.blobGets();
+    await node.pullAsPod("v1");
+    assert.equal(node.blobGets(), before);
   });
 
   test("fails where the runtime must pull, and takes back what the daemon had opened", async (t) => {

@@ -103,7 +103,7 @@ async function startDaemonHere(kubeconfig, options) {
   const client = await connect({ kubeconfig });
   const events = new EventRecorder({ client, component: "nodeimage-daemon", log });
   const service = { client, events, log, metrics: new Metrics(), readiness: new Readiness(), clock: systemClock };
-  const settings = { namespace: "nodeimage-system", maxPinnedPercent: 50, version: "1.0.0" };
+  const settings = { namespace: "nodeimage-system", maxPinnedPercent: 50, makeRoom: "none", version: "1.0.0" };
   const stopping = new AbortController();
   const stopped = runDaemon({ ...service, ...settings, ...options }, stopping.signal).finally(async () => {
     await events.close(AbortSignal.timeout(1000));

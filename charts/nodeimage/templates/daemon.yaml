@@ -63,6 +63,9 @@ spec:
             - {{ print "--data-dir=" $daemon.dataDir | quote }}
             - --max-parallel-pulls={{ int $daemon.maxParallelPulls }}
             - --max-disk-percent={{ int $daemon.maxDiskPercent }}
+            {{- with $daemon.makeRoom }}
+            - --make-room={{ . }}
+            {{- end }}
             - --metrics-address=[$(POD_IP)]:{{ int $daemon.metricsPort }}
             - --log-level={{ .Values.logLevel }}
             {{- if and (dig "peers" "enabled" false $daemon) (ne $daemon.backend "cri") }}

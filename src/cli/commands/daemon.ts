@@ -1,5 +1,6 @@
 import { Option, type Command } from "commander";
 import { runDaemon } from "../../daemon/daemon.ts";
+import { roomPolicies, type RoomPolicy } from "../../daemon/retention/room-maker.ts";
 import { PullQueue } from "../../images/pull-queue.ts";
 import { addEngineOptions, openEngine, type EngineOptions } from "../engine.ts";
 import { integer } from "../flags.ts";
@@ -13,6 +14,7 @@ export interface DaemonFlags extends ServiceFlags, EngineOptions, UpgradeFlags, 
   nodeName: string;
   maxParallelPulls: number;
   maxPinnedPercent: number;
+  makeRoom: RoomPolicy;
   kubeletRootDir: string;
 }
 
@@ -31,6 +33,11 @@ export function addDaemonFlags(command: Command): Command {
       integer(0, 100),
       50,
     )
+    .addOption(
+      new Option("--make-room <images>", "which images that nothing wants may be removed so that a pull fits")
+        .choices(roomPolicies)
+        .default("own"),
+    )
     .option(
       "--kubelet-root-dir <dir>",
       "the kubelet's --root-dir, which shows whether it checks pods' credentials",
@@ -46,7 +53,7 @@ export function define(command: Command): void {
   addDaemonFlags(command)
     .description("Pulls the images that this node's NodeImage asks for, and reports each pull in its status.")
     .action((flags: DaemonFlags) => {
-      const { nodeName, dataDir, maxPinnedPercent, kubeletRootDir } = flags;
+      const { nodeName, dataDir, maxPinnedPercent, makeRoom, kubeletRootDir } = flags;
       const queue = new PullQueue(flags.maxParallelPulls);
       return runService({ component: "nodeimage-daemon", host: nodeName }, flags, async ({ signal, ...service }) => {
         await using upgradeHandler = await openUpgrader(flags, queue, service);
@@ -61,6 +68,7 @@ export function define(command: Command): void {
             nodeName,
             dataDir,
             maxPinnedPercent,
+            makeRoom,
             kubeletRootDir,
           },
           signal,

@@ -1,6 +1,7 @@
 // Notes what each pull brings, pins it, and removes it in the end. claims.ts and reclaim.ts decide, and this acts.
 import { isDeepStrictEqual } from "node:util";
 import type { WantedPull } from "../../entries/wanted.ts";
+import type { MakeRoom } from "../../images/pipeline/with-room.ts";
 import type { PulledImage, PullRequest } from "../../images/pull.ts";
 import type { ImageStore, ListedImage } from "../../images/store.ts";
 import { PullError } from "../../oci/pull-error.ts";
@@ -16,10 +17,12 @@ import { beginPull, followNode, followSpec, inGrace, type Claim, type Wanted } f
 import { Footprints } from "./footprints.ts";
 import { namesToPin, Protection } from "./protection.ts";
 import { afterRelease, planReclaim } from "./reclaim.ts";
+import { RoomMaker, type RoomPolicy } from "./room-maker.ts";
 
 export interface RetentionSettings {
   /** The share of the image file system that our pins and private images may take. */
   readonly maxPinnedPercent: number;
+  readonly makeRoom: RoomPolicy;
 }
 
 export interface RetentionOptions extends RetentionSettings, ShellHooks {
@@ -37,6 +40,7 @@ export class Retention {
   readonly #options: RetentionOptions;
   readonly #footprints: Footprints;
   readonly #protection: Protection;
+  readonly #room: RoomMaker;
   readonly #problems: ProblemLog;
   readonly #stopping = new AbortController();
   /** A cancelled attempt may overlap the next, and one namespace's another's. */
@@ -61,6 +65,7 @@ export class Retention {
     this.#claims = claims;
     this.#problems = new ProblemLog(options.log);
     this.#footprints = new Footprints(options.store);
+    this.#room = new RoomMaker({ ...options, footprints: this.#footprints }, options.file.brought, claims);
     this.#protection = new Protection({ ...this.#options, footprints: this.#footprints });
   }
 
@@ -88,11 +93,18 @@ export class Retention {
   async track(request: PullRequest, pull: (request: PullRequest) => Promise<PulledImage>, signal: AbortSignal) {
     const name = canonicalName(request.reference);
     if (request.private) this.#protection.assertFits(name);
-    const image = await this.#record(name, () => pull(request), signal);
+    const image = await this.#record(name, () => pull({ ...request, makeRoom: this.makeRoom }), signal);
     if (image.private) this.#protection.assertFits(name);
     else await this.#options.store.privateImages?.release(name, signal);
     return image;
   }
+
+  /** Removes images that nothing wants, as far as the policy allows. */
+  readonly makeRoom: MakeRoom = (refusal, signal) => {
+    const isNeeded = (name: string) =>
+      !this.#spec || this.#wanted().has(name) || this.#claimsInGrace().some((claim) => claim.name === name);
+    return this.#options.inventory.exclusively(() => this.#room.makeRoom(refusal, isNeeded, signal));
+  };
 
   /** Whether the daemon gave this image this name. */
   named(name: string, id: string): boolean {
@@ -124,6 +136,7 @@ export class Retention {
         const images = await inventory.list(signal);
         // An earlier pull may have ended while the runtime was away, so that no round has seen what it brought.
         this.#claims = followNode(this.#claims, images, running);
+        this.#room.follow(this.#claims, images);
         this.#attempts.add(attempt);
         if (running.has(name)) for (const each of this.#attempts) each.overlaps ||= each.name === name;
         this.#edit(name, (claim) => (attempt.overlaps && claim.pulling ? claim : beginPull(claim, images)));
@@ -176,6 +189,7 @@ export class Retention {
     const images = await inventory.list(signal);
     this.#footprints.follow(images);
     this.#claims = followNode(followSpec(this.#claims, this.#wanted(), this.#spec?.uid, clock.now()), images, running);
+    this.#room.follow(this.#claims, images);
     return this.#protection.apply(this.#wanted(), this.#claimsInGrace(), images, signal);
   }
 
@@ -231,6 +245,7 @@ export class Retention {
 
   /** A full disk must stop neither a reclaim nor a pull to another disk. An image that goes unrecorded stays. */
   async #save(): Promise<void> {
-    await this.#problems.attempt("cannot record what the daemon pulled", this.#options.file.save(this.#claims));
+    const saving = this.#options.file.save(this.#claims, this.#room.brought);
+    await this.#problems.attempt("cannot record what the daemon pulled", saving);
   }
 }

@@ -5,7 +5,7 @@ import { unless } from "../runtime/grpc-error.ts";
 import { ContainerdApi } from "./api/containerd-api.ts";
 import { footprintOf } from "./footprint.ts";
 import { ContainerdPins } from "./pins.ts";
-import { readSettings } from "./setup.ts";
+import { readContentDir, readSettings } from "./setup.ts";
 
 /** What containerd's own API adds to CRI. The socket may turn out to be another runtime's, so each call asks. */
 export function beyondCri(connection: Connection, configFile: string | undefined): BeyondCri {
@@ -14,6 +14,11 @@ export function beyondCri(connection: Connection, configFile: string | undefined
   return {
     pins: new ContainerdPins(connection),
     footprint: (id, signal) => footprintOf(connection, id, signal),
+    async arrivals(signal) {
+      const byId = await unless("Unimplemented", api.images.list(['name~="^sha256:"'], signal));
+      return new Map(byId?.map(({ name, createdAt }) => [name, createdAt.getTime()]));
+    },
+    contentDir: (signal) => readContentDir(cri, signal),
     async routes(signal) {
       const { runtimeName, runtimeVersion } = await cri.version(signal);
       if (runtimeName !== "containerd") return {};

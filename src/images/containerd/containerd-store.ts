@@ -1,4 +1,4 @@
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { digestOf, isDigest, type Digest } from "../../oci/digest.ts";
 import type { DiskLimit } from "../../oci/disk-limit.ts";
 import { NotAnImage } from "../../oci/pull-error.ts";
@@ -46,6 +46,7 @@ export class ContainerdStore implements Destination {
   readonly pins: Pins;
   readonly routes: Destination["routes"];
   readonly footprint: Destination["footprint"];
+  readonly arrivals: CriStore["arrivals"];
   readonly privateImages: ContainerdPrivateImages;
   readonly runtime: RuntimePuller;
   readonly #api: ContainerdApi;
@@ -65,6 +66,7 @@ export class ContainerdStore implements Destination {
     this.pins = cri.pins;
     this.routes = cri.routes;
     this.footprint = cri.footprint;
+    this.arrivals = cri.arrivals;
     this.privateImages = new ContainerdPrivateImages(connection);
     this.runtime = cri.runtime;
     this.#engine = engine;
@@ -184,11 +186,11 @@ export class ContainerdStore implements Destination {
   }
 
   /** Layers are staged inside the snapshotter's folder, the one place from which a rename is sure to reach it. */
-  async #pipelineFor({ snapshotDir }: Setup): Promise<Pipeline> {
+  async #pipelineFor({ snapshotDir, blobDir }: Setup): Promise<Pipeline> {
     const { workers, maxDiskPercent, keepsPageCache } = this.#engine;
     const directory = join(snapshotDir, "nodeimage");
     if (this.#pipeline?.work.directory !== directory) {
-      const disk = new DiskGuard({ path: snapshotDir, maxPercent: maxDiskPercent });
+      const disk = new DiskGuard({ path: snapshotDir, maxPercent: maxDiskPercent }, dirname(blobDir));
       this.#pipeline = { work: new WorkArea(directory, workers), workers, disk, keepsPageCache };
     }
     await this.#pipeline.work.create();

@@ -13,6 +13,7 @@ import type { NotUnderstood } from "../store.ts";
 import { readImageSettings, type ImageSettings } from "./config-file.ts";
 
 export const snapshotter = "overlayfs";
+const contentFolder = "io.containerd.content.v1.content";
 
 export interface Setup extends ImageSettings {
   /** The snapshotter's own folder. */
@@ -62,7 +63,18 @@ export async function readSetup(
   if (configPath && isOutOfSight(configPath)) {
     return { why: `its registry settings are in ${configPath}, which cannot be seen here. Mount it at the same path` };
   }
-  return { ...imageSettings, snapshotDir, blobDir: join(root, "io.containerd.content.v1.content/blobs") };
+  return { ...imageSettings, snapshotDir, blobDir: join(root, contentFolder, "blobs") };
+}
+
+/** Undefined for another runtime. */
+export async function readContentDir(cri: CriClient, signal: AbortSignal): Promise<string | undefined> {
+  const config = await readStatus(cri, signal);
+  return config && join(config.containerdRootDir, contentFolder);
+}
+
+async function readStatus(cri: CriClient, signal: AbortSignal) {
+  const { info } = await cri.status(signal);
+  return status.safeParse(JSON.parse(info["config"] ?? "null")).data;
 }
 
 /** `code` is that of the failed system call. */
@@ -97,8 +109,7 @@ export async function readSettings(
   signal: AbortSignal,
 ): Promise<(ImageSettings & { root: string }) | NotUnderstood> {
   const release = parseRelease(runtimeVersion);
-  const { info } = await cri.status(signal);
-  const config = status.safeParse(JSON.parse(info["config"] ?? "null")).data;
+  const config = await readStatus(cri, signal);
   if (!config) return { why: "it does not report its config" };
   const root = config.containerdRootDir;
   try {

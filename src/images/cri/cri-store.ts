@@ -15,6 +15,7 @@ export class CriStore implements Destination {
   readonly pins: Pins;
   readonly routes: Destination["routes"];
   readonly footprint: Destination["footprint"];
+  readonly arrivals: BeyondCri["arrivals"];
   readonly runtime: RuntimePuller;
   readonly #connection: Connection;
   readonly #client: CriClient;
@@ -25,6 +26,7 @@ export class CriStore implements Destination {
     this.pins = beyond.pins;
     this.routes = beyond.routes;
     this.footprint = beyond.footprint;
+    this.arrivals = beyond.arrivals;
     this.#beyond = beyond;
     this.#connection = connection;
     this.#client = new CriClient(connection);

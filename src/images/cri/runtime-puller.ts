@@ -31,15 +31,12 @@ export class RuntimePuller {
   async pull(request: PullRequest, signal: AbortSignal): Promise<PulledImage> {
     const name = canonicalName(request.reference);
     const before = await this.#client.imageStatus(name, signal);
-    const [imageFs] = await this.#client.imageFsInfo(signal);
-    if (!(await this.#disk.follow(imageFs?.mountPoint))) {
-      request.onNotice?.(
-        "DiskNotGuarded",
-        `--max-disk-percent has no effect: ${imageFs?.mountPoint} is not visible here`,
-      );
+    const path = await this.#followDisk(signal);
+    if (!this.#disk.limit) {
+      request.onNotice?.("DiskNotGuarded", `--max-disk-percent has no effect: ${path} is not visible here`);
     }
     using _watching = this.#watchDownloads(request);
-    const pulled = await this.#disk.run(name, signal, (stop) => this.pullUnguarded(request, stop));
+    const pulled = await this.#disk.run(name, request.makeRoom, signal, (stop) => this.pullUnguarded(request, stop));
     return { ...pulled, method: before && pulled.id === fullId(before.id) ? "present" : "runtime" };
   }
 
@@ -51,9 +48,15 @@ export class RuntimePuller {
   }
 
   async diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined> {
-    const [imageFs] = await this.#client.imageFsInfo(signal);
-    await this.#disk.follow(imageFs?.mountPoint);
+    await this.#followDisk(signal);
     return this.#disk.limit;
+  }
+
+  /** Gives the runtime's image file system. */
+  async #followDisk(signal: AbortSignal): Promise<string | undefined> {
+    const [imageFs] = await this.#client.imageFsInfo(signal);
+    await this.#disk.follow(imageFs?.mountPoint, () => this.#beyond.contentDir(signal));
+    return imageFs?.mountPoint;
   }
 
   /** The runtime does not say which pull a download belongs to, so any download counts. */

@@ -8,7 +8,7 @@ import type { LayerNotes } from "../../oci/layer/layer-writer.ts";
 import { largeFileBytes } from "../../oci/layer/large-file.ts";
 import { digestOfBlob, startOf, unpack, type BlobSource } from "../../oci/layer/unpack.ts";
 import { dropCached } from "../../linux/page-cache.ts";
-import { diskMeter, type DiskLimit } from "../../oci/disk-limit.ts";
+import { diskMeter, type DiskLimit, type Space } from "../../oci/disk-limit.ts";
 import { unlessMissing } from "../../linux/missing.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { Layer, Repository } from "../../oci/registry/repository.ts";
@@ -16,6 +16,7 @@ import type { JobProgress, Stages } from "../../oci/workers/protocol.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
 import { together } from "../../time/together.ts";
 import type { BusyTime } from "./busy-time.ts";
+import type { Needs } from "./disk-guard.ts";
 import type { LayerTarget } from "./layer-target.ts";
 import type { WorkArea } from "./work-area.ts";
 
@@ -81,14 +82,18 @@ export class LayerPull {
     return this.#needsUnpack ? this.#unpacked.bytesRead : this.bytesDone;
   }
 
-  /** What a failure would free. */
-  get bytesOnDisk(): number {
-    return this.#finished ? 0 : this.#downloaded + this.#unpacked.bytesWritten;
+  get needsUnpack(): boolean {
+    return this.#needsUnpack;
   }
 
-  /** The least that it has yet to write: a layer does not shrink as it unpacks. */
-  get bytesToWrite(): number {
-    return 2 * this.layer.size - this.bytesDone - (this.#needsUnpack ? this.bytesUnpacked : this.layer.size);
+  /** What it has yet to write, if the whole layer takes `unpacked`. */
+  needs(unpacked: Space): Needs {
+    const { size } = this.layer;
+    const left = this.#needsUnpack ? 1 - this.bytesUnpacked / Math.max(size, 1) : 0;
+    return {
+      work: { bytes: size - this.bytesDone + left * unpacked.bytes, inodes: left * unpacked.inodes },
+      blobBytes: this.#needsBlob && !this.#finished ? size : 0,
+    };
   }
 
   /** Finds out what is there already. */

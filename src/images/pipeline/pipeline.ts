@@ -8,10 +8,11 @@ import { together } from "../../time/together.ts";
 import type { LocalImage, Progress } from "../pull.ts";
 import { commitTree } from "./artifact-tree.ts";
 import { BusyTime } from "./busy-time.ts";
-import type { DiskGuard } from "./disk-guard.ts";
+import { totalNeeds, type DiskGuard } from "./disk-guard.ts";
 import { flushingAhead } from "./flush-ahead.ts";
 import { LayerPull, type PullContext } from "./layer-pull.ts";
 import type { LayerTarget } from "./layer-target.ts";
+import { measureLayers } from "./measure-layers.ts";
 import type { WorkArea } from "./work-area.ts";
 
 export interface Pipeline {
@@ -72,10 +73,12 @@ export async function admitLayers(
   };
   const { artifact, manifest } = image;
   const chain = chainIds(image.layers.map(({ diffId }) => diffId));
-  const pulls = image.layers.map((layer, index) => {
-    const stack = artifact ? [layer.diffId] : chain.slice(0, index + 1).reverse();
-    return new LayerPull(layer, stack as [Digest, ...Digest[]], context);
-  });
+  const pullsInto = (into: LayerTarget) =>
+    image.layers.map((layer, index) => {
+      const stack = artifact ? [layer.diffId] : chain.slice(0, index + 1).reverse();
+      return new LayerPull(layer, stack as [Digest, ...Digest[]], { ...context, target: into });
+    });
+  let pulls = pullsInto(target);
   const sum = (of: (pull: LayerPull) => number) => pulls.reduce((total, pull) => total + of(pull), 0);
   const progress = () => ({
     bytesTotal: sum((pull) => pull.layer.size),
@@ -88,7 +91,19 @@ export async function admitLayers(
   const lacksTree = artifact && !(await target.hasLayer(manifest.digest, signal));
   if (!lacksTree && !pulls.some((pull) => pull.isNeeded)) return undefined;
 
-  const claim = disk.admit(manifest.digest, () => sum((pull) => pull.bytesToWrite));
+  const claim = disk.admit({
+    needs: () => totalNeeds(pulls.map((pull) => pull.needs(disk.layerSizes.of(pull.layer)))),
+    parts: [...image.layers.map(({ digest }) => `blob ${digest}`), ...chain.map((chainId) => `layer ${chainId}`)],
+  });
+  const layers = pulls.filter((pull) => pull.needsUnpack).map(({ layer }) => layer);
+
+  async function fetchInto(into: LayerTarget, stop: AbortSignal): Promise<void> {
+    const missing = pullsInto(into).filter(({ layer }) => layers.includes(layer));
+    await Promise.all(missing.map((pull) => pull.survey(stop)));
+    pulls = pulls.map((pull) => missing.find(({ layer }) => layer === pull.layer) ?? pull);
+    await runLayers(missing, stop);
+  }
+
   return {
     toDownload: pulls.filter((pull) => pull.isNeeded).map(({ layer }) => layer),
     busy: context.busy,
@@ -102,7 +117,9 @@ export async function admitLayers(
         if (artifact) await commitTree(manifest.digest, artifact.placements, context, fetching);
       } catch (error) {
         if (fetching.aborted || isWorthResuming(error)) throw error;
-        if (PullError.from(error).reason === "DiskPressure") claim.outgrew(sum((pull) => pull.bytesOnDisk));
+        if (PullError.from(error).reason === "DiskPressure") {
+          await measureLayers({ workers, disk, layers, target, fetchInto }, fetching);
+        }
         for (const { digest } of image.layers) await work.dropBlob(digest);
         throw error;
       }

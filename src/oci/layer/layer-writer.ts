@@ -24,6 +24,7 @@ import {
   toByteString,
   type ByteString,
 } from "../../linux/syscalls.ts";
+import { inodeBytes } from "../disk-limit.ts";
 import { PullError } from "../pull-error.ts";
 import { AttributeWriter, type Attributes, type Skipped } from "./attributes.ts";
 import { isSetgid, type UnlistedDirectory } from "./inherit.ts";
@@ -83,7 +84,8 @@ export class LayerWriter implements TarVisitor, Disposable {
   begin(entry: TarEntry): boolean {
     const [parentName, base] = splitPath(cleanPath(entry.name));
     if (base === "") return false;
-    this.#willWrite(4096);
+    this.#willWrite(inodeBytes);
+    for (const { length } of entry.xattrs.values()) this.#willWrite(length);
     try {
       const parent = this.#parent(parentName);
       if (!this.knowsWhiteouts || !base.startsWith(whiteoutPrefix)) this.#entry(joinPath(parent, base), entry);
@@ -172,6 +174,7 @@ export class LayerWriter implements TarVisitor, Disposable {
 
   /** containerd leaves the group to the kernel, which takes that of a parent that is setgid at this point. */
   #imply(path: ByteString): void {
+    this.#willWrite(inodeBytes);
     this.#directory(path, undefined);
     chmodSync(this.#onDisk(path), 0o755);
     const [parentPath] = splitPath(path);

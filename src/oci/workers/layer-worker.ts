@@ -5,11 +5,12 @@ import { toByteString } from "../../linux/syscalls.ts";
 import { assemble } from "../artifact/assemble.ts";
 import { flatten } from "../layer/flatten.ts";
 import { inheritAttributes } from "../layer/inherit.ts";
+import { measure } from "../layer/measure.ts";
 import { listIn, removeTree } from "../layer/paths.ts";
 import { PullError } from "../pull-error.ts";
 import type { FromWorker, Jobs, ToWorker } from "./protocol.ts";
 import { RunningJob } from "./running-job.ts";
-import { stages } from "./stages.ts";
+import { libraries, stages } from "./stages.ts";
 
 function send(message: FromWorker): void {
   parentPort?.postMessage(message);
@@ -22,6 +23,7 @@ type Handler<Kind extends keyof Jobs> = (
 
 const handlers: { [Kind in keyof Jobs]: Handler<Kind> } = {
   ...stages,
+  measure: (input, job) => measure(input, libraries(), job.pause),
   inherit: inheritAttributes,
   assemble: (input, job) => assemble(input, job.pause),
   flatten: (input, job) => flatten(input, job.pause),

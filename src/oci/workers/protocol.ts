@@ -1,11 +1,13 @@
 // The messages between the main thread and a worker.
 import type { AssembleJob } from "../artifact/assemble.ts";
 import type { Digest } from "../digest.ts";
+import type { Space } from "../disk-limit.ts";
 import type { Skipped } from "../layer/attributes.ts";
 import type { ExtractJob } from "../layer/extract.ts";
 import type { FlattenJob } from "../layer/flatten.ts";
 import type { InheritJob } from "../layer/inherit.ts";
 import type { LayerNotes } from "../layer/layer-writer.ts";
+import type { MeasureJob } from "../layer/measure.ts";
 import type { PullReason } from "../pull-error.ts";
 import type { RingEnd } from "./ring.ts";
 
@@ -25,6 +27,7 @@ export interface Stages {
 }
 
 export interface Jobs extends Stages {
+  measure: { input: MeasureJob; output: Space };
   inherit: { input: InheritJob; output: void };
   assemble: { input: AssembleJob; output: void };
   flatten: { input: FlattenJob; output: Skipped };

@@ -6,7 +6,7 @@ import { tolerations } from "../../support/virtual-node.ts";
 import { until } from "../../support/wait.ts";
 import { podCommand, podProcesses, podSorts } from "./pods.ts";
 import { removeFromStore } from "./store.ts";
-import { paths } from "./world.ts";
+import { paths, pullSecret } from "./world.ts";
 
 const gapMs = 400;
 
@@ -17,6 +17,7 @@ const weights = {
   addEntry: 4,
   addTtlEntry: 2,
   addPin: 1,
+  addPrivateEntry: 2,
   removeEntry: 1,
   relabelNode: 1,
   addCache: 1,
@@ -44,7 +45,8 @@ export async function churn(world, random, progress) {
   }
   // However the run ended, each check has something to look at.
   const addLastingJob = (step) => operations.addJob(step, {});
-  const last = [operations.addEntry, operations.addPin, operations.addCache, addLastingJob, operations.addPod];
+  const { addEntry, addPin, addPrivateEntry, addCache, addPod } = operations;
+  const last = [addEntry, addPin, (step) => addPrivateEntry(step, {}), addCache, addLastingJob, addPod];
   for (const [index, add] of last.entries()) {
     let tries = 0;
     await until("a last operation", () => add(`last-${index}-${tries++}`).then(() => true), { timeoutMs: 180_000 });
@@ -64,7 +66,7 @@ function imageOperations({ images, nativeNodes }, random) {
   const removed = new Set();
   return {
     newTag: () => images.pushFresh(),
-    moveTag: () => images.push(random.pick([...images.kept, ...images.app, ...images.fresh])),
+    moveTag: () => images.push(random.pick([...images.kept, ...images.app, ...images.fresh, ...images.secret])),
     /** Once for each, since a daemon waits for minutes over an image that keeps going. */
     async removeFromStore() {
       const node = random.pick(nativeNodes());
@@ -95,15 +97,18 @@ function objectOperations(world, random) {
     );
     const groups = Map.groupBy(change(random.shuffle(entries)), ({ repository }) => repository);
     const tagsOf = (group) => group.map(({ repository: _repository, ...settings }) => settings);
-    nodeImage.spec.images = Object.fromEntries([...groups].map(([name, group]) => [name, { tags: tagsOf(group) }]));
+    const secretsOf = (name) => (name === splitImage(images.secret[0]).repository ? [pullSecret] : undefined);
+    nodeImage.spec.images = Object.fromEntries(
+      [...groups].map(([name, group]) => [name, { tags: tagsOf(group), pullSecrets: secretsOf(name) }]),
+    );
     await cluster.api("PUT", path, nodeImage);
   }
 
   const anyName = () => random.pick([...images.fresh, ...images.fresh, ...images.kept, ...images.app, images.missing]);
 
-  function addEntry(pullPolicy, { node, name = anyName(), pin = !random.below(4) } = {}) {
+  function addEntry(pullPolicy, { node, name = anyName(), pin = !random.below(4), access } = {}) {
     const reclaimPolicy = images.kept.includes(name) ? "Retain" : "Delete";
-    const entry = { ...splitImage(name), reclaimPolicy, pullPolicy, version: random.below(2), pin };
+    const entry = { ...splitImage(name), reclaimPolicy, pullPolicy, version: random.below(2), pin, access };
     const differs = ({ repository, tag }) => repository !== entry.repository || tag !== entry.tag;
     return editEntries((entries) => [...entries.filter(differs).slice(0, 4), entry], node);
   }
@@ -120,6 +125,12 @@ function objectOperations(world, random) {
     addEntry: () => addEntry(sometimes(3, { refreshSeconds: 60 })),
     addTtlEntry: () => addEntry({ ttlSecondsAfterFinished: random.below(10) }),
     addPin: () => addEntry({}, { node: world.containerdNode, name: random.pick(images.fresh), pin: true }),
+    /** It may replace the entry of the same tag, and so open or close the image. */
+    addPrivateEntry(_step, lasting) {
+      const settings = lasting ?? sometimes(4, { access: "AnyPod" });
+      const pullPolicy = lasting ?? random.pick([{}, { refreshSeconds: 60 }, { ttlSecondsAfterFinished: 5 }]);
+      return addEntry(pullPolicy, { node: world.containerdNode, name: random.pick(images.secret), ...settings });
+    },
     removeEntry: () => editEntries((entries) => entries.slice(1)),
     relabelNode() {
       const labels = { pool: random.pick(["a", "b"]) };

@@ -27,6 +27,22 @@ export async function containerdStore(scope, containerd) {
     return /lowerdir=([^:]+)/.exec(options.join())[1];
   }
 
+  /** Reads all of an image's blobs. */
+  async function contentOf(digest) {
+    const { config, layers } = JSON.parse(await read(digest));
+    for (const layer of layers) await read(layer.digest);
+    const serial = readFileSync(join(await topLayer(await read(config.digest)), "serial"), "utf8");
+    return { id: config.digest, digest, serial };
+  }
+
+  async function privateLeases() {
+    const leases = await api.leases.list(['id~="^nodeimage.private"'], never);
+    return leases.map(({ labels }) => ({
+      name: labels["nodeimage.dev/private-image"],
+      digest: labels["nodeimage.dev/digest"],
+    }));
+  }
+
   return {
     backend: "containerd",
     names: async () => (await records()).map(({ name }) => name),
@@ -35,12 +51,23 @@ export async function containerdStore(scope, containerd) {
     async image(name) {
       const record = await api.images.get(name, never);
       assert.ok(record, `containerd lacks ${name}`);
-      const { digest } = record.target;
-      const { config, layers } = JSON.parse(await read(digest));
-      for (const layer of layers) await read(layer.digest);
+      const content = await contentOf(record.target.digest);
       const { id, pinned } = await cri.imageStatus(name, never);
-      assert.equal(id, config.digest, `CRI's image for ${name}`);
-      return { id, digest, pinned, serial: readFileSync(join(await topLayer(await read(id)), "serial"), "utf8") };
+      assert.equal(id, content.id, `CRI's image for ${name}`);
+      return { ...content, pinned };
+    },
+
+    privateLeases,
+    /** It is whole after a collection, and the kubelet finds it by none of its names. */
+    async privateImage(name) {
+      const lease = (await privateLeases()).find((each) => each.name === name);
+      assert.ok(lease, `no lease keeps ${name}`);
+      await collectGarbage();
+      const content = await contentOf(lease.digest);
+      for (const alias of [name, name.replace(/:[^:]+$/, `@${lease.digest}`), content.id]) {
+        assert.equal(await cri.imageStatus(alias, never), undefined, `${name} is open as ${alias}`);
+      }
+      return content;
     },
 
     cri,

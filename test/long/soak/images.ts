@@ -7,20 +7,23 @@ import { busyboxImage } from "../../support/lab/busybox.ts";
 /**
  * A store must not grow with the length of the run, or its daemon would too. So `kept` and `app` have fixed tags, which
  * move, and the ever new tags of `fresh` are only asked for with `reclaimPolicy: Delete`. Pods run `app`.
+ * Entries name a Secret for `secret`, whose tags are reclaimed too.
  */
 export async function startImages(scope) {
   const registry = await startDistribution(scope);
   const { host } = registry;
   let { program } = registry;
   const shared = layer([{ name: "base", content: noise(16 << 10, "base") }]);
-  const bases = { kept: shared, fresh: shared, app: busyboxImage().layers[0] };
+  const bases = { kept: shared, fresh: shared, "fresh-secret": shared, app: busyboxImage().layers[0] };
   let serial = 0;
 
   const images = {
+    host,
     kept: ["a", "b", "c", "d"].map((tag) => `${host}/kept:${tag}`),
     app: ["a", "b"].map((tag) => `${host}/app:${tag}`),
     /** The newest tags. */
     fresh: [],
+    secret: ["a", "b", "c"].map((tag) => `${host}/fresh-secret:${tag}`),
     missing: `${host}/missing:1`,
     isFresh: (name) => name.startsWith(`${host}/fresh`),
     /** The digests that the tags of `kept` have ever had. */
@@ -61,7 +64,7 @@ export async function startImages(scope) {
       program = await registry.launch();
     },
   };
-  for (const name of [...images.kept, ...images.app]) await images.push(name);
+  for (const name of [...images.kept, ...images.app, ...images.secret]) await images.push(name);
   await images.pushFresh();
   return images;
 }

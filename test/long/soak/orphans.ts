@@ -85,6 +85,15 @@ export const orphanChecks = {
       (await node.store.leftovers()).filter((each) => !isResumable(each)),
     );
   },
+  async "private images in containerd"({ containerdNode: node, nodeImage }) {
+    const entries = entriesOf(await nodeImage(node)).filter(({ access }) => access !== "AnyPod");
+    const leased = (await node.store.privateLeases()).map(({ name }) => name);
+    assertSame(
+      "leases of private images",
+      leased,
+      entries.map(({ name }) => name).filter((name) => name.includes("secret")),
+    );
+  },
   async "pins in containerd"({ containerdNode: node, nodeImage }) {
     const asked = entriesOf(await nodeImage(node)).filter(({ pin }) => pin);
     const records = await node.store.records();

@@ -26,7 +26,7 @@ async function listSome(world, kind) {
 
 export function entriesOf({ spec }) {
   const own = Object.entries(spec.images ?? {}).flatMap(([repository, { tags }]) =>
-    tags.map(({ tag, pin, pullPolicy }) => ({ name: `${repository}:${tag}`, pin, ...pullPolicy })),
+    tags.map(({ tag, pin, access, pullPolicy }) => ({ name: `${repository}:${tag}`, pin, access, ...pullPolicy })),
   );
   const asked = (spec.requests ?? []).flatMap(({ images, pullPolicy }) =>
     images.map((name) => ({ name, ...pullPolicy })),
@@ -44,7 +44,7 @@ async function checkNodeImage(world, node) {
   assertStatus(nodeImage, { desired, failed, succeeded: desired - failed, pulling: 0 });
   assert.ok(lines.size === desired && isTrue(nodeImage, failed ? "Stalled" : "Ready"), describe(nodeImage));
 
-  for (const { name, pin, refreshSeconds, ttlSecondsAfterFinished } of entries) {
+  for (const { name, pin, access, refreshSeconds, ttlSecondsAfterFinished } of entries) {
     const line = lines.get(lineId(splitImage(name)));
     const about = `${name} in ${describe(nodeImage)}`;
     assert.equal(ttlSecondsAfterFinished, undefined, `the TTL has not removed ${about}`);
@@ -52,7 +52,9 @@ async function checkNodeImage(world, node) {
       assert.deepEqual([line.phase, line.reason], ["Failed", "NotFound"], about);
       continue;
     }
-    const { id, digest, serial, pinned } = await node.store.image(name);
+    const isPrivate = images.secret.includes(name) && access !== "AnyPod";
+    assert.equal(line.access, isPrivate ? "WithCredentials" : undefined, `the access of ${about}`);
+    const { id, digest, serial, pinned = pin } = await node.store[isPrivate ? "privateImage" : "image"](name);
     assert.deepEqual([line.phase, line.imageID, line.digest], ["Succeeded", id, digest], `${digest} is ${about}`);
     assert.equal(serial, images.serials.get(digest), `wrong files for ${about}`);
     if (node === world.containerdNode) {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { apiVersion } from "../../../src/api/v1alpha1/index.ts";
 import { startCluster } from "../../support/cluster.ts";
 import { controllerKubeconfig } from "../../support/controller.ts";
+import { dockerConfig } from "../../support/distribution.ts";
 import { joinHub, reporterKubeconfig } from "../../support/fleet.ts";
 import { startContainerd } from "../../support/lab/containerd.ts";
 import { setUpNamespaces, startProcessNode } from "../../support/lab/process-node.ts";
@@ -28,6 +29,7 @@ export const paths = {
 };
 
 export const maxReportedEvents = 30;
+export const pullSecret = { name: "login" };
 
 /** With `logDir`, each component's log is also kept in a file there. */
 export async function startWorld(scope, logDir) {
@@ -38,6 +40,11 @@ export async function startWorld(scope, logDir) {
   await cluster.kubectl("apply", "--server-side", "-f", join(projectRoot, "config/rbac/reporter.yaml"));
   const reporterConfig = await reporterKubeconfig(cluster);
   const hubConfig = await joinHub(cluster, clusterName);
+  await cluster.api("POST", "/api/v1/namespaces/nodeimage-system/secrets", {
+    metadata: pullSecret,
+    type: "kubernetes.io/dockerconfigjson",
+    stringData: { ".dockerconfigjson": dockerConfig(images.host) },
+  });
   if (logDir) mkdirSync(logDir, { recursive: true });
   const crashes = [];
 
@@ -86,6 +93,10 @@ export async function startWorld(scope, logDir) {
       return containerd.program;
     });
     const where = ["--runtime-endpoint", containerd.socket, "--containerd-config", containerd.configFile];
+    // As on a node whose kubelet checks credentials.
+    const kubeletRoot = scope.tempDir();
+    mkdirSync(join(kubeletRoot, "image_manager/pulled"), { recursive: true });
+    where.push("--kubelet-root-dir", kubeletRoot);
     const store = await containerdStore(scope, containerd);
     return Object.assign(await startDaemonNode(name, ["--backend", "containerd", ...where], store), { runtime });
   }
