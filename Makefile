@@ -11,7 +11,7 @@ E2E        := 'test/e2e/**/*.test.ts'
 # Tests start Node.js hundreds of times, and often wait: hence the cache, and three files at once.
 NODE_TEST  := NODE_COMPILE_CACHE="$(TOOLS)/compile-cache" node --test --test-reporter=spec --test-timeout=480000 --test-concurrency=3
 
-.PHONY: build image demo generate surface lint format test test-unit test-envtest test-e2e test-long bench tools clean
+.PHONY: build image release demo generate surface lint format test test-unit test-envtest test-e2e test-long bench tools clean
 
 build: $(MODULES) $(CRANE)
 	@node scripts/build.ts
@@ -19,6 +19,10 @@ build: $(MODULES) $(CRANE)
 # `make image IMAGE=host/repository:tag [VERSION=1.2.0]` builds and pushes, with no Docker engine.
 image: $(MODULES) $(CRANE)
 	@node scripts/image/main.ts --push='$(IMAGE)' --version='$(VERSION)'
+
+# `make release REPOSITORY=host/repository [OUT=folder]` builds all that a release publishes, and pushes nothing.
+release: $(MODULES) $(LAB)
+	@node scripts/release/main.ts --repository='$(REPOSITORY)' --out='$(or $(OUT),release)'
 
 demo: build $(CLUSTER)
 	@exec node demo/main.ts
@@ -51,7 +55,7 @@ test-e2e: build $(TEST_TOOLS)
 	$(NODE_TEST) $(E2E)
 
 # Runs that are too long for CI.
-test-long: build $(TEST_TOOLS)
+test-long: build $(TEST_TOOLS) $(SHELLS)
 	node --test --test-reporter=spec --test-concurrency=1 'test/long/$(or $(ONLY),*).test.ts'
 
 # `make bench ONLY=pull` runs bench/pull.bench.ts alone.
@@ -61,4 +65,4 @@ bench: build $(TEST_TOOLS)
 tools: $(MODULES) $(TEST_TOOLS)
 
 clean:
-	rm -rf dist node_modules .tools
+	rm -rf dist release node_modules .tools

@@ -9,6 +9,7 @@ PACKAGES_cluster      := kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=
 PACKAGES_lab          := kubernetes-node=1.34.3 kubernetes-helm=4.2.0 skopeo=1.22.0
 PACKAGES_process      := conmon=2.2.1 crun=1.27
 PACKAGES_oras         := oras=1.2.3
+PACKAGES_shells       := zsh=5.9 fish=4.6.0
 PACKAGES_debian       := bookworm docker-registry runc containernetworking-plugins umoci busybox-static
 PACKAGES_deploy       := bookworm buildah libdevmapper1.02.1 libgpgme11 libassuan0 prometheus lua5.1
 PACKAGES_crun         := bookworm crun libyajl2
@@ -25,6 +26,7 @@ CLUSTER      := $(call stamp,cluster)
 LAB          := $(call stamp,lab)
 PROCESS      := $(call stamp,process)
 ORAS         := $(call stamp,oras)
+SHELLS       := $(call stamp,shells)
 DEBIAN       := $(call stamp,debian)
 DEPLOY       := $(call stamp,deploy)
 CRUN         := $(call stamp,crun)
@@ -35,7 +37,7 @@ MODULES      := node_modules/.package-lock.json
 
 export PATH := $(TOOLS)/node/bin:$(CURDIR)/node_modules/.bin:$(PATH)
 
-$(NODE) $(CRANE) $(CLUSTER) $(LAB) $(PROCESS) $(ORAS):
+$(NODE) $(CRANE) $(CLUSTER) $(LAB) $(PROCESS) $(SHELLS) $(ORAS):
 	@scripts/conda-tools.sh "$(CURDIR)/$(@D)" $(PACKAGES_$(notdir $(@D)))
 	@touch $@
 

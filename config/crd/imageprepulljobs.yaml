@@ -12,6 +12,8 @@ spec:
     listKind: ImagePrePullJobList
     plural: imageprepulljobs
     singular: imageprepulljob
+    shortNames:
+      - ipj
     categories:
       - nodeimage-all
   scope: Cluster

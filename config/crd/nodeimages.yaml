@@ -12,6 +12,8 @@ spec:
     listKind: NodeImageList
     plural: nodeimages
     singular: nodeimage
+    shortNames:
+      - ni
     categories:
       - nodeimage-all
   scope: Cluster

@@ -12,6 +12,8 @@ spec:
     listKind: NodeUpgradeJobList
     plural: nodeupgradejobs
     singular: nodeupgradejob
+    shortNames:
+      - nuj
     categories:
       - nodeimage-all
   scope: Cluster

@@ -23,6 +23,16 @@ const evaluate = (code) => attempt(process.execPath, ["--input-type=module", "-e
 describe("the package from npm pack", { concurrency: 2 }, () => {
   test("pulls an image", () => assertPullWorks(scope, dir));
 
+  test("installs where npm takes the system for macOS", async () => {
+    const pretend = `data:text/javascript,Object.defineProperty(process,'platform',{value:'darwin'})`;
+    const flags = { NODE_OPTIONS: `--import ${pretend}`, npm_config_ignore_scripts: "true" };
+    assert.ok(
+      readdirSync(join(await installPackage(scope, tarball, { ...env, ...flags }), "node_modules")).includes(
+        manifest.name,
+      ),
+    );
+  });
+
   test("has types that compile", () => assertTypesCompile(dir));
 
   test("exports each kind's schema, and nothing else", async () => {

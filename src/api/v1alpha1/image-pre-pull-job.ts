@@ -81,6 +81,7 @@ export const imagePrePullJobKind = {
   apiVersion,
   kind: "ImagePrePullJob",
   plural: "imageprepulljobs",
+  shortNames: ["ipj"],
   namespaced: false,
   columns: jobColumns,
   schema: imagePrePullJobSchema,

@@ -224,6 +224,7 @@ export const nodeImageKind = {
   apiVersion,
   kind: "NodeImage",
   plural: "nodeimages",
+  shortNames: ["ni"],
   namespaced: false,
   columns: [
     column("Desired", "desired"),

@@ -89,6 +89,7 @@ export const nodeUpgradeJobKind = {
   apiVersion,
   kind: "NodeUpgradeJob",
   plural: "nodeupgradejobs",
+  shortNames: ["nuj"],
   namespaced: false,
   columns: [
     { name: "Version", type: "string", jsonPath: ".spec.version", description: "The wanted version." },

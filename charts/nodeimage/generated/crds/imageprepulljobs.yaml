@@ -15,6 +15,8 @@ spec:
     listKind: ImagePrePullJobList
     plural: imageprepulljobs
     singular: imageprepulljob
+    shortNames:
+      - ipj
     categories:
       - nodeimage-all
   scope: Cluster

@@ -15,6 +15,8 @@ spec:
     listKind: NodeImageList
     plural: nodeimages
     singular: nodeimage
+    shortNames:
+      - ni
     categories:
       - nodeimage-all
   scope: Cluster

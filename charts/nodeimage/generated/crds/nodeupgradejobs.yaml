@@ -15,6 +15,8 @@ spec:
     listKind: NodeUpgradeJobList
     plural: nodeupgradejobs
     singular: nodeupgradejob
+    shortNames:
+      - nuj
     categories:
       - nodeimage-all
   scope: Cluster
