@@ -18,6 +18,8 @@ const commands: Record<string, { summary: string; load: () => Promise<CommandMod
   fleet: { summary: "admit clusters to a hub, and read their reports", load: () => import("./commands/fleet.ts") },
   status: { summary: "show nodes by images", load: () => import("./commands/status.ts") },
   unpin: { summary: "release this node's pins, after an uninstall", load: () => import("./commands/unpin.ts") },
+  wait: { summary: "wait until a cache or a job is done", load: () => import("./commands/wait.ts") },
+  warm: { summary: "put a release's images on the nodes", load: () => import("./commands/warm.ts") },
 };
 
 /** Only the commands that `isWanted` are loaded and given their flags: a daemon pays no memory for the others. */

@@ -231,6 +231,16 @@ const statusSchema = z.object({
   failed: count("Nodes on which an image failed or has no room."),
   pulling: count("Nodes that have been asked, and have not finished."),
   pending: count("Nodes that wait for their turn."),
+  unfinishedNodes: z
+    .array(
+      z.object({
+        name: z.string().describe("The node's name."),
+        progress: int32().min(0).max(100).optional().describe("Percent done, averaged over its images."),
+      }),
+    )
+    .max(imageCacheLimits.namedNodes)
+    .optional()
+    .describe("The first of the nodes that are pulling, and then of those that are pending."),
   unavailable: count("Nodes that are not Ready or have no daemon."),
   unavailableNodes: names(imageCacheLimits.namedNodes, "The first of those nodes, by name."),
   ...bytesBySource("the nodes that have finished took"),

@@ -1,12 +1,11 @@
-import { createReadStream } from "node:fs";
 import type { Command } from "commander";
 import { stringify } from "yaml";
-import { parseManifests, type Manifest } from "../../files/manifests.ts";
-import { readText } from "../../files/text.ts";
+import type { Manifest } from "../../files/manifests.ts";
 import type { LogLevel } from "../../telemetry/logger.ts";
 import { exitWhenOutputCloses } from "../closed-output.ts";
 import { convert } from "../../convert/convert.ts";
 import { logLevelOption, outputOption } from "../flags.ts";
+import { readManifests } from "../manifest-files.ts";
 import { namespaceName } from "../names.ts";
 import { printable } from "../table.ts";
 
@@ -31,7 +30,7 @@ export function define(command: Command): void {
     .action(async (files: string[], { output, logLevel, ...options }: Flags) => {
       exitWhenOutputCloses();
       const manifests: Manifest[][] = [];
-      for (const file of files) manifests.push(await read(file));
+      for (const file of files) manifests.push(await readManifests(file));
       const { objects, notes, errors } = convert(manifests.flat(), options);
 
       for (const error of errors) console.error(`nodeimage: ${printable(error)}`);
@@ -48,9 +47,3 @@ export function define(command: Command): void {
 
 /** A string such as `yes` or `0o7` is quoted if either version of YAML would take it for something else. */
 const yamlOptions = { compat: "yaml-1.1", aliasDuplicateObjects: false, lineWidth: 0 };
-
-async function read(file: string): Promise<Manifest[]> {
-  const name = file === "-" ? "standard input" : file;
-  // A command that feeds a conversion may take its time, so this read has no deadline.
-  return parseManifests(name, await readText(name, file === "-" ? process.stdin : createReadStream(file)));
-}

@@ -18,7 +18,7 @@ import { applyRequest, isRefusal, withSources } from "../rollout/requests.ts";
 import { Starter } from "../rollout/starter.ts";
 import { withHistory } from "./history.ts";
 import { viewNode, type NodeView } from "./node-view.ts";
-import type { Fleet } from "./status.ts";
+import { firstNodes, type Fleet } from "./status.ts";
 import { nodesFor, requestFor, type Target } from "./target.ts";
 
 export interface Plan extends Fleet {
@@ -43,6 +43,8 @@ interface Refusal {
 }
 
 const refusalRetryMs = 5 * 60_000;
+/** Progress changes no view, so a plan looks at it by the clock. */
+const progressEveryMs = 3000;
 
 export class Rollout {
   readonly #context: Context;
@@ -90,12 +92,14 @@ export class Rollout {
     for (const name of start) views.set(name, { state: "running", failures: [] });
     const [firstRefusal] = this.#refusals.values();
     const retryInMs = (firstRefusal?.retryAt ?? Infinity) - now;
+    const progress = new Map(firstNodes(views, "running").map((name) => [name, this.#progressOf(name)]));
     return {
       views,
       ...leftOut,
       ask: [...outdated, ...start],
       sources,
-      recheckInMs: Math.min(recheckInMs, retryInMs),
+      progress,
+      recheckInMs: Math.min(recheckInMs, retryInMs, progress.size > 0 ? progressEveryMs : Infinity),
     };
   }
 
@@ -140,6 +144,13 @@ export class Rollout {
     }
     for (const name of this.#refusals.keys()) if (!names.has(name)) this.#refusals.delete(name);
     return leftOut;
+  }
+
+  /** Each image counts alike, since one that waits has no size yet. */
+  #progressOf(name: string): number | undefined {
+    const images = requestResults(this.#context.nodeImages.get(name), this.#target.request.owner)?.images ?? [];
+    const total = images.reduce((sum, { phase, progress = 0 }) => sum + (phase === "Succeeded" ? 100 : progress), 0);
+    return images.length > 0 ? Math.floor(total / images.length) : undefined;
   }
 
   #peerOf(name: string): Peer | undefined {

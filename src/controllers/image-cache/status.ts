@@ -17,6 +17,8 @@ export interface Fleet {
   readonly unknownNames: readonly string[];
   /** The nodes that the cache would choose, but its namespace may not use. */
   readonly closedNames: readonly string[];
+  /** In percent, of the first of the nodes that are pulling. */
+  readonly progress?: ReadonlyMap<string, number | undefined>;
 }
 
 type Counts = Record<"desired" | "succeeded" | "failed" | "pulling" | "pending" | "unavailable", number>;
@@ -37,14 +39,15 @@ export function statusOf(target: Target, fleet: Fleet, now: number): ImageCacheS
   };
   const failures = failureGroups(fleet);
   const earlier = [...new Set(views.flatMap(({ earlierImages = [] }) => earlierImages))];
-  const away = [...fleet.views].flatMap(([name, { state }]) => (state === "unavailable" ? [name] : []));
+  const away = firstNodes(fleet.views, "unavailable");
   return {
     ...observed(cache, outcomeOf(target, fleet, counts, failures), now),
     images: request.images.length,
     resolvedImages: request.images.slice(0, imageCacheLimits.images),
     ...(earlier.length > 0 && { earlierImages: earlier.sort().slice(0, imageCacheLimits.images) }),
     ...counts,
-    ...(away.length > 0 && { unavailableNodes: away.sort().slice(0, imageCacheLimits.namedNodes) }),
+    ...(away.length > 0 && { unavailableNodes: away }),
+    ...unfinishedIn(fleet),
     ...downloadedBy(views),
     ...(failures.length > 0 && { failures }),
     ...(runs.last !== undefined && { lastScheduleTime: timestamp(runs.last) }),
@@ -61,6 +64,21 @@ export function statusWithoutSources(
   const places = new Set(unlisted.map(({ kind, namespace }) => `${kind}s in ${namespace}`));
   const message = `cannot list ${some([...places])}; check that the controller may list and watch them, and see its log`;
   return { ...cache.status, ...observed(cache, { state: "Stalled", reason: "ListFailed", message }, now) };
+}
+
+/** By name, as many as a status names. */
+export function firstNodes(views: Fleet["views"], state: NodeView["state"]): string[] {
+  const names = [...views].flatMap(([name, view]) => (view.state === state ? [name] : []));
+  return names.sort().slice(0, imageCacheLimits.namedNodes);
+}
+
+function unfinishedIn({ views, progress }: Fleet): Pick<ImageCacheStatus, "unfinishedNodes"> {
+  const names = [...firstNodes(views, "running"), ...firstNodes(views, "pending")];
+  const unfinishedNodes = names.slice(0, imageCacheLimits.namedNodes).map((name) => {
+    const percent = progress?.get(name);
+    return percent ? { name, progress: percent } : { name };
+  });
+  return names.length > 0 ? { unfinishedNodes } : {};
 }
 
 function downloadedBy(views: readonly NodeView[]): Pick<ImageCacheStatus, "bytesFromPeers" | "bytesFromRegistry"> {

@@ -667,6 +667,24 @@ spec:
                   minimum: 0
                   maximum: 2147483647
                   format: int32
+                unfinishedNodes:
+                  description: The first of the nodes that are pulling, and then of those that are pending.
+                  maxItems: 20
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        description: The node's name.
+                      progress:
+                        description: Percent done, averaged over its images.
+                        type: integer
+                        minimum: 0
+                        maximum: 100
+                        format: int32
+                    required:
+                      - name
                 unavailable:
                   description: Nodes that are not Ready or have no daemon.
                   type: integer

@@ -1,0 +1,50 @@
+// From workloads to the caches that warm them. Everything here is pure.
+import type { Concurrency, ImageCacheSpec, LabelSelector } from "../../api/v1alpha1/index.ts";
+import type { Workload } from "./workloads.ts";
+
+export interface PlanOptions {
+  /** NamespacedImageCaches, in place of ImageCaches. */
+  readonly namespaced: boolean;
+  readonly selector?: LabelSelector | undefined;
+  readonly concurrency?: Concurrency | undefined;
+}
+
+export interface PlannedCache {
+  /** The workloads that it is for. */
+  readonly title: string;
+  readonly namespace: string | undefined;
+  readonly images: readonly string[];
+  readonly spec: ImageCacheSpec;
+}
+
+/**
+ * Workloads share a cache only if they have the same nodes and Secrets. So each cache's counts are about nodes that
+ * need all of its images, and no workload's images are warm on the strength of another's nodes or login.
+ */
+export function planCaches(workloads: readonly Workload[], options: PlanOptions): PlannedCache[] {
+  const uses = workloads.flatMap(({ title, images, always, placement, secretNames, ...workload }) => {
+    const namespace = options.namespaced ? workload.namespace : undefined;
+    const pullSecrets = secretNames.map((name) => ({ namespace: workload.namespace, name, optional: true }));
+    return images.map((image) => {
+      const imagePullPolicy = always.includes(image) ? ("Always" as const) : undefined;
+      return { title, image, shared: { namespace, placement, pullSecrets, imagePullPolicy } };
+    });
+  });
+  return [...Map.groupBy(uses, ({ shared }) => JSON.stringify(shared)).values()].flatMap((group) =>
+    group.slice(0, 1).map(({ shared: { namespace, placement, ...settings } }) => {
+      const images = [...new Set(group.map(({ image }) => image))];
+      const spec = {
+        ...(placement ? { groups: [{ images, placement }] } : { images }),
+        ...settings,
+        labelSelector: options.selector,
+        concurrency: options.concurrency,
+      };
+      return { title: titleOf(group), namespace, images, spec };
+    }),
+  );
+}
+
+function titleOf(uses: readonly { title: string }[]): string {
+  const titles = [...new Set(uses.map(({ title }) => title))];
+  return titles.length > 2 ? `${titles[0]} and ${titles.length - 1} more` : titles.join(" and ");
+}

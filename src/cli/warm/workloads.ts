@@ -1,0 +1,140 @@
+// From manifests to the pods that they would make. Everything here is pure.
+import * as z from "zod";
+import { placementSchema } from "../../api/v1alpha1/index.ts";
+import { needsOf, type PodNeeds, type PodSpec } from "../../controllers/image-cache/pod-template.ts";
+import type { Manifest, Path } from "../../files/manifests.ts";
+import { keyOf } from "../../kube/resource.ts";
+import { parseReference } from "../../oci/reference.ts";
+import { messageOf } from "../../telemetry/logger.ts";
+
+export interface Workload extends Omit<PodNeeds, "placement"> {
+  /** Such as `Deployment/web`. */
+  readonly title: string;
+  readonly namespace: string;
+  /** Undefined for images that no pod names, which go to every node. */
+  readonly placement: PodNeeds["placement"] | undefined;
+  /** Those of its images for which the kubelet would ask the registry even if the node has them. */
+  readonly always: readonly string[];
+}
+
+export interface Found {
+  readonly workloads: Workload[];
+  /** The pull Secrets of the service accounts among the manifests, by `namespace/name`. */
+  readonly accounts: Map<string, string[]>;
+}
+
+const optional = <Shape extends z.ZodRawShape>(shape: Shape) => z.object(shape).partial();
+const secretsSchema = z.array(optional({ name: z.string() }));
+const quantities = z.record(z.string(), z.unknown());
+const containersSchema = z.array(
+  optional({
+    image: z.string(),
+    imagePullPolicy: z.string(),
+    resources: optional({ requests: quantities, limits: quantities }),
+  }),
+);
+const { nodeName, nodeSelector, nodeSelectorTerms, tolerations } = placementSchema.shape;
+
+const podSchema = optional({
+  containers: containersSchema,
+  initContainers: containersSchema,
+  volumes: z.array(optional({ image: optional({ reference: z.string(), pullPolicy: z.string() }) })),
+  imagePullSecrets: secretsSchema,
+  serviceAccountName: z.string(),
+  serviceAccount: z.string(),
+  nodeName: nodeName.or(z.literal("")),
+  nodeSelector,
+  tolerations,
+  affinity: optional({
+    nodeAffinity: optional({ requiredDuringSchedulingIgnoredDuringExecution: optional({ nodeSelectorTerms }) }),
+  }),
+});
+
+const objectSchema = z.object({
+  apiVersion: z.string().optional(),
+  kind: z.string(),
+  metadata: optional({
+    name: z.coerce.string(),
+    namespace: z.string(),
+    annotations: z.record(z.string(), z.unknown()),
+  }).optional(),
+});
+
+/** These hold patterns and patches in the shape of a pod, and make none. */
+const policyGroups = /(^|\.)(kyverno\.io|gatekeeper\.sh|kustomize\.config\.k8s\.io|apiextensions\.k8s\.io)\//;
+
+/** Throws for a manifest that the API server would refuse, naming its line. */
+export function findWorkloads(manifests: readonly Manifest[], defaultNamespace: string): Found {
+  const found: Found = { workloads: [], accounts: new Map() };
+  for (const manifest of manifests) {
+    const { apiVersion = "", kind, metadata = {} } = parse(manifest, [], manifest.value, objectSchema);
+    const { name = "", annotations = {} } = metadata;
+    const namespace = metadata.namespace || defaultNamespace;
+    if (kind === "ServiceAccount") {
+      const account = parse(manifest, [], manifest.value, optional({ imagePullSecrets: secretsSchema }));
+      found.accounts.set(keyOf({ namespace, name }), needsOf(account).secretNames);
+    }
+    if (policyGroups.test(apiVersion) || /^test(-success)?$/.test(String(annotations["helm.sh/hook"]))) continue;
+    for (const [path, value] of podSpecsIn(manifest.value, [])) {
+      const pod = parse(manifest, path, value, podSchema);
+      const uses = imageUses(pod);
+      for (const { image, at } of uses) check(image, () => manifest.locate([...path, ...at]));
+      const always = uses.filter(pullsAlways).map(({ image }) => image);
+      if (uses.length === 0) continue;
+      found.workloads.push({ ...needsOf(pod as PodSpec), title: `${kind}/${name}`, namespace, always });
+    }
+  }
+  return found;
+}
+
+/** A pod's spec is known by its shape, so that those in custom kinds, such as Argo's Rollout, are found too. */
+function* podSpecsIn(value: unknown, path: Path): Generator<[Path, unknown]> {
+  if (typeof value !== "object" || value === null) return;
+  if ("containers" in value && /^(spec|podSpec|template|podTemplate)$/.test(String(path.at(-1)))) {
+    return yield [path, value];
+  }
+  for (const [key, inner] of Array.isArray(value) ? value.entries() : Object.entries(value)) {
+    if (path.length > 0 || (key !== "status" && key !== "metadata")) yield* podSpecsIn(inner, [...path, key]);
+  }
+}
+
+interface ImageUse {
+  readonly image: string;
+  readonly policy: string | undefined;
+  readonly at: Path;
+}
+
+function imageUses(pod: z.infer<typeof podSchema>): ImageUse[] {
+  const use = (image: string | undefined, policy: string | undefined, ...at: Path) =>
+    image?.trim() ? [{ image: image.trim(), policy, at }] : [];
+  return [
+    ...(["initContainers", "containers"] as const).flatMap((list) =>
+      (pod[list] ?? []).flatMap(({ image, imagePullPolicy }, at) => use(image, imagePullPolicy, list, at, "image")),
+    ),
+    ...(pod.volumes ?? []).flatMap(({ image }, at) => use(image?.reference, image?.pullPolicy, "volumes", at, "image")),
+  ];
+}
+
+/** With the API server's default. What a digest names cannot change, so there is nothing to ask. */
+function pullsAlways({ image, policy }: ImageUse): boolean {
+  const { tag, digest } = parseReference(image);
+  return !digest && (policy ? policy === "Always" : tag === "latest");
+}
+
+function check(image: string, locate: () => string): void {
+  try {
+    parseReference(image);
+  } catch (error) {
+    throw new Error(`${locate()}: ${messageOf(error)}`);
+  }
+}
+
+function parse<Value>(manifest: Manifest, path: Path, value: unknown, schema: z.ZodType<Value>): Value {
+  const { data, error } = schema.safeParse(value);
+  const [issue] = error?.issues ?? [];
+  if (!issue) return data as Value;
+  const field = [...path, ...issue.path];
+  const isManifest = field.length > 0 && field[0] !== "kind";
+  const problem = isManifest ? `${field.join(".")}: ${issue.message}` : "this is not a manifest: it has no kind";
+  throw new Error(`${manifest.locate(field)}: ${problem}`);
+}
