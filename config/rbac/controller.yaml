@@ -67,6 +67,10 @@ rules:
   - apiGroups: [nodeimage.dev]
     resources: [imageprepulljobs/status, nodeupgradejobs/status, nodetasks/status]
     verbs: [update]
+  # It deletes those that a killed "nodeimage evict" has left.
+  - apiGroups: [nodeimage.dev]
+    resources: [imageevictions]
+    verbs: [list, watch, delete]
   # For a NodeUpgradeJob's drain, which also lists the node's pods.
   - apiGroups: [""]
     resources: [pods/eviction]

@@ -5,8 +5,52 @@ const rate = (series: string) => `rate(${series}[$__rate_interval])`;
 const quantile = (share: number, by: string, buckets: string) =>
   `histogram_quantile(${share}, sum by (${by}) (${rate(buckets)}))`;
 
+const downloaded = (source: string) =>
+  `sum(increase(nodeimage_downloaded_bytes_total{source=~"${source}", ${onNodes}}[$__range]))`;
+
+/** Over the time range or at its end, above the graphs: a title, Grafana's unit, and a query. */
+const figures: [string, string, string][] = [
+  ["Downloaded from registries", "decbytes", downloaded("registry")],
+  ["Saved by peers", "decbytes", downloaded("peers")],
+  ["Share from peers", "percentunit", `${downloaded("peers")} / (${downloaded(".+")} > 0)`],
+  ["Stalled caches", "short", "sum(max by (cache) (nodeimage_cache_stalled)) or vector(0)"],
+];
+
 /** A title, Grafana's unit, and a query for each legend. */
 const panels: [string, string, Record<string, string>][] = [
+  [
+    "Nodes that have each cache",
+    "percentunit",
+    { "{{cache}}": 'sum by (cache) (nodeimage_cache_nodes{state="succeeded"}) / (sum by (cache) (nodeimage_cache_nodes) > 0)' },
+  ],
+  [
+    "Nodes that lack a cache, by state",
+    "short",
+    { "{{cache}}: {{state}}": 'max by (cache, state) (nodeimage_cache_nodes{state!="succeeded"}) > 0' },
+  ],
+  [
+    "Downloads by source",
+    "Bps",
+    { "{{source}}": `sum by (source) (${rate(`nodeimage_downloaded_bytes_total{${onNodes}}`)})` },
+  ],
+  [
+    "Nodes that send the most to peers",
+    "Bps",
+    { "{{node}}": `topk(10, sum by (node) (${rate(`nodeimage_peer_sent_bytes_total{${onNodes}}`)}))` },
+  ],
+  [
+    "Disk taken by our images",
+    "decbytes",
+    {
+      all: `sum(nodeimage_image_disk_bytes{${onNodes}})`,
+      "pinned or private": `sum(nodeimage_pinned_bytes{${onNodes}})`,
+    },
+  ],
+  [
+    "Fullest pin budgets",
+    "percentunit",
+    { "{{node}}": `topk(10, nodeimage_pinned_bytes{${onNodes}} / clamp_min(nodeimage_pin_budget_bytes, 1))` },
+  ],
   ["Images by phase", "short", { "{{phase}}": `sum by (phase) (nodeimage_images{${onNodes}})` }],
   [
     "Nodes with the most failed images",
@@ -55,8 +99,9 @@ const panels: [string, string, Record<string, string>][] = [
   ["CPU cores", "short", { "{{job}}": `sum by (job) (${rate('process_cpu_seconds_total{job=~"nodeimage-.+"}')})` }],
 ];
 
+const datasource = { type: "prometheus", uid: "$datasource" };
+
 export function dashboard() {
-  const datasource = { type: "prometheus", uid: "$datasource" };
   return {
     uid: "nodeimage",
     title: "nodeimage",
@@ -78,18 +123,36 @@ export function dashboard() {
         },
       ],
     },
-    panels: panels.map(([title, unit, queries], at) => ({
+    panels: [...figures.map(figure), ...panels.map(graph)],
+  };
+}
+
+function figure([title, unit, expr]: (typeof figures)[number], at: number) {
+  return {
+    id: 101 + at,
+    type: "stat",
+    title,
+    datasource,
+    gridPos: { x: at * 6, y: 0, w: 6, h: 4 },
+    fieldConfig: { defaults: { unit, noValue: "0" }, overrides: [] },
+    // By default Grafana paints any figure over 80 red.
+    options: { colorMode: "none", graphMode: "none", reduceOptions: { calcs: ["lastNotNull"] } },
+    targets: [{ refId: "A", expr, legendFormat: title, instant: true }],
+  };
+}
+
+function graph([title, unit, queries]: (typeof panels)[number], at: number) {
+  return {
       id: at + 1,
       type: "timeseries",
       title,
       datasource,
-      gridPos: { x: (at % 2) * 12, y: Math.floor(at / 2) * 8, w: 12, h: 8 },
+      gridPos: { x: (at % 2) * 12, y: 4 + Math.floor(at / 2) * 8, w: 12, h: 8 },
       fieldConfig: { defaults: { unit, min: 0 }, overrides: [] },
       targets: Object.entries(queries).map(([legendFormat, expr], index) => ({
         refId: String.fromCharCode(65 + index),
         expr,
         legendFormat,
       })),
-    })),
   };
 }

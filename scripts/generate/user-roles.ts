@@ -2,9 +2,11 @@
 import { group, type KindDescriptor } from "../../src/api/v1alpha1/index.ts";
 
 /** Components write these, and people read them. */
-const records = ["nodetasks", "edgeclusters", "reportedobjects"];
+const records = ["nodetasks", "nodeinventories", "edgeclusters", "reportedobjects"];
 /** An upgrade replaces a program that runs as root, so it has a role of its own. */
 const upgrades = "nodeupgradejobs";
+/** An eviction removes an image whoever pulled it, so it has one too. */
+const evictions = "imageevictions";
 
 /** Whoever may run pods in a namespace may keep their images warm. */
 const teams = "namespacedimagecaches";
@@ -14,7 +16,7 @@ const write = ["create", "update", "patch", "delete", "deletecollection"];
 
 export function userRoles(kinds: readonly KindDescriptor[]) {
   const all = kinds.map(({ plural }) => plural);
-  const authored = all.filter((plural) => plural !== upgrades && !records.includes(plural));
+  const authored = all.filter((plural) => ![upgrades, evictions, ...records].includes(plural));
   const role = (name: string, ...rules: { resources: string[]; verbs: string[] }[]) => ({
     apiVersion: "rbac.authorization.k8s.io/v1",
     kind: "ClusterRole",
@@ -34,6 +36,7 @@ export function userRoles(kinds: readonly KindDescriptor[]) {
     partOf(["edit", "admin"], "aggregate-to-edit", [...read, ...write]),
     role("viewer"),
     role("editor", { resources: authored, verbs: write }),
+    role("evictor", { resources: [evictions], verbs: ["create", "delete", "deletecollection"] }),
     // An annotation on a NodeTask confirms one node's upgrade.
     role("upgrader", { resources: [upgrades], verbs: write }, { resources: ["nodetasks"], verbs: ["patch"] }),
   ];

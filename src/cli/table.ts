@@ -43,7 +43,10 @@ const ageSteps = [
 
 /** The time from an RFC 3339 timestamp to `now`, such as `90s` or `3h20m`. A time in the future is `0s`. */
 export function formatAge(since: string | undefined, now: number): string {
-  const ms = Math.max(now - Date.parse(since ?? ""), 0);
+  return formatDuration(Math.max(now - Date.parse(since ?? ""), 0));
+}
+
+export function formatDuration(ms: number): string {
   const step = ageSteps.find(({ below }) => ms < below);
   if (!step) return "<unknown>";
   const { major, minor } = step;

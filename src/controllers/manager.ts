@@ -7,10 +7,11 @@ import type { Readiness } from "../telemetry/server.ts";
 import type { Context, Dependencies, KindSetup } from "./context.ts";
 import { setUpImageCaches } from "./image-cache/controller.ts";
 import { setUpEdgeClusters } from "./edge-cluster/controller.ts";
+import { setUpEvictions } from "./evictions.ts";
 import { setUpJobs } from "./jobs/setup.ts";
 import { setUpNodeImages } from "./node-image/controller.ts";
 
-const kinds: KindSetup[] = [setUpNodeImages, setUpImageCaches, setUpEdgeClusters, setUpJobs];
+const kinds: KindSetup[] = [setUpNodeImages, setUpImageCaches, setUpEdgeClusters, setUpJobs, setUpEvictions];
 
 const leaderLeaseName = "nodeimage-controller";
 

@@ -7,7 +7,10 @@ import { runTogether, type Runnable } from "../reconcile/run-together.ts";
 import type { Metrics } from "../telemetry/metrics.ts";
 import { pause, type Clock } from "../time/clock.ts";
 import { ImageAccess } from "./access.ts";
+import { inventoryOf, takeCensus } from "./census/census.ts";
+import { InventoryPublisher } from "./census/publisher.ts";
 import { secretReader } from "./cluster.ts";
+import { answerEvictions } from "./evictions.ts";
 import { Inventory } from "./inventory.ts";
 import { KubeletChecks } from "./kubelet-checks.ts";
 import { ProblemLog } from "./problem-log.ts";
@@ -48,7 +51,17 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
   const { store, queue } = puller;
   const inventory = new Inventory(store, log);
   const file = new ClaimsFile(options.dataDir, nodeName, store.name);
-  const retention = await Retention.open({ ...options, ...hooks, store, inventory, file });
+  const publisher = new InventoryPublisher({
+    ...options,
+    ...hooks,
+    look: async (signal) => inventoryOf(await takeCensus(store, retention, signal)),
+    isPulling: () => queue.running > 0,
+  });
+  const onChange = () => {
+    hooks.onChange();
+    publisher.invalidate();
+  };
+  const retention: Retention = await Retention.open({ ...options, ...hooks, onChange, store, inventory, file });
   const reporter = pullReporter({ log, metrics, clock, recordEvent: hooks.recordEvent });
   const readSecret = secretReader(client, namespace);
   const kubelet = store.name === "native" ? undefined : new KubeletChecks(options);
@@ -126,6 +139,13 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
     if (await retention.relieve()) await recheckImages(signal);
   }
 
+  /** Whoever asked can look at the inventory next. */
+  async function evict(target: string, dryRun: boolean, signal: AbortSignal) {
+    const answer = await retention.evict(target, dryRun, signal);
+    if (!dryRun) await publisher.flush();
+    return answer;
+  }
+
   /** One probe stands in for all the pulls that wait, whose own pauses grow long. */
   let runtimeWasAway = false;
   async function watchRuntime(signal: AbortSignal): Promise<void> {
@@ -138,6 +158,7 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
   return {
     measure: measureHost(store, clock),
     follow(nodeImage) {
+      publisher.follow(nodeImage);
       pullSet.follow(nodeImage);
       followPulls();
     },
@@ -153,6 +174,8 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
     async run(signal) {
       using _peering = peering;
       const rechecks = [
+        publisher,
+        ...answerEvictions(options, evict),
         ...(peering ? [every(imageRecheckMs, clock, peering.tend)] : []),
         every(secretRecheckMs, clock, (stop) => pullSet.recheckSecrets(stop)),
         every(imageRecheckMs, clock, recheckImages),

@@ -13,6 +13,7 @@ import type { Reference } from "../oci/reference.ts";
 import type { Clock } from "../time/clock.ts";
 import type { AccessRequest } from "./access.ts";
 import { DownloadTally, type Downloaded } from "./download-tally.ts";
+import { PaceMeter } from "./pace-meter.ts";
 import { readLogins, type ReadSecret } from "./pull-secrets.ts";
 import { advance, alarmAt, newPull, type PullEvent, type PullState } from "./pull-state.ts";
 import type { Quota } from "./quota.ts";
@@ -46,6 +47,7 @@ const checkTimeoutMs = 60_000;
 
 export class Pull {
   readonly tally = new DownloadTally();
+  readonly meter = new PaceMeter();
   readonly #context: PullContext;
   #wanted: WantedPull;
   #state: PullState;
@@ -242,6 +244,7 @@ export class Pull {
     const { priority, tenant } = this.#wanted.settings;
     using slot = await this.#context.slots.take(priority, signal, tenant?.namespace);
     signal.throwIfAborted();
+    this.meter.waitsFor(undefined);
     this.#dispatch({ type: "started" });
     for (;;) {
       const { openSecrets } = this.#wanted.settings;
@@ -267,7 +270,14 @@ export class Pull {
           ...target,
           sandbox: this.#wanted.settings.sandbox,
           onProgress: (progress) => {
-            if (!signal.aborted) this.#dispatch({ type: "progressed", progress });
+            if (signal.aborted) return;
+            this.meter.note({ at: this.#context.clock.monotonic(), progress, downloaded: this.tally.downloaded });
+            this.#dispatch({ type: "progressed", progress });
+          },
+          onWait: (wait) => {
+            if (signal.aborted) return;
+            this.meter.waitsFor(wait);
+            this.#context.onChange(this, this.#state);
           },
           onAdvance: () => {
             if (!signal.aborted) this.#dispatch({ type: "advanced" });

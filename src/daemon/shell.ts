@@ -38,6 +38,8 @@ export interface ShellHooks {
   /** The status may have changed. */
   readonly onChange: () => void;
   readonly recordEvent: RecordEvent;
+  /** Another object of this size was written, which counts against the status's budget. */
+  readonly onOtherWrite: (bytes: number) => void;
 }
 
 /** Gets a node the images of its NodeImage. It runs from the first `follow` on. */
@@ -61,6 +63,7 @@ export async function runShell(
   const writer = statusWriter(options, (stored) => reconciler.status(stored));
   const reconciler = await open({
     onChange: () => writer.update(),
+    onOtherWrite: (bytes) => writer.charge(bytes),
     recordEvent(type, reason, message) {
       const nodeImage = cache.get(nodeName);
       if (nodeImage) events.record(nodeImage, type, reason, message);

@@ -58,6 +58,11 @@ export class StatusWriter {
     this.#lookIn(this.#restUntil - this.#options.clock.monotonic());
   }
 
+  /** Takes the daemon's write of another object off the budget. It does not delay the next write by itself. */
+  charge(size: number): void {
+    this.#budget = { ...this.#budget, bytes: this.#budget.bytes - size };
+  }
+
   /** Writes what is still unwritten, whatever the budget, so that a restart begins from the truth. */
   async stop(signal = AbortSignal.timeout(lastWriteMs)): Promise<void> {
     this.#cancelLook?.();

@@ -3,6 +3,7 @@ import {
   nodeImageLimits,
   type NodeImageStatus,
   type ObservedRequest,
+  type Pace,
   type PeerStatus,
   type PullPhase,
   type TagStatus,
@@ -13,7 +14,7 @@ import type { BackendName } from "../images/store.ts";
 import { setOutcome, type Outcome } from "../reconcile/conditions.ts";
 import { timestamp } from "../time/clock.ts";
 import type { Downloaded } from "./download-tally.ts";
-import type { PullSummary } from "./pull-state.ts";
+import type { PullState, PullSummary } from "./pull-state.ts";
 
 export interface PinStatus {
   readonly pinned: boolean;
@@ -24,9 +25,10 @@ export interface PinStatus {
 export interface NodeState {
   readonly pulls: readonly {
     readonly wanted: Pick<WantedPull, "key" | "entries">;
-    readonly state: PullSummary;
+    readonly state: PullSummary & Pick<PullState, "attempt">;
     readonly unconfirmed?: boolean;
     readonly tally?: { readonly downloaded: Downloaded | undefined };
+    readonly meter?: { readonly pace: Pace };
   }[];
   readonly generation: number | undefined;
   readonly requests?: ObservedRequest[];
@@ -44,6 +46,7 @@ interface Line {
   readonly state: PullSummary;
   readonly pin: PinStatus | undefined;
   readonly downloaded: Downloaded | undefined;
+  readonly pace: Pace | undefined;
 }
 
 /**
@@ -58,9 +61,10 @@ export function statusOf(
   if (pulls.some(({ unconfirmed }) => unconfirmed)) return undefined;
   // A fixed order, so that neither a restart nor a new priority looks like a change.
   const lines = pulls
-    .flatMap(({ wanted, state, tally }) => {
+    .flatMap(({ wanted, state, tally, meter }) => {
+      const pace = state.phase === "Pulling" && state.attempt ? meter?.pace : undefined;
       const pin = state.phase === "Succeeded" ? pins?.get(wanted.key) : undefined;
-      return onePerLine(wanted.entries).map((entry) => ({ entry, state, pin, downloaded: tally?.downloaded }));
+      return onePerLine(wanted.entries).map((entry) => ({ entry, state, pin, pace, downloaded: tally?.downloaded }));
     })
     .sort(
       ({ entry: a }, { entry: b }) =>
@@ -90,7 +94,7 @@ function onePerLine(entries: readonly Entry[]): Entry[] {
   return [...Map.groupBy(entries, lineId).values()].flatMap((alike) => alike.slice(0, 1));
 }
 
-function tagStatus({ entry, state, pin, downloaded }: Line, message: string | undefined): TagStatus {
+function tagStatus({ entry, state, pin, pace, downloaded }: Line, message: string | undefined): TagStatus {
   const { phase, reason, attempts, startTime, completionTime, image } = state;
   return {
     tag: entry.tag,
@@ -108,6 +112,7 @@ function tagStatus({ entry, state, pin, downloaded }: Line, message: string | un
     access: image?.private && "WithCredentials",
     pinned: pin?.pinned,
     ...progressOf(state),
+    ...pace,
     ...(downloaded && { bytesFromPeers: downloaded.peers, bytesFromRegistry: downloaded.registry }),
   };
 }

@@ -18,7 +18,12 @@ export interface ListedImage {
   readonly names: readonly string[];
   /** By anybody. */
   readonly pinned: boolean;
+  /** As the runtime gives it. Ours and containerd's are compressed bytes. */
+  readonly size: number;
 }
+
+/** The pods that use each image, as Kind/name, by its ID. */
+export type ImageUsers = ReadonlyMap<string, ReadonlySet<string>>;
 
 export interface Removal {
   readonly id: string;
@@ -47,9 +52,8 @@ export interface Part {
 /** What an image takes on the disk. The keys are `blob DIGEST` and `layer CHAIN_ID`, so that shared parts can be told. */
 export type Footprint = ReadonlyMap<string, Part>;
 
-export interface PrivateImage {
+export interface PrivateImage extends LocalImage {
   readonly name: string;
-  readonly id: string;
   /** When it came, in milliseconds since the epoch. */
   readonly since: number;
   /** What the runtime has under this name, as it does once a pod has pulled it. */
@@ -80,8 +84,8 @@ export interface ImageStore {
   list(signal: AbortSignal): Promise<ListedImage[]>;
   /** Those of these listed images that have lost a part, cheaply. Absent where that cannot be seen. */
   damaged?(ids: ReadonlySet<string>, signal: AbortSignal): Promise<string[]>;
-  /** The IDs of the images that a container uses, running or ended. */
-  inUse(signal: AbortSignal): Promise<Set<string>>;
+  /** The images of containers, of their image volumes and of sandboxes, running or ended. */
+  inUse(signal: AbortSignal): Promise<ImageUsers>;
   footprint(id: string, signal: AbortSignal): Promise<Footprint>;
   /** When each image came, by ID, as far as the store knows. */
   arrivals?(signal: AbortSignal): Promise<ReadonlyMap<string, number>>;

@@ -64,6 +64,14 @@ export function canonicalName(reference: Reference): string {
   return `${repositoryName(reference)}${reference.digest ? `@${reference.digest}` : `:${reference.tag}`}`;
 }
 
+/** A canonical name, or an image ID. What is removed must be named exactly, so no tag does not mean `latest`. */
+export function nameOrId(text: string): string {
+  if (isDigest(text)) return text;
+  const name = canonicalName(parseReference(text));
+  if (hasTagOrDigest(text)) return name;
+  throw new PullError("InvalidReference", `${quote(text)} names a repository: add a tag, such as :latest, or a digest`);
+}
+
 /** The repository of a canonical name. */
 export function repositoryOf(name: string): string {
   return name.replace(/@.*|:[^:/]*$/, "");

@@ -9,6 +9,7 @@ import { applyImages, daemonKubeconfig, startDaemon } from "../support/daemon.ts
 import { joinHub, reporterKubeconfig } from "../support/fleet.ts";
 import { renderChart } from "../support/helm.ts";
 import { sampleImage } from "../support/image.ts";
+import { applyCache } from "../support/peer-fleet.ts";
 import { freePort, run, start } from "../support/process.ts";
 import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
@@ -70,11 +71,12 @@ async function startPrometheus(programs) {
 await cluster.api("POST", "/api/v1/nodes", { metadata: { name: "a" } });
 await registry.push("app:good", sampleImage("good"));
 await applyImages(cluster, "a", { [`${registry.host}/app`]: { tags: [{ tag: "good" }, { tag: "missing" }] } });
+await applyCache(cluster, "stalled", { images: [`${registry.host}/app:missing`] });
 await cluster.kubectl("apply", "--server-side", "-f", join(projectRoot, "config/rbac/reporter.yaml"));
 const toHub = ["--cluster-name", "east", "--hub-kubeconfig", await joinHub(cluster, "east")];
 const results = await startPrometheus({
   reporter: await startService(scope, "reporter", await reporterKubeconfig(cluster), toHub),
-  daemon: await startDaemon(scope, await daemonKubeconfig(cluster), "a"),
+  daemon: await startDaemon(scope, await daemonKubeconfig(cluster), "a", { flags: ["--peer-address=127.0.0.1:0"] }),
   controller: await startService(scope, "controller", await controllerKubeconfig(cluster)),
 });
 
@@ -90,7 +92,7 @@ test("the PodMonitor finds every component's port", () => {
 
 test("every query of the dashboard gives a result, with the labels that its legend names", async () => {
   for (const { expr, legendFormat } of dashboard.panels.flatMap(({ targets }) => targets)) {
-    const [{ metric }] = await results(expr.replaceAll("$node", "a").replaceAll("$__rate_interval", "1m"));
+    const [{ metric }] = await results(expr.replaceAll("$node", "a").replaceAll(/\$__(rate_interval|range)/g, "1m"));
     for (const [, label] of legendFormat.matchAll(/{{(\w+)}}/g)) assert.ok(metric[label], `${label} of ${expr}`);
   }
 });
@@ -113,6 +115,11 @@ test("promtool accepts the alerts, and each fires for its fault and for no other
     'nodeimage_images{phase="Failed"}': "0x60",
     'nodeimage_images{phase="Waiting"}': "5x60",
     nodeimage_pulls_in_flight: "3x60",
+    'nodeimage_cache_stalled{cache="c"}': "0x60",
+    'nodeimage_cache_nodes{cache="c", state="pending"}': "99-1x60",
+    'nodeimage_cache_nodes{cache="c", state="succeeded"}': "0+1x60",
+    nodeimage_pinned_bytes: "80x60",
+    nodeimage_pin_budget_bytes: "100x60",
     nodeimage_reporter_hub_connected: "1x60",
     'nodeimage_status_writes_total{result="failed"}': "2x60",
     'nodeimage_reconciles_total{result="error"}': "2x60",
@@ -122,6 +129,9 @@ test("promtool accepts the alerts, and each fires for its fault and for no other
     NodeImageDaemonDown: { 'up{job="nodeimage-daemon"}': "0x60" },
     NodeImagePullsFailed: { 'nodeimage_images{phase="Failed"}': "1x60" },
     NodeImagePullsStuck: { nodeimage_pulls_in_flight: "0x60" },
+    NodeImageCacheStalled: { 'nodeimage_cache_stalled{cache="c"}': "1x60" },
+    NodeImageCacheNotAdvancing: { 'nodeimage_cache_nodes{cache="c", state="succeeded"}': "3x60" },
+    NodeImagePinBudgetFull: { nodeimage_pinned_bytes: "95x60" },
     NodeImageStatusWritesFailing: { 'nodeimage_status_writes_total{result="failed"}': "0+1x60" },
     NodeImageReconcileErrors: { 'nodeimage_reconciles_total{result="error"}': "0+1x60" },
     NodeImageReporterDisconnected: { nodeimage_reporter_hub_connected: "0x60" },
@@ -131,12 +141,12 @@ test("promtool accepts the alerts, and each fires for its fault and for no other
     alerts.groups[0].rules.map(({ alert }) => alert),
   );
   const tests = Object.entries(faults).map(([alert, fault]) => ({
-    interval: "1m",
+    interval: "3m",
     input_series: Object.entries({ ...healthy, ...fault }).map(([series, values]) => ({ series, values })),
     promql_expr_test: [
       {
         expr: 'count by (alertname) (ALERTS{alertstate="firing"})',
-        eval_time: "45m",
+        eval_time: "135m",
         exp_samples: [{ labels: `{alertname="${alert}"}`, value: 1 }],
       },
     ],

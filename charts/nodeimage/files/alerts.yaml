@@ -30,6 +30,29 @@ groups:
         annotations:
           summary: Images wait, and nothing is being pulled.
           description: '{{ $value }} images wait, such as for the runtime or for disk space. "kubectl describe nodeimage {{ $labels.node }}" says why.'
+      - alert: NodeImageCacheStalled
+        expr: max by (cache) (nodeimage_cache_stalled) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A cache cannot get its images onto all its nodes.
+          description: The cache {{ $labels.cache }} is Stalled. Its Ready condition says why.
+      - alert: NodeImageCacheNotAdvancing
+        expr: >-
+          max by (cache) (nodeimage_cache_nodes{state=~"pulling|pending"}) > 0
+          unless on (cache) changes(max by (cache) (nodeimage_cache_nodes{state="succeeded"})[10m:1m]) > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: A cache's rollout stands still.
+          description: No node has finished the cache {{ $labels.cache }} for two hours. "nodeimage status" says what its nodes wait for.
+      - alert: NodeImagePinBudgetFull
+        expr: nodeimage_pinned_bytes / (nodeimage_pin_budget_bytes > 0) > 0.9
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A node has little room left for pinned and private images.
+          description: They take {{ $value | humanizePercentage }} of the budget on {{ $labels.node }}. Pin less, or raise --max-pinned-percent.
       - alert: NodeImageStatusWritesFailing
         expr: rate(nodeimage_status_writes_total{result="failed"}[5m]) > 0
         for: 15m

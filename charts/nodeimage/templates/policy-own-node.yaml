@@ -6,6 +6,8 @@ A Lease's name is cut short for the longest node names: see daemonLeaseName in s
 {{- $kinds := list
   (dict "group" "nodeimage.dev" "plural" "nodeimages" "kind" "NodeImage" "own" "it.metadata.name == variables.node")
   (dict "group" "nodeimage.dev" "plural" "nodetasks" "kind" "NodeTask" "own" "it.spec.nodeName == variables.node")
+  (dict "group" "nodeimage.dev" "plural" "nodeinventories" "kind" "NodeInventory" "own" "it.metadata.name == variables.node")
+  (dict "group" "nodeimage.dev" "plural" "imageevictions" "kind" "ImageEviction" "own" "it.spec.nodeName == variables.node")
   (dict "group" "coordination.k8s.io" "plural" "leases" "kind" "Lease" "namespace" .Release.Namespace "own" `
     it.?spec.?holderIdentity.orValue('') == variables.node && (size(variables.node) <= 236
       ? it.metadata.name == 'nodeimage-daemon-' + variables.node

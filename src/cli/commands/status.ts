@@ -1,8 +1,5 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
-import { isNotFound } from "../../kube/api-error.ts";
-import { connect, type KubeClient } from "../../kube/client.ts";
-import { createLogger, type LogLevel } from "../../telemetry/logger.ts";
-import { exitWhenOutputCloses } from "../closed-output.ts";
+import type { KubeClient } from "../../kube/client.ts";
 import {
   addClusterFlags,
   checked,
@@ -10,32 +7,27 @@ import {
   logLevelOption,
   outputOption,
   repeated,
-  type ClusterFlags,
 } from "../flags.ts";
 import { namespaceName, nodeName } from "../names.ts";
-import { refuseBadSelector } from "../selector.ts";
-import { reportFleet } from "../status/fleet-report.ts";
-import { followNodes, readNodes, type Query, type Snapshot } from "../status/follow.ts";
+import { terminalWidth, untilInterrupted, withFleet, type NodeFlags } from "../node-flags.ts";
+import { followFleet, readFleet, type Query } from "../status/follow.ts";
 import { showNamespace } from "../status/namespace.ts";
 import { imageMatcher, nodeStates, requestOwner, type ImageMatcher, type NodeState } from "../status/node-report.ts";
 import { render, type Layout } from "../status/render.ts";
 import { jsonOutput, logOutput, screenOutput } from "../status/watch-output.ts";
-import { version } from "../version.ts";
+import { shortName } from "../status/words.ts";
 
-interface Flags extends ClusterFlags {
+interface Flags extends NodeFlags {
   namespace?: string;
   watch?: boolean;
-  selector?: string;
   image?: ImageMatcher[];
   owner?: string[];
   state?: NodeState[];
   limit?: number;
   output: "text" | "wide" | "json";
-  logLevel: LogLevel;
 }
 
 const rowsOnTerminal = 20;
-const redrawMs = 500;
 
 export function define(command: Command): void {
   command
@@ -63,60 +55,47 @@ export function define(command: Command): void {
     .addOption(outputOption("text", "wide", "json"));
   addClusterFlags(command)
     .addOption(logLevelOption("warn"))
-    .action(async (nodes: string[], flags: Flags) => {
-      exitWhenOutputCloses();
-      if (flags.namespace && nodes.length > 0) command.error("error: give nodes or --namespace, not both");
-      const { kubeconfig, context, selector, image = [], owner = [], state = [] } = flags;
-      const query = { nodes, labelSelector: selector, images: image, owners: owner, states: state };
-      const client = await connect({ kubeconfig, context, userAgent: `nodeimage-status/${version}` });
-      createLogger(flags.logLevel).debug({ server: new URL(client.access.cluster.server).host }, "reading NodeImages");
-      try {
-        if (flags.namespace) {
-          const options = { json: flags.output === "json", watch: flags.watch ? untilInterrupted() : undefined };
-          return await showNamespace(client, flags.namespace, options);
-        }
-        await (flags.watch ? watch : print)(client, query, flags);
-      } catch (error) {
-        refuseBadSelector(command, selector, error);
-        throw isNotFound(error) ? new Error("this cluster has no NodeImage kind: install nodeimage first") : error;
-      } finally {
-        await client.close();
-      }
+    .action((nodes: string[], flags: Flags) => {
+      const { namespace, image = [], owner = [], state = [] } = flags;
+      if (namespace && nodes.length > 0) command.error("error: give nodes or --namespace, not both");
+      return withFleet(command, { ...flags, node: nodes }, (client, choice) => {
+        if (!namespace) return (flags.watch ? watch : print)(client, { ...choice, images: image, owners: owner, states: state }, flags);
+        const options = { json: flags.output === "json", watch: flags.watch ? untilInterrupted() : undefined };
+        return showNamespace(client, namespace, options);
+      });
     });
 }
 
 async function print(client: KubeClient, query: Query, flags: Flags): Promise<void> {
-  const report = reportFleet(await readNodes(client, query));
+  const report = await readFleet(client, query);
   console.log(
     flags.output === "json" ? JSON.stringify(report, undefined, 2) : render(report, layoutOf(flags)).join("\n"),
   );
 }
 
-function untilInterrupted(): AbortSignal {
-  const stop = new AbortController();
-  process.once("SIGINT", () => stop.abort()).once("SIGTERM", () => stop.abort());
-  return stop.signal;
-}
-
-async function watch(client: KubeClient, query: Query, flags: Flags): Promise<void> {
+function watch(client: KubeClient, query: Query, flags: Flags): Promise<void> {
   const canRedraw = process.stdout.isTTY && process.env.TERM !== "dumb";
   const show = flags.output === "json" ? jsonOutput() : (canRedraw ? screenOutput : logOutput)(() => layoutOf(flags));
-
-  let latest: Snapshot | undefined;
-  using _redraws = setInterval(() => latest && show(latest), redrawMs);
-  for await (const snapshot of followNodes(client, query, untilInterrupted())) {
-    if (!latest) show(snapshot);
-    latest = snapshot;
-  }
+  return followFleet(client, query, show, untilInterrupted());
 }
 
-function layoutOf({ limit, output }: Flags): Layout {
-  const { isTTY, columns } = process.stdout;
+/** This command shows only what is asked for, and a node may have an image all the same. */
+function whenNothing({ image = [], state }: Flags): string | undefined {
+  if (state) return `No node is ${state.join(" or ")}.`;
+  if (image.length === 0) return undefined;
+  const names = image.map(({ name }) => shortName(name));
+  return `Nothing asks for ${names.join(" or ")} on these nodes. To see which have it anyway: nodeimage images ${names.join(" ")}`;
+}
+
+function layoutOf(flags: Flags): Layout {
+  const { limit, output } = flags;
+  const { isTTY } = process.stdout;
   return {
-    width: isTTY ? columns || 80 : Infinity,
+    width: terminalWidth(),
     limit: (limit ?? (isTTY ? rowsOnTerminal : 0)) || Infinity,
     wide: output === "wide",
     now: Date.now(),
+    nothing: whenNothing(flags),
   };
 }
 

@@ -1,5 +1,8 @@
 // Adds up the nodes' reports. This is what `nodeimage status -o json` prints.
-import { nodeStates, type NodeReport, type NodeState, type Phase, type PullReport } from "./node-report.ts";
+import type { DiskUse } from "../../api/v1alpha1/index.ts";
+import { canonicalOrSame, nodeStates } from "./node-report.ts";
+import type { NodeReport, NodeState, Phase, PullReport } from "./node-report.ts";
+import type { Owner, OwnerReport } from "./owners.ts";
 
 /** One cause, with all that it holds up. */
 export interface Failure {
@@ -22,30 +25,73 @@ export interface ImageReport extends Record<Lowercase<Phase>, number> {
 
 export interface FleetReport {
   summary: Record<"nodes" | Lowercase<NodeState>, number>;
+  /** The nodes in the summary that an owner counts, and does not name. */
+  unnamed?: number;
+  /** What the last download of each image took. */
+  downloaded: { bytesFromPeers: number; bytesFromRegistry: number };
+  disk?: Required<DiskUse>;
   failures: Failure[];
+  owners: OwnerReport[];
   images: ImageReport[];
   nodes: NodeReport[];
 }
 
 /** Puts node-9 before node-10. */
-const { compare } = new Intl.Collator("en", { numeric: true });
+export const { compare } = new Intl.Collator("en", { numeric: true });
 
-export function reportFleet(reports: Iterable<NodeReport>): FleetReport {
+/** With `whole`, the report is of all of that owner's nodes. */
+export function reportFleet(
+  reports: Iterable<NodeReport>,
+  { owners = [], whole }: { owners?: readonly OwnerReport[]; whole?: Owner | undefined } = {},
+): FleetReport {
   const byName = [...reports].sort((a, b) => compare(a.name, b.name));
-  const count = (state: NodeState) => byName.filter((node) => node.state === state).length;
+  const unnamed = whole ? unnamedNodes(whole, byName) : [];
+  const all = [...byName, ...unnamed];
+  const count = (state: NodeState) => all.filter((node) => node.state === state).length;
+  const pulls = byName.flatMap(({ images }) => images);
+  const disks = byName.flatMap(({ disk }) => disk ?? []);
+  const isDone = ({ succeeded, desired }: OwnerReport) => Number(succeeded === desired);
   return {
     summary: {
-      nodes: byName.length,
+      nodes: all.length,
       failed: count("Failed"),
       unavailable: count("Unavailable"),
       pulling: count("Pulling"),
+      pending: count("Pending"),
       ready: count("Ready"),
       idle: count("Idle"),
     },
+    ...(unnamed.length > 0 && { unnamed: unnamed.length }),
+    downloaded: totals(pulls, "bytesFromPeers", "bytesFromRegistry"),
+    ...(disks.length > 0 && { disk: totals(disks, "imageBytes", "pinnedBytes", "pinBudgetBytes") }),
     failures: failuresOf(byName),
-    images: imagesOf(byName),
+    owners: owners.toSorted((a, b) => b.failed - a.failed || isDone(a) - isDone(b) || compare(a.owner, b.owner)),
+    images: imagesOf(all),
     nodes: byName.toSorted((a, b) => nodeStates.indexOf(a.state) - nodeStates.indexOf(b.state)),
   };
+}
+
+/** Stand-ins for the nodes that an owner has chosen beyond those that could be told by name. */
+function unnamedNodes({ report, images }: Owner, named: readonly NodeReport[]): NodeReport[] {
+  const beyond = (count: number, state: NodeState, phase: Phase) =>
+    Array.from({ length: count - named.filter((node) => node.state === state).length }, () => ({
+      name: "",
+      state,
+      images: images.map((image) => ({ image: canonicalOrSame(image), phase })),
+    }));
+  return [
+    ...beyond(report.unavailable, "Unavailable", "Unknown"),
+    ...beyond(report.failed, "Failed", "Failed"),
+    ...beyond(report.pending + report.pulling, "Pending", "Pending").slice(named.filter(isPulling).length),
+    ...beyond(report.succeeded, "Ready", "Succeeded"),
+  ].slice(0, Math.max(0, report.desired - named.length));
+}
+
+const isPulling = ({ state }: NodeReport) => state === "Pulling";
+
+function totals<Field extends string>(items: readonly Partial<Record<NoInfer<Field>, number>>[], ...fields: Field[]) {
+  const total = (field: Field) => items.reduce((sum, item) => sum + (item[field] ?? 0), 0);
+  return Object.fromEntries(fields.map((field) => [field, total(field)])) as Record<Field, number>;
 }
 
 /** The mean percentage. It is 100 only when every pull has succeeded. */
@@ -66,12 +112,13 @@ function imagesOf(nodes: readonly NodeReport[]): ImageReport[] {
       failed: count("Failed"),
       pulling: count("Pulling"),
       waiting: count("Waiting"),
+      pending: count("Pending"),
       unknown: count("Unknown"),
       progress: meanProgress(own),
       bytesTotal: own.find((pull) => pull.bytesTotal)?.bytesTotal,
     };
   });
-  const done = (image: ImageReport) => Number(image.pulling + image.waiting === 0);
+  const done = (image: ImageReport) => Number(image.pulling + image.waiting + image.pending === 0);
   return images.sort((a, b) => b.failed - a.failed || done(a) - done(b) || compare(a.image, b.image));
 }
 

@@ -2,9 +2,13 @@
 import { formatBytes } from "../../telemetry/format.ts";
 import { progressBar } from "../progress-display.ts";
 import { formatAge } from "../table.ts";
+import { costLines } from "./cost.ts";
 import { clip, fitTable, wrap, type Column } from "./fit.ts";
 import { meanProgress, type Failure, type FleetReport, type ImageReport } from "./fleet-report.ts";
 import type { NodeReport, PullReport } from "./node-report.ts";
+import type { OwnerReport } from "./owners.ts";
+import { paceLines, paceWords } from "./pace.ts";
+import { paragraphs, plural, shortName } from "./words.ts";
 
 export interface Layout {
   /** Infinity on a pipe. */
@@ -14,6 +18,8 @@ export interface Layout {
   /** A row for each image on each node, however many there are. */
   wide: boolean;
   now: number;
+  /** What to say if there is no node to show. */
+  nothing?: string | undefined;
 }
 
 /** Up to this many pulls, or for one node, each pull has a row of its own. */
@@ -25,21 +31,24 @@ export function render(report: FleetReport, layout: Layout): string[] {
     rows.length === 0 ? [] : [...fitTable(columns, rows.slice(0, limit), width), ...more(rows, limit, noun, width)];
   const pullCount = report.images.reduce((sum, { desired }) => sum + desired, 0);
   const pulls = () => report.nodes.flatMap((node) => node.images.map((pull) => ({ node: node.name, pull })));
-  const oneNode = report.nodes.length === 1;
+  const oneNode = report.summary.nodes === 1;
   const failureLimit = Math.ceil(limit / 4);
 
-  const sections = [
-    wrap(headline(report), width, "  "),
+  return paragraphs([
+    wrap(report.summary.nodes > 0 ? headline(report) : (layout.nothing ?? "No nodes found."), width, "  "),
     [
       ...report.failures.slice(0, failureLimit).flatMap((failure) => failureLines(failure, width)),
       ...more(report.failures, failureLimit, "failure", width),
     ],
+    table(ownerColumns, report.owners, "cache"),
     oneNode ? [] : table(imageColumns, report.images, "image"),
     pullCount > 0 && (wide || oneNode || pullCount <= fewPulls)
-      ? table(pullColumns(now), pulls(), "pull")
+      ? table(pullColumns(now, !oneNode), pulls(), "pull")
       : table(nodeColumns, report.nodes, "node"),
-  ];
-  return sections.filter((lines) => lines.length > 0).flatMap((lines, index) => (index > 0 ? ["", ...lines] : lines));
+    oneNode ? report.nodes.flatMap(paceLines).flatMap((line) => wrap(line, width, "  ")) : [],
+    report.unnamed ? wrap(`Its status counts ${plural(report.unnamed, "more node")}, without names.`, width, "  ") : [],
+    costLines(report).flatMap((line) => wrap(line, width, "  ")),
+  ]);
 }
 
 /** The fullest report that fits on a screen of `height` lines. */
@@ -56,7 +65,6 @@ export function nodeLine(node: NodeReport): string {
 }
 
 function headline({ summary: { nodes, ...states }, images }: FleetReport): string {
-  if (nodes === 0) return "No nodes found.";
   const counts = Object.entries(states).flatMap(([state, count]) => (count > 0 ? [`${count} ${state}`] : []));
   return `${plural(images.length, "image")} on ${plural(nodes, "node")}: ${counts.join(", ")}`;
 }
@@ -73,13 +81,23 @@ function failureLines({ reason, message, waiting, images, nodes }: Failure, widt
   ];
 }
 
+const ownerColumns: Column<OwnerReport>[] = [
+  { header: "OWNER", cell: ({ owner }) => owner, kind: "name" },
+  { header: "NODES", cell: ({ succeeded, desired }) => `${succeeded}/${desired}` },
+  { header: "FAILED", cell: ({ failed }) => String(failed) },
+  { header: "UNAVAILABLE", cell: ({ unavailable }) => String(unavailable), kind: "extra" },
+  { header: "PULLING", cell: ({ pulling }) => String(pulling), kind: "extra" },
+  { header: "PENDING", cell: ({ pending }) => String(pending), kind: "extra" },
+  { header: "REASON", cell: ({ reason = "" }) => reason, kind: "note" },
+];
+
 const imageColumns: Column<ImageReport>[] = [
   { header: "IMAGE", cell: ({ image }) => shortName(image), kind: "name" },
   { header: "NODES", cell: ({ succeeded, desired }) => `${succeeded}/${desired}` },
   { header: "FAILED", cell: ({ failed }) => String(failed) },
   { header: "PROGRESS", cell: ({ progress }) => bar(progress), kind: "extra" },
   { header: "PULLING", cell: ({ pulling }) => String(pulling), kind: "extra" },
-  { header: "WAITING", cell: ({ waiting }) => String(waiting), kind: "extra" },
+  { header: "WAITING", cell: ({ waiting, pending }) => String(waiting + pending), kind: "extra" },
   { header: "SIZE", cell: ({ bytesTotal }) => (bytesTotal ? formatBytes(bytesTotal) : ""), kind: "extra" },
 ];
 
@@ -88,16 +106,16 @@ const nodeColumns: Column<NodeReport>[] = [
   { header: "STATE", cell: ({ state }) => state },
   { header: "IMAGES", cell: readyCount },
   { header: "PROGRESS", cell: ({ images }) => (images.length > 0 ? bar(meanProgress(images)) : ""), kind: "extra" },
-  { header: "DETAIL", cell: nodeDetail, kind: "note" },
+  { header: "DETAIL", cell: (node) => withPace(nodeDetail(node), node.images[0]), kind: "note" },
 ];
 
-function pullColumns(now: number): Column<{ node: string; pull: PullReport }>[] {
+function pullColumns(now: number, showsPace: boolean): Column<{ node: string; pull: PullReport }>[] {
   return [
     { header: "NODE", cell: ({ node }) => node, kind: "name" },
     { header: "IMAGE", cell: ({ pull }) => shortName(pull.image), kind: "name" },
     { header: "PHASE", cell: ({ pull }) => pull.phase },
     { header: "PROGRESS", cell: ({ pull }) => (pull.progress === undefined ? "" : bar(pull.progress)), kind: "extra" },
-    { header: "DETAIL", cell: ({ pull }) => pullDetail(pull, now), kind: "note" },
+    { header: "DETAIL", cell: ({ pull }) => withPace(pullDetail(pull, now), showsPace ? pull : undefined), kind: "note" },
   ];
 }
 
@@ -116,19 +134,14 @@ function pullDetail({ phase, reason, bytesDone = 0, bytesTotal, startTime }: Pul
   return bytesTotal ? `${formatBytes(bytesDone)} / ${formatBytes(bytesTotal)}` : `for ${formatAge(startTime, now)}`;
 }
 
+function withPace(detail: string, pull: PullReport | undefined): string {
+  return [detail, ...(pull ? paceWords(pull) : [])].join(", ");
+}
+
 function bar(percent: number): string {
   return `${progressBar(percent / 100, 10)} ${String(percent).padStart(3)}%`;
 }
 
-/** As people write a Docker Hub name, and with a digest cut to 12 digits. */
-function shortName(image: string): string {
-  return image.replace(/^docker\.io\/(library\/(?=[^/]+$))?/, "").replace(/(@\w+:\w{12})\w+$/, "$1");
-}
-
 function more(all: readonly unknown[], shown: number, noun: string, width: number): string[] {
   return all.length > shown ? [clip(`… and ${plural(all.length - shown, `more ${noun}`)}`, width)] : [];
-}
-
-function plural(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }

@@ -2,7 +2,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { requestHash } from "../../api/v1alpha1/index.ts";
 import { reportFleet } from "./fleet-report.ts";
-import { imageMatcher, reportNode, requestOwner } from "./node-report.ts";
+import { imageMatcher, nodeFacts, reportNode, requestOwner } from "./node-report.ts";
+import { cacheOwner, jobOwner } from "./owners.ts";
 import { render, renderScreen } from "./render.ts";
 
 const everything = { nodes: [], images: [], owners: [], states: [] };
@@ -22,8 +23,11 @@ function node(name, lines, status = {}) {
   };
 }
 
-const fleet = (nodeImages, filter = {}) =>
-  reportFleet(nodeImages.flatMap((each) => reportNode(each, { ...everything, ...filter }) ?? []));
+const fleet = (nodeImages, filter = {}, whole = undefined) =>
+  reportFleet(
+    nodeImages.flatMap((each) => reportNode(nodeFacts(each), { ...everything, ...filter }, whole ? [whole] : []) ?? []),
+    { whole },
+  );
 
 const silent = { conditions: [{ type: "Ready", status: "False", reason: "NodeNotResponding", message: "No daemon." }] };
 
@@ -92,7 +96,7 @@ test("1,000 nodes with 50 images fit any screen, with their failures on top", ()
     return node(`ip-10-0-0-${index}.eu-central-1.compute.internal`, Object.fromEntries(lines));
   });
   const report = fleet(nodeImages);
-  assert.deepEqual(report.summary, { nodes: 1000, failed: 10, unavailable: 0, pulling: 1, ready: 989, idle: 0 });
+  assert.deepEqual(report.summary, { nodes: 1000, failed: 10, unavailable: 0, pulling: 1, pending: 0, ready: 989, idle: 0 });
   assert.deepEqual(
     report.failures.map(({ reason, images, nodes }) => [reason, images.length, nodes.length]),
     [
@@ -113,6 +117,52 @@ test("1,000 nodes with 50 images fit any screen, with their failures on top", ()
       assert.match(lines.join("\n"), /^NotFound:.*^NODE [^\n]*\n\S+-990\S+ +Failed +49\/50.* more nodes$/ms);
   }
   assert.equal(render(report, pipe).filter((line) => line.startsWith("ip-10-")).length, 1000);
+});
+
+/** A node that the controller has met, and that has all the `images` which `owner` has asked of it. */
+function asked(name, owner, images = []) {
+  const requests = images.length > 0 ? [{ owner, images }] : [];
+  const observed = requests.map((request) => ({ owner, hash: requestHash(request) }));
+  const { status } = node(name, Object.fromEntries(images.map((image) => [image, done])), { requests: observed });
+  return { metadata: { name, annotations: { "nodeimage.dev/node-labels-hash": "" } }, spec: { requests }, status };
+}
+
+test("every node that a cache has chosen counts, by name where that can be told", () => {
+  const owner = "ImageCache/web";
+  const nodes = [asked("new", owner, ["nginx:2"]), asked("old", owner, ["nginx:1"]), asked("next"), asked("down")];
+  const status = { desired: 4, succeeded: 1, pending: 2, unavailable: 1, unavailableNodes: ["down"] };
+  const states = (spec) => {
+    const cache = cacheOwner({ metadata: { name: "web" }, spec, status: { ...status, resolvedImages: ["nginx:2"] } });
+    const { nodes: named, summary, images } = fleet(nodes, { owners: [owner] }, cache);
+    assert.partialDeepStrictEqual(summary, { nodes: 4, ready: 1, pending: 2, unavailable: 1 });
+    assert.partialDeepStrictEqual(images[0], { image: "docker.io/library/nginx:2", desired: 4, progress: 25 });
+    return named.map(({ name, state }) => `${name} ${state}`);
+  };
+  assert.deepEqual(states({ images: ["nginx:2"] }), ["down Unavailable", "next Pending", "old Pending", "new Ready"]);
+  assert.deepEqual(states({ workloads: [{}] }), ["down Unavailable", "old Pending", "new Ready"]);
+});
+
+test("a job's nodes count before they are asked, and after it has taken its request back", () => {
+  const line = (nodeName, state, reason?) => ({ nodeStatus: { nodeName, state, reason } });
+  const lines = [line("a", "Successful"), line("b", "Failed", "no room"), line("c", "Init"), line("d", "Init", "the node is not Ready")];
+  const spec = { imagePrePullTemplate: { images: ["nginx:1"] } };
+  const job = jobOwner({ kind: "ImagePrePullJob", metadata: { name: "j" }, spec, status: { status: lines } });
+  const { nodes } = fleet(["a", "b", "c", "d", "e"].map((name) => asked(name)), { owners: ["ImagePrePullJob/j"] }, job);
+  assert.deepEqual(nodes.map(({ name, state }) => `${name} ${state}`), ["b Failed", "d Unavailable", "c Pending", "a Ready"]);
+});
+
+test("one node's report says why its pulls are slow, what peers saved, and what the images cost", () => {
+  const pace = { bytesPerSecond: 12e6, secondsLeft: 150, source: "Peers", waitingFor: "Network" };
+  const pulling = { phase: "Pulling", ...pace, bytesFromPeers: 9e8, bytesFromRegistry: 1e8 };
+  const [report] = fleet([node("a", { "nginx:1": pulling, "redis:1": { phase: "Waiting" } })]).nodes;
+  const disk = { imageBytes: 8e9, pinnedBytes: 4e9, pinBudgetBytes: 5e9 };
+  assert.deepEqual(render(reportFleet([{ ...report, disk }]), pipe).slice(-5), [
+    "nginx:1: 12.0 MB/s from peers, 2m30s left, waiting for the network.",
+    "Queued behind 1 pull: 1 image.",
+    "",
+    "Downloaded: 100 MB from registries and 900 MB from peers, which saved 90%.",
+    "Disk: these images take 8.0 GB, and 4.0 GB is pinned or private. a has used the most of its pin budget: 80% of 5.0 GB.",
+  ]);
 });
 
 test("an owner is spelt in any way that kubectl takes or prints", () => {

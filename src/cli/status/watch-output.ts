@@ -2,7 +2,6 @@
 import { timestamp } from "../../time/clock.ts";
 import { printable } from "../table.ts";
 import { clip } from "./fit.ts";
-import { reportFleet, type FleetReport } from "./fleet-report.ts";
 import type { Snapshot } from "./follow.ts";
 import type { NodeReport } from "./node-report.ts";
 import { nodeLine, render, renderScreen, type Layout } from "./render.ts";
@@ -14,14 +13,11 @@ const [home, eraseLine, eraseBelow] = ["\x1b[H", "\x1b[K", "\x1b[J"];
 /** Draws over the screen. It changes no mode of the terminal, so however the command ends, its last picture stays. */
 export function screenOutput(layout: () => Layout): Show {
   let shown: string | undefined;
-  let summed: { snapshot: Snapshot; report: FleetReport } | undefined;
-  return (snapshot) => {
-    if (summed?.snapshot !== snapshot) summed = { snapshot, report: reportFleet(snapshot.nodes.values()) };
-    const { outage } = snapshot;
+  return ({ report, outage }) => {
     const now = layout();
     const warning = outage ? [clip(printable(`Out of date, trying again: ${outage}`), now.width)] : [];
     const height = (process.stdout.rows || 24) - 1;
-    const lines = [...warning, ...renderScreen(summed.report, now, height - warning.length)];
+    const lines = [...warning, ...renderScreen(report, now, height - warning.length)];
     // Each line is erased before it is written: erasing after a full line would take its last character.
     const picture = lines.map((line) => `${eraseLine}${line}\n`).join("");
     // The first picture scrolls what was on the screen out of its way.
@@ -36,7 +32,7 @@ export function logOutput(layout: () => Layout): Show {
   let first = true;
   return (snapshot) => {
     const changed = changes(snapshot).map((line) => `${timestamp(Date.now())}  ${printable(line)}`);
-    const lines = first ? [...render(reportFleet(snapshot.nodes.values()), layout()), ""] : changed;
+    const lines = first ? [...render(snapshot.report, layout()), ""] : changed;
     first = false;
     if (lines.length > 0) console.log(lines.join("\n"));
   };
@@ -50,8 +46,9 @@ export function jsonOutput(): Show {
 
 /** Gives the lines that differ from those of the snapshot before, and tells of outages on standard error. */
 function changeFinder(describe: (node: NodeReport) => string, describeGone: (name: string) => string) {
-  let before: Snapshot = { nodes: new Map() };
-  return ({ nodes, outage }: Snapshot): string[] => {
+  let before: { nodes: Map<string, NodeReport>; outage?: string } = { nodes: new Map() };
+  return ({ report, outage }: Snapshot): string[] => {
+    const nodes = new Map(report.nodes.map((node) => [node.name, node]));
     if (outage && !before.outage) console.error(`nodeimage: out of date, trying again: ${outage}`);
     if (!outage && before.outage) console.error("nodeimage: up to date again");
     const lines = [...before.nodes.keys()].filter((name) => !nodes.has(name)).map(describeGone);
@@ -59,7 +56,7 @@ function changeFinder(describe: (node: NodeReport) => string, describeGone: (nam
       const earlier = before.nodes.get(name);
       if (earlier !== node && (!earlier || describe(earlier) !== describe(node))) lines.push(describe(node));
     }
-    before = { nodes: new Map(nodes), outage };
+    before = { nodes, outage };
     return lines;
   };
 }

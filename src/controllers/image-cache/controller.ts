@@ -18,6 +18,7 @@ import { writeEach } from "../rollout/starter.ts";
 import { cacheKeys, Caches, ownerOfCache } from "./caches.ts";
 import { excesses, mayUse } from "./limits.ts";
 import { eventsFor } from "./events.ts";
+import { cacheMetrics } from "./metrics.ts";
 import { Rollout } from "./rollout.ts";
 import { Sources } from "./sources.ts";
 import { startupTaintController } from "./startup-taint.ts";
@@ -86,7 +87,7 @@ export function setUpImageCaches(context: Context): Runnable[] {
       return [];
     });
   const startupTaint = startupTaintController(context, imageCaches, sources);
-  return [...imageCaches.parts, sources.policies, sources, controller, startupTaint];
+  return [...imageCaches.parts, sources.policies, sources, controller, startupTaint, cacheMetrics(metrics, imageCaches)];
 }
 
 function chosenBy({ metadata, spec }: Node) {

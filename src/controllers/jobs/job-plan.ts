@@ -1,7 +1,7 @@
 // Decides, for a whole job, which nodes start and where each stands.
 import { confirmedAnnotation, isFinished, type NodeTask } from "../../api/v1alpha1/index.ts";
 import { stateOf } from "../../entries/task-progress.ts";
-import type { Unavailability } from "../rollout/availability.ts";
+import { unavailableReasons, type Unavailability } from "../rollout/availability.ts";
 import { planPulls, type Peer } from "../rollout/peer-tree.ts";
 import type { NodeState } from "../rollout/planner.ts";
 import { settingsOf, type Job, type NodeLine } from "./job.ts";
@@ -46,12 +46,6 @@ export interface JobPlan {
   readonly tolerance: number;
   readonly result: "Successful" | "Failed" | undefined;
 }
-
-const unavailableReasons: Record<Unavailability, string> = {
-  NotReady: "the node is not Ready",
-  DaemonStarting: "the node's daemon has not reported yet",
-  NoDaemon: "no daemon is alive on the node",
-};
 
 export function planJob(job: Job, { chosen, tasks, cordoning, tolerance, peerOf, ...fleet }: Fleet): JobPlan {
   const asked = new Set(tasks.map((task) => task.spec.nodeName));

@@ -1,5 +1,11 @@
 import type { Footprint, ImageStore, ListedImage } from "../../images/store.ts";
 
+/** A part that images share counts once. */
+export function totalBytes(footprints: Iterable<Footprint>): number {
+  const parts = new Map([...footprints].flatMap((footprint) => [...footprint]));
+  return parts.values().reduce((sum, { bytes }) => sum + bytes, 0);
+}
+
 /** What each image takes on the disk. Measuring is slow, and an image does not change. */
 export class Footprints {
   readonly #store: Pick<ImageStore, "footprint">;

@@ -43,10 +43,10 @@ export class ContainerdPrivateImages implements PrivateImages {
     const newest = new Map((await this.#leases(undefined, signal)).map(({ labels }) => [labels[label.name], labels]));
     return Promise.all(
       [...newest].map(async ([name = "", labels]) => {
-        const { id } = imageOf(labels);
+        const image = imageOf(labels);
         const recorded = await this.#cri.imageStatus(name, signal);
-        const record = !recorded ? "none" : recorded.id === id ? "same" : "other";
-        return { name, id, since: Number(labels[label.since]), record } as const;
+        const record = !recorded ? "none" : recorded.id === image.id ? "same" : "other";
+        return { ...image, name, since: Number(labels[label.since]), record } as const;
       }),
     );
   }

@@ -32,6 +32,9 @@ const container = message({
   /** Empty before CRI 1.30, where `imageRef` holds it. */
   imageId: [10, string],
 });
+const mount = message({ image: [9, imageSpec] });
+const sandbox = message({ id: [1, string], labels: [5, stringMap] });
+const statusRequest = message({ id: [1, string], verbose: [2, boolean] });
 const version = message({ runtimeName: [2, string], runtimeVersion: [3, string], runtimeApiVersion: [4, string] });
 const condition = message({ type: [1, string], status: [2, boolean], reason: [3, string], message: [4, string] });
 
@@ -50,6 +53,9 @@ const methods = {
     message({ status: [1, message({ conditions: [1, repeated(condition)] })], info: [2, stringMap] }),
   ),
   listContainers: runtime("ListContainers", empty, message({ containers: [1, repeated(container)] })),
+  containerStatus: runtime("ContainerStatus", statusRequest, message({ status: [1, message({ mounts: [14, repeated(mount)] })] })),
+  listSandboxes: runtime("ListPodSandbox", empty, message({ items: [1, repeated(sandbox)] })),
+  sandboxStatus: runtime("PodSandboxStatus", statusRequest, message({ info: [2, stringMap] })),
 };
 
 export type CriAuth = Input<ValueOf<typeof auth>>;
@@ -107,5 +113,20 @@ export class CriClient {
   /** In every state. */
   async listContainers(signal: AbortSignal): Promise<CriContainer[]> {
     return (await this.#connection.call(methods.listContainers, {}, signal)).containers;
+  }
+
+  /** The images that a container mounts. */
+  async imageVolumes(id: string, signal: AbortSignal): Promise<string[]> {
+    const { status } = await this.#connection.call(methods.containerStatus, { id }, signal);
+    return status.mounts.map(({ image }) => image.image).filter(Boolean);
+  }
+
+  async listSandboxes(signal: AbortSignal): Promise<ValueOf<typeof sandbox>[]> {
+    return (await this.#connection.call(methods.listSandboxes, {}, signal)).items;
+  }
+
+  /** JSON texts, which differ by runtime. */
+  async sandboxInfo(id: string, signal: AbortSignal): Promise<Record<string, string>> {
+    return (await this.#connection.call(methods.sandboxStatus, { id, verbose: true }, signal)).info;
   }
 }

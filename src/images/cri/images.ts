@@ -5,8 +5,8 @@ import type { LocalImage } from "../pull.ts";
 import type { ListedImage } from "../store.ts";
 import type { CriImage } from "./client.ts";
 
-export function listedImage({ id, repoTags, repoDigests, pinned }: CriImage): ListedImage {
-  return { id: fullId(id), names: [...repoTags, ...repoDigests], pinned };
+export function listedImage({ id, repoTags, repoDigests, pinned, size }: CriImage): ListedImage {
+  return { id: fullId(id), names: [...repoTags, ...repoDigests], pinned, size };
 }
 
 export function localImage({ id, repoDigests, size }: CriImage, reference: Reference): LocalImage {

@@ -30,7 +30,7 @@ export class Catalog {
   readonly #layout: Layout;
   readonly #platform: string;
   /** What each manifest is made of, by its digest, as of the last list. */
-  #listed = new Map<Digest, Parts>();
+  #listed = new Map<Digest, Parts & { size: number }>();
 
   constructor(layout: Layout, platform: Platform) {
     this.#layout = layout;
@@ -53,17 +53,18 @@ export class Catalog {
   }
 
   async list(): Promise<ListedImage[]> {
-    const listed = new Map<Digest, Parts>();
-    const names = new Map<Digest, string[]>();
+    const listed = new Map<Digest, Parts & { size: number }>();
+    const images = new Map<Digest, ListedImage>();
     for (const entry of await this.#entries()) {
       const parts = this.#listed.get(entry.digest) ?? (await records.readParts(this.#layout, entry));
       if (!parts) continue;
-      const { id, blobs, layers } = parts;
-      listed.set(entry.digest, { id, blobs, layers });
-      names.set(id, [...(names.get(id) ?? []), ...records.namesOf(entry)]);
+      const { id, blobs, layers, size } = parts;
+      listed.set(entry.digest, { id, blobs, layers, size });
+      const names = [...new Set([...(images.get(id)?.names ?? []), ...records.namesOf(entry)])];
+      images.set(id, { id, names, pinned: false, size });
     }
     this.#listed = listed;
-    return [...names].map(([id, all]) => ({ id, names: [...new Set(all)], pinned: false }));
+    return [...images.values()];
   }
 
   /** As of the last list. */

@@ -16,6 +16,7 @@ import {
   type Delivery,
   type Destination,
   type Footprint,
+  type ImageUsers,
   type Intake,
   type ListedImage,
   type Removal,
@@ -99,9 +100,11 @@ export class NativeStore implements Destination {
     return asPullErrors(signal, () => this.#catalog.damaged(ids));
   }
 
-  inUse(signal: AbortSignal): Promise<Set<string>> {
+  inUse(signal: AbortSignal): Promise<ImageUsers> {
     return asPullErrors(signal, async () => {
-      return new Set((await records.readHolds(this.#layout)).filter(({ use }) => use).map(({ id }) => id));
+      const uses = (await records.readHolds(this.#layout)).filter(({ use }) => use);
+      const byImage = [...Map.groupBy(uses, ({ id }) => id)];
+      return new Map(byImage.map(([id, holds]) => [id, new Set(holds.map(({ use }) => `PodUID/${use?.pod}`))]));
     });
   }
 
