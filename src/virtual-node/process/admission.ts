@@ -91,7 +91,7 @@ function podChecks({ metadata, spec }: BoundPod): Check[] {
 function volumeChecks(volume: Volume): Check[] {
   const { medium = "" } = volume.emptyDir ?? {};
   return [
-    ...othersThan("name configMap secret projected downwardAPI emptyDir hostPath", volume),
+    ...othersThan("name configMap secret projected downwardAPI emptyDir hostPath image", volume),
     ["emptyDir.medium", medium !== "" && medium !== "Memory"],
     ...(volume.projected?.sources ?? []).flatMap((source, at) =>
       under(`projected.sources[${at}]`, othersThan("configMap secret downwardAPI serviceAccountToken", source)),

@@ -49,6 +49,14 @@ export class PodPaths {
   }
 }
 
+export const imageVolumesFolder = (run: RunPaths) => join(run.scratch, "volumes");
+
+/** An image volume is unpacked as the container's own image is, and goes with it. */
+export function imageVolumePaths(run: RunPaths, volume: string): RunPaths {
+  const scratch = join(imageVolumesFolder(run), volume);
+  return { ...run, scratch, root: join(scratch, "root") };
+}
+
 export interface RunPaths {
   readonly id: string;
   readonly pod: PodPaths;

@@ -2,6 +2,7 @@
 import { chmod, mkdir, writeFile } from "node:fs/promises";
 import { hostname } from "node:os";
 import type { StoredImage } from "../../images/native/catalog.ts";
+import { artifactOrigin } from "../../oci/artifact/local-image.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { backoffDelay } from "../../time/backoff.ts";
 import { pause } from "../../time/clock.ts";
@@ -9,13 +10,14 @@ import type { PodContext } from "./context.ts";
 import { commandOf, environmentOf, podVariables, type Sources } from "./environment.ts";
 import { parseImageConfig, signalNumber } from "./image-config.ts";
 import { imageIdOf } from "./images.ts";
-import type { RunPaths } from "./layout.ts";
+import { imageVolumePaths, type RunPaths } from "./layout.ts";
 import type { ProcessIdentity } from "./linux/processes.ts";
 import { hostnameOf } from "./network-files.ts";
 import type { Waiting } from "./next-steps.ts";
 import { removeBundle, removeScratch } from "./runtime/clean-up.ts";
 import { configError, NotStarted, type Container } from "./spec.ts";
 import type { ContainerRecord } from "./state.ts";
+import { imageVolumesOf } from "./volumes/image-volumes.ts";
 import { Wakeup } from "./wakeup.ts";
 
 export interface Prepared {
@@ -60,8 +62,9 @@ export class Preparation {
     // The plugins work while the image is got ready. The last step waits for them, and shows their failure.
     this.#context.background(() => this.#context.network.setUp().catch(() => undefined));
     const image = await this.persist(() => this.#pull());
+    const volumeImages = await this.#pullVolumes();
     this.#completed("Pulled");
-    await this.persist(() => this.#unpack(image));
+    await this.persist(() => this.#unpack(image, volumeImages));
     this.#completed("Unpacked");
     event("Normal", "Unpacked", `Unpacked the image of container ${name}`);
     const prepared = await this.persist(() => this.#configure(image));
@@ -69,7 +72,8 @@ export class Preparation {
     return prepared;
   }
 
-  async persist<Result>(step: () => Promise<Result>): Promise<Result> {
+  /** `image` is the one that `step` may fail to pull. */
+  async persist<Result>(step: () => Promise<Result>, image = this.container.image): Promise<Result> {
     const { clock } = this.#context.machine;
     for (let failures = 1; ; failures++) {
       this.#signal.throwIfAborted();
@@ -85,7 +89,7 @@ export class Preparation {
         const isNews = reason !== "ContainerCreating" && message !== this.waiting?.message;
         if (isNews) this.#context.event("Warning", "Failed", message);
         this.#show({ reason, message });
-        if (reason === "ErrImagePull") await this.#backOff(message, failures);
+        if (reason === "ErrImagePull") await this.#backOff(image, message, failures);
         // No change to the pod mends this, and publishing the failure is itself one.
         else if (reason === "CreateContainerError") await pause(clock, retryMs, this.#signal);
         else await this.#podChanged.next(retryMs, this.#signal);
@@ -93,11 +97,11 @@ export class Preparation {
     }
   }
 
-  async #backOff(pullError: string, failures: number): Promise<void> {
+  async #backOff(image: string | undefined, pullError: string, failures: number): Promise<void> {
     const { clock } = this.#context.machine;
     await pause(clock, pullErrorMs, this.#signal);
     this.#signal.throwIfAborted();
-    const message = `Back-off pulling image "${this.container.image}"`;
+    const message = `Back-off pulling image "${image}"`;
     this.#context.event("Normal", "BackOff", message);
     this.#show({ reason: "ImagePullBackOff", message: `${message}: ${pullError}` });
     await pause(clock, backoffDelay(pullBackoff, failures) - pullErrorMs, this.#signal);
@@ -122,18 +126,40 @@ export class Preparation {
     await mkdir(this.paths.dir, { recursive: true, mode: 0o700 });
     const { step, image } = this.#record;
     const wasPulled = (step === "Pulled" || step === "Unpacked") && image === container.image;
-    const pullSecrets = async () => {
-      const names = (this.#context.pod().spec.imagePullSecrets ?? []).flatMap(({ name }) => name || []);
-      const secrets = names.length > 0 ? (await this.#sources()).secrets : undefined;
-      return new Map(names.map((name) => [name, secrets?.get(name)]));
-    };
+    const pullSecrets = this.#pullSecrets;
     const held = wasPulled ? await machine.backend.holds.held(holder) : undefined;
     return held ?? machine.images.provide({ holder, container, pullSecrets, event }, this.#signal);
   }
 
-  async #unpack(image: StoredImage): Promise<void> {
+  /** Gives the images of the container's image volumes, by the volumes' names. */
+  async #pullVolumes(): Promise<Map<string, StoredImage>> {
+    const { machine, volumes, event } = this.#context;
+    const request = { pullSecrets: this.#pullSecrets, event };
+    const images = new Map<string, StoredImage>();
+    for (const volume of imageVolumesOf(this.#context.pod().spec, this.container)) {
+      const provide = () => volumes.images.provide(machine, volume, request, this.#signal);
+      images.set(volume.name, await this.persist(provide, volume.image?.reference));
+    }
+    return images;
+  }
+
+  readonly #pullSecrets = async () => {
+    const names = (this.#context.pod().spec.imagePullSecrets ?? []).flatMap(({ name }) => name || []);
+    const secrets = names.length > 0 ? (await this.#sources()).secrets : undefined;
+    return new Map(names.map((name) => [name, secrets?.get(name)]));
+  };
+
+  async #unpack(image: StoredImage, volumeImages: ReadonlyMap<string, StoredImage>): Promise<void> {
+    if (artifactOrigin(image.config)) {
+      throw configError(
+        `${this.container.image} is an artifact, from which nothing can run: mount it as an image volume`,
+      );
+    }
+    const { isolation } = this.#context.machine;
     await removeScratch(this.paths);
-    await this.#context.machine.isolation.unpack(this.paths, image, this.#signal);
+    await isolation.unpack(this.paths, image, this.#signal);
+    for (const [name, each] of volumeImages)
+      await isolation.unpack(imageVolumePaths(this.paths, name), each, this.#signal);
   }
 
   async #configure(stored: StoredImage): Promise<Prepared> {
@@ -150,7 +176,7 @@ export class Preparation {
     const env = environmentOf(image, variables, hostnameOf(pod, hostname()));
     const stopSignal = signalNumber(container.lifecycle?.stopSignal ?? image.StopSignal);
 
-    const mounts = await volumes.mountsOf(pod.spec, container, variables);
+    const mounts = await volumes.mountsOf(pod.spec, container, variables, paths);
     await writeFile(paths.terminationLog, "");
     await chmod(paths.terminationLog, 0o666);
     const destination = container.terminationMessagePath;

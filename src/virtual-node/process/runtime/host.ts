@@ -1,5 +1,5 @@
 // Host isolation: a plain process of the agent's user, in its own copy of the image.
-import { lstat, mkdir, readFile, readlink, realpath, rm, statfs, symlink, writeFile } from "node:fs/promises";
+import { lstat, mkdir, readdir, readFile, readlink, realpath, rm, statfs, symlink, writeFile } from "node:fs/promises";
 import { totalmem } from "node:os";
 import { basename, dirname, extname, join, posix } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -12,7 +12,7 @@ import type { Logger } from "../../../telemetry/logger.ts";
 import type { Abilities } from "../admission.ts";
 import { defaultPath } from "../environment.ts";
 import { readAccounts, resolveUser } from "../image-config.ts";
-import type { PodPaths, RunPaths } from "../layout.ts";
+import { imageVolumePaths, imageVolumesFolder, type PodPaths, type RunPaths } from "../layout.ts";
 import type { Usage } from "../linux/cgroups.ts";
 import { diskUsage } from "../linux/disk-usage.ts";
 import { removeWithMounts } from "../linux/mounts.ts";
@@ -155,9 +155,14 @@ export class Host implements Isolation {
 
 const imageSizeFile = (run: RunPaths) => join(run.scratch, "image-bytes");
 
-/** The part of a run's folder that is its copy of the image, and so none of the container's writes. A sandbox has none. */
+/** The part of a run's folder that is its copies of images, and so none of the container's writes. A sandbox has none. */
 export async function copiedImageBytes(run: RunPaths): Promise<number> {
-  return Number(await unlessMissing(readFile(imageSizeFile(run), "utf8"))) || 0;
+  const volumes = (await unlessMissing(readdir(imageVolumesFolder(run)))) ?? [];
+  let bytes = 0;
+  for (const tree of [run, ...volumes.map((name) => imageVolumePaths(run, name))]) {
+    bytes += Number(await unlessMissing(readFile(imageSizeFile(tree), "utf8"))) || 0;
+  }
+  return bytes;
 }
 
 /** Where a path of the image is on the host. The image's symlinks cannot lead out of it. */

@@ -7,12 +7,13 @@ import { parseQuantity } from "../../../kube/quantity.ts";
 import { allContainers } from "../../dependencies.ts";
 import type { TokenSource } from "../../tokens.ts";
 import { expand, type Sources } from "../environment.ts";
-import type { PodPaths } from "../layout.ts";
+import { imageVolumePaths, type PodPaths, type RunPaths } from "../layout.ts";
 import { provideTmpfs } from "../linux/mounts.ts";
 import type { Mount } from "../runtime/isolation.ts";
 import { configError, type Container, type PodSpec, type Volume } from "../spec.ts";
 import { hasContent, versionOf, writeAtomically } from "./atomic-writer.ts";
 import { filesOf, projectionOf } from "./content.ts";
+import { ImageVolumes } from "./image-volumes.ts";
 
 export interface VolumeProblem {
   readonly message: string;
@@ -21,6 +22,7 @@ export interface VolumeProblem {
 }
 
 export class PodVolumes {
+  readonly images: ImageVolumes;
   readonly #paths: PodPaths;
   readonly #mayMount: boolean;
   /** The version that each volume has, or "" for one without content. */
@@ -28,6 +30,7 @@ export class PodVolumes {
 
   /** Without `mayMount`, only eviction holds a memory volume to its size. */
   constructor(paths: PodPaths, mayMount = false) {
+    this.images = new ImageVolumes(paths.uid);
     this.#paths = paths;
     this.#mayMount = mayMount;
   }
@@ -39,7 +42,7 @@ export class PodVolumes {
       volumeMounts.map(({ name }) => name),
     );
     const problems: VolumeProblem[] = [];
-    for (const volume of volumes.filter(({ name }) => used.includes(name))) {
+    for (const volume of volumes.filter(({ name, image }) => used.includes(name) && !image)) {
       try {
         await this.#syncOne(volume, sources, token);
       } catch (error) {
@@ -53,7 +56,12 @@ export class PodVolumes {
     return problems;
   }
 
-  async mountsOf(spec: PodSpec, container: Container, variables: ReadonlyMap<string, string>): Promise<Mount[]> {
+  async mountsOf(
+    spec: PodSpec,
+    container: Container,
+    variables: ReadonlyMap<string, string>,
+    run: RunPaths,
+  ): Promise<Mount[]> {
     const mounts: Mount[] = [];
     const filled: Mount[] = [];
     for (const { name, mountPath, readOnly, subPath, subPathExpr, mountPropagation } of container.volumeMounts ?? []) {
@@ -62,12 +70,15 @@ export class PodVolumes {
       const unset = [...(subPathExpr ?? "").matchAll(/\$\(([^)]*)\)/g)].find(([, key = ""]) => !variables.get(key));
       if (unset) throw configError(`missing value for ${unset[1]} in subPathExpr`);
       const mount = {
-        source: await realpath(volumePath(this.#paths, volume)),
+        source: await realpath(volume.image ? imageVolumePaths(run, name).root : volumePath(this.#paths, volume)),
         subPath: subPathExpr ? expand(subPathExpr, variables) : subPath,
         destination: mountPath,
-        readOnly: readOnly === true || projectionOf(volume) !== undefined,
+        readOnly: readOnly === true || (volume.image ?? projectionOf(volume)) !== undefined,
         followsHost: mountPropagation === "HostToContainer",
       };
+      if (volume.image && !(await exists(join(mount.source, mount.subPath ?? "")))) {
+        throw configError(`the image of volume ${name} does not have the subPath`);
+      }
       mounts.push(mount);
       if (projectionOf(volume) && !mount.subPath) filled.push(mount);
     }
