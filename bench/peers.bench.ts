@@ -23,7 +23,9 @@ const bytesPerSecond = 10_000_000;
 const wait = (what, probe) => until(what, probe, { timeoutMs: 900_000, intervalMs: 200 });
 
 const programs = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
-const manifest = image(programs.map((name) => layer([{ name, content: readFileSync(toolFile(`cluster/bin/${name}`)) }])));
+const manifest = image(
+  programs.map((name) => layer([{ name, content: readFileSync(toolFile(`cluster/bin/${name}`)) }])),
+);
 
 await using scope = new Scope();
 const [cluster, origin] = await Promise.all([startCluster(scope), startRegistry(scope)]);
@@ -88,7 +90,10 @@ const phases = {
     const { seconds, copies, peak, ends } = await warm("on", nodes);
     const parents = await Promise.all(nodes.map(async (node) => (await node.get()).spec.requests[0].sources?.[0]));
     const lags = parents.map((parent, at) => ends[at] - ends[nodes.findIndex((node) => node.name === parent)]);
-    await wait("the cache", async () => (await cluster.api("GET", `/apis/${apiVersion}/imagecaches/on`)).status.succeeded === count);
+    await wait(
+      "the cache",
+      async () => (await cluster.api("GET", `/apis/${apiVersion}/imagecaches/on`)).status.succeeded === count,
+    );
     return {
       "peers on (s)": seconds,
       "peers on, against one node alone": seconds / alone.seconds,

@@ -21,7 +21,10 @@ const panels: [string, string, Record<string, string>][] = [
   [
     "Nodes that have each cache",
     "percentunit",
-    { "{{cache}}": 'sum by (cache) (nodeimage_cache_nodes{state="succeeded"}) / (sum by (cache) (nodeimage_cache_nodes) > 0)' },
+    {
+      "{{cache}}":
+        'sum by (cache) (nodeimage_cache_nodes{state="succeeded"}) / (sum by (cache) (nodeimage_cache_nodes) > 0)',
+    },
   ],
   [
     "Nodes that lack a cache, by state",
@@ -143,16 +146,16 @@ function figure([title, unit, expr]: (typeof figures)[number], at: number) {
 
 function graph([title, unit, queries]: (typeof panels)[number], at: number) {
   return {
-      id: at + 1,
-      type: "timeseries",
-      title,
-      datasource,
-      gridPos: { x: (at % 2) * 12, y: 4 + Math.floor(at / 2) * 8, w: 12, h: 8 },
-      fieldConfig: { defaults: { unit, min: 0 }, overrides: [] },
-      targets: Object.entries(queries).map(([legendFormat, expr], index) => ({
-        refId: String.fromCharCode(65 + index),
-        expr,
-        legendFormat,
-      })),
+    id: at + 1,
+    type: "timeseries",
+    title,
+    datasource,
+    gridPos: { x: (at % 2) * 12, y: 4 + Math.floor(at / 2) * 8, w: 12, h: 8 },
+    fieldConfig: { defaults: { unit, min: 0 }, overrides: [] },
+    targets: Object.entries(queries).map(([legendFormat, expr], index) => ({
+      refId: String.fromCharCode(65 + index),
+      expr,
+      legendFormat,
+    })),
   };
 }

@@ -36,7 +36,9 @@ export async function withFleet(
   } catch (error) {
     refuseBadSelector(command, selector, error);
     if (!isNotFound(error)) throw error;
-    throw new Error("this cluster lacks a kind of nodeimage.dev: install nodeimage first, or upgrade it", { cause: error });
+    throw new Error("this cluster lacks a kind of nodeimage.dev: install nodeimage first, or upgrade it", {
+      cause: error,
+    });
   } finally {
     await client.close();
   }

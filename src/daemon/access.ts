@@ -3,7 +3,7 @@ import type { Entry } from "../entries/entry.ts";
 import type { WantedPull } from "../entries/wanted.ts";
 import type { PulledImage, PullRequest } from "../images/pull.ts";
 import type { Puller } from "../images/puller.ts";
-import { PullError } from "../oci/pull-error.ts";
+import { PrivateArtifact, PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { KubeletChecks } from "./kubelet-checks.ts";
 import { readLogins, type PullLogins, type ReadSecret } from "./pull-secrets.ts";
@@ -41,7 +41,13 @@ export class ImageAccess {
         if (!isRefusal(error)) throw error;
       }
     }
-    return pull({ ...request, private: true });
+    return pull({ ...request, private: true }).catch(async (error: unknown) => {
+      if (!(error instanceof PrivateArtifact) || openCredentials) throw error;
+      // A Secret may cover a whole registry, and with it artifacts that anybody may read.
+      return pull({ ...request, credentials: [] }).catch((open: unknown) =>
+        Promise.reject(isRefusal(open) ? error : open),
+      );
+    });
   }
 
   /**
@@ -55,19 +61,24 @@ export class ImageAccess {
     if (settings.pullSecrets.length === 0 || settings.openSecrets?.length) return false;
     if (entries.every((entry) => this.#needNoSecret.get(entry) === image.id)) return false;
     if (!(await kubelet.areOn(signal)) || (await kubelet.cover(image.id))) return false;
-    if (await this.#needsSecret(reference, settings, signal)) return true;
+    if (await this.#needsSecret(reference, settings, image, signal)) return true;
     for (const entry of entries) this.#needNoSecret.set(entry, image.id);
     return false;
   }
 
   /** Rejects while it cannot tell. A Secret that has gone is taken to have had a login. */
-  async #needsSecret(reference: Reference, settings: WantedPull["settings"], signal: AbortSignal): Promise<boolean> {
+  async #needsSecret(
+    reference: Reference,
+    settings: WantedPull["settings"],
+    { artifact }: PulledImage,
+    signal: AbortSignal,
+  ): Promise<boolean> {
     const { puller, readSecret } = this.#options;
     const { credentials, problem } = await readLogins(reference, settings, readSecret, signal);
     if (problem?.recovery === "waiting") throw problem;
     if (credentials.length === 0 && !problem) return false;
-    if (!settings.openSecrets && (credentials.length > 0 || !settings.secretsOptional)) return true;
-    // An entry asks for the image with no Secret, which is enough if the registry agrees.
+    if (!artifact && !settings.openSecrets && (credentials.length > 0 || !settings.secretsOptional)) return true;
+    // It may have been pulled with no Secret, which is enough if the registry agrees.
     try {
       return (await puller.head({ reference, credentials: [] }, signal)) === undefined;
     } catch (error) {

@@ -1,10 +1,5 @@
 // Answers this node's ImageEvictions, each once.
-import {
-  imageEvictionKind,
-  taskLabelValue,
-  taskNodeLabel,
-  type ImageEvictionStatus,
-} from "../api/v1alpha1/index.ts";
+import { imageEvictionKind, taskLabelValue, taskNodeLabel, type ImageEvictionStatus } from "../api/v1alpha1/index.ts";
 import { ignoreNotFound } from "../kube/api-error.ts";
 import { Cache } from "../kube/cache.ts";
 import { nameOrId } from "../oci/reference.ts";

@@ -29,7 +29,14 @@ test("a pull's last seconds tell its limit, its source, its rate and its time le
     [{ lock: 1, seen: 100 }, ["Lock", undefined, 100, 79]],
     [{ kubelet: 1, seen: 100 }, ["Kubelet", undefined, 100, 79]],
   ]) {
-    assert.deepEqual(paceAfter(() => gains), expected, JSON.stringify(gains));
+    assert.deepEqual(
+      paceAfter(() => gains),
+      expected,
+      JSON.stringify(gains),
+    );
   }
-  assert.deepEqual(paceAfter((n) => ({ download: 1, registry: n < 15 ? 500 : 0 })), ["Network", undefined, 0, undefined]);
+  assert.deepEqual(
+    paceAfter((n) => ({ download: 1, registry: n < 15 ? 500 : 0 })),
+    ["Network", undefined, 0, undefined],
+  );
 });

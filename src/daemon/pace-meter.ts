@@ -40,14 +40,20 @@ export function paceBetween(first: Sample, last: Sample): Pace {
   const seconds = (last.at - first.at) / 1000;
   const gain = (of: (sample: Sample) => number | undefined) => Math.max(0, (of(last) ?? 0) - (of(first) ?? 0));
   const [done, unpacked] = [gain(({ progress }) => progress.bytesDone), gain(({ progress }) => progress.bytesUnpacked)];
-  const waitingFor = limitOf((part) => gain(({ progress }) => progress.busySeconds?.[part]) / seconds, unpacked < 0.8 * done);
+  const waitingFor = limitOf(
+    (part) => gain(({ progress }) => progress.busySeconds?.[part]) / seconds,
+    unpacked < 0.8 * done,
+  );
 
   const isUnpacking = (waitingFor === "CPU" || waitingFor === "Disk") && (unpacked > 0 || done === 0);
   const { bytesTotal, bytesDone, bytesUnpacked } = last.progress;
   const [rate, left] = isUnpacking
     ? [unpacked / seconds, bytesTotal - bytesUnpacked]
     : [done / seconds, bytesTotal - bytesDone];
-  const [peers, registry] = [gain(({ downloaded }) => downloaded?.peers), gain(({ downloaded }) => downloaded?.registry)];
+  const [peers, registry] = [
+    gain(({ downloaded }) => downloaded?.peers),
+    gain(({ downloaded }) => downloaded?.registry),
+  ];
   return {
     waitingFor,
     source: peers + registry === 0 ? undefined : peers > registry ? "Peers" : "Registry",

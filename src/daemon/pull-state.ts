@@ -57,6 +57,8 @@ interface Attempt {
 export type PullEvent =
   | { readonly type: "inspected"; readonly image: LocalImage | undefined }
   | { readonly type: "started" }
+  /** A mirror's replica that lags may give another digest than the check which began this pull. */
+  | { readonly type: "resolved"; readonly digest: string }
   | { readonly type: "progressed"; readonly progress: Progress }
   /** The runtime's own pull, whose bytes are not counted, is still at work. */
   | { readonly type: "advanced" }
@@ -64,9 +66,9 @@ export type PullEvent =
   | { readonly type: "failed"; readonly error: PullError }
   /** The node no longer has the image that succeeded. It may have another under the name. */
   | { readonly type: "displaced"; readonly image: LocalImage | undefined }
-  /** With no digest, only a pull can tell whether the tag has moved. */
   /** Its image has been made private. */
   | { readonly type: "closed" }
+  /** With no digest, only a pull can tell whether the tag has moved. */
   | { readonly type: "checked"; readonly digest: string | undefined }
   /** Starts the next check of a tag that is refreshed, ahead of its time. */
   | { readonly type: "checkWanted" }
@@ -122,6 +124,8 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
       const quiet = state.phase !== "Pulling" && state.reason !== undefined;
       return { ...(quiet ? started : asPulling(started)), attempt: { start: now } };
     }
+    case "resolved":
+      return { ...state, tagDigest: event.digest };
     case "progressed":
       return progressed(state, event.progress, now);
     case "advanced":

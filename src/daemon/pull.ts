@@ -279,6 +279,9 @@ export class Pull {
             this.meter.waitsFor(wait);
             this.#context.onChange(this, this.#state);
           },
+          onResolved: (digest) => {
+            if (!signal.aborted) this.#dispatch({ type: "resolved", digest });
+          },
           onAdvance: () => {
             if (!signal.aborted) this.#dispatch({ type: "advanced" });
           },

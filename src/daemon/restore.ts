@@ -36,13 +36,14 @@ function restore(status: TagStatus, askRegistry: boolean, random: number): PullS
   const state = { ...newPull(askRegistry), phase, reason, message, attempts, startTime, completionTime, progress };
   switch (phase) {
     case "Succeeded": {
-      const { imageID: id = "", digest = "", method = "present", access } = status;
+      const { imageID: id = "", digest = "", method = "present", access, artifact } = status;
       const image = {
         id,
         digest: isDigest(digest) ? digest : undefined,
         size: bytesTotal ?? 0,
         method,
         private: access && true,
+        ...(artifact && { artifact }),
       } as const;
       // Its message was about a pin or a check of the tag, and both are made again.
       return { ...state, message: undefined, image, round: { attemptsBefore: attempts } };

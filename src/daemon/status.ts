@@ -109,6 +109,7 @@ function tagStatus({ entry, state, pin, pace, downloaded }: Line, message: strin
     digest: image?.digest,
     imageID: image?.id,
     method: image?.method,
+    artifact: image?.artifact,
     access: image?.private && "WithCredentials",
     pinned: pin?.pinned,
     ...progressOf(state),

@@ -19,9 +19,7 @@ export const fullBudget: Budget = { bytes: writeBudget.burstBytes, at: -Infinity
 /** How long an ordinary write of an object of `size` bytes must wait. One larger than the bucket waits until it is full. */
 export function waitMs(budget: Budget, size: number, now: number, limits = writeBudget): number {
   const lacking = Math.min(size, limits.burstBytes) - available(budget, now, limits);
-  return Math.ceil(
-    Math.max(0, (lacking / limits.bytesPerSecond) * 1000, limits.intervalMs - (now - budget.at)),
-  );
+  return Math.ceil(Math.max(0, (lacking / limits.bytesPerSecond) * 1000, limits.intervalMs - (now - budget.at)));
 }
 
 /** Urgent writes may overdraw the budget. The debt stays within one write, or progress could be silent for hours. */

@@ -3,6 +3,7 @@ import type { Digest } from "../oci/digest.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { Credential } from "../oci/registry/repository.ts";
 import type { Sharing } from "./layer-source.ts";
+import type { BusySeconds } from "./pipeline/busy-time.ts";
 import type { MakeRoom } from "./pipeline/with-room.ts";
 
 /** An image that a container can start from. */
@@ -29,7 +30,11 @@ export interface Progress {
   readonly bytesTotal: number;
   readonly bytesDone: number;
   readonly bytesUnpacked: number;
+  readonly busySeconds?: BusySeconds;
 }
+
+/** What a pull waits for while it has no progress to report: another pull of the name, the runtime, or its slot. */
+export type Wait = "Lock" | "Runtime" | "Queue";
 
 export interface PullRequest {
   readonly reference: Reference;
@@ -43,6 +48,10 @@ export interface PullRequest {
   readonly onProgress?: (progress: Progress) => void;
   /** Called in its place while the runtime pulls, whenever the runtime is seen to download. */
   readonly onAdvance?: () => void;
+  /** Called with nothing when the wait is over. */
+  readonly onWait?: (wait: Wait | undefined) => void;
+  /** Called with what the name points at in the registry, unless only the runtime can ask. */
+  readonly onResolved?: (digest: Digest) => void;
   /** Called with each amount that arrives from the registry. */
   readonly onDownloaded?: (bytes: number) => void;
   readonly sharing?: Sharing | undefined;

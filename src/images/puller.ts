@@ -43,7 +43,9 @@ export class Puller<Store extends Destination = Destination> {
         signal.throwIfAborted();
         if (!stop.aborted) throw error;
       }
+      request.onWait?.("Queue");
       await slot.yield(signal);
+      request.onWait?.(undefined);
     }
   }
 
@@ -87,20 +89,17 @@ export class Puller<Store extends Destination = Destination> {
     // Resolve: ask the registry what the name is, which also checks the login.
     const cached = async (digest: Digest) => this.#waiting.get(digest) ?? intake.resolving.cached?.(digest);
     const image = await repository.resolve(platform, signal, { ...intake.resolving, cached });
+    request.onResolved?.(image.target.digest);
     this.#noteForeignPlatform(image, request);
+    const { bandwidth } = registries;
     const registry = counted(repository, (bytes) => request.onDownloaded?.(bytes));
-    using peers = request.sharing?.join({
-      reference: request.reference,
-      image,
-      registry,
-      bandwidth: registries.bandwidth,
-    });
+    using peers = request.sharing?.join({ reference: request.reference, image, registry, bandwidth });
 
     // Admit: have the store keep what it has of the image, and claim the disk for the rest.
     using delivery = await intake.begin(image, signal);
-    const { target } = delivery;
+    const wanted = { image, repository: peers ?? registry, target: delivery.target, bandwidth };
     const admitAndFetch = async () => {
-      using layers = await admitLayers(intake.pipeline, { image, repository: peers ?? registry, target }, signal);
+      using layers = await admitLayers(intake.pipeline, wanted, signal);
       peers?.expect(layers?.toDownload ?? []);
 
       // Fetch: download, verify and unpack the layers that are missing.
@@ -133,6 +132,7 @@ export class Puller<Store extends Destination = Destination> {
     if (!runtime) throw new PullError("PullFailed", `the image cannot be pulled, because ${why}`);
     if (request.private) throw cannotKeepPrivate(why ?? "the backend is cri");
     if (why) request.onNotice?.("PulledByRuntime", `the runtime pulls this image itself, because ${why}`);
+    request.onWait?.("Runtime");
     return runtime.pull(request, signal);
   }
 

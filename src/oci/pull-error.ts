@@ -74,6 +74,14 @@ export class PullError extends Error {
   }
 }
 
+/** containerd cannot pull an artifact, so a pod cannot prove its right to one. */
+export class PrivateArtifact extends PullError {
+  constructor() {
+    const why = "It is an artifact that needs a Secret, and a pod can mount an artifact only if every pod can";
+    super("AccessNotEnforceable", `set access: AnyPod if every pod on the node may read it. ${why}`);
+  }
+}
+
 /** A Helm chart or another artifact. A runtime would "pull" it, and no container could start from it. */
 export class NotAnImage extends PullError {
   constructor(message: string) {

@@ -34,7 +34,9 @@ await cluster.apply(
     subjects: [{ kind: "User", name: role }],
   })),
 );
-const users = Object.fromEntries(await Promise.all(roles.map(async (role) => [role, await cluster.userKubeconfig(role)])));
+const users = Object.fromEntries(
+  await Promise.all(roles.map(async (role) => [role, await cluster.userKubeconfig(role)])),
+);
 const as = (role, ...args) => attempt(process.execPath, [nodeimage, ...args, "--kubeconfig", users[role]]);
 const json = async (role, ...args) => JSON.parse((await as(role, ...args, "-o", "json")).stdout);
 
@@ -54,10 +56,19 @@ const [controller, a, b] = await Promise.all([
 ]);
 
 const pullByHand = (node, image) =>
-  run(process.execPath, [nodeimage, "pull", "--backend=native", "--max-disk-percent=100", `--data-dir=${dataDirs[node]}`, image]);
+  run(process.execPath, [
+    nodeimage,
+    "pull",
+    "--backend=native",
+    "--max-disk-percent=100",
+    `--data-dir=${dataDirs[node]}`,
+    image,
+  ]);
 const inventory = (name) => cluster.api("GET", `${path("nodeinventories")}/${name}`);
 const untilListed = (name, image) =>
-  until(`${name} to list ${image}`, async () => (await inventory(name)).status.images.some(({ names }) => names.includes(image)));
+  until(`${name} to list ${image}`, async () =>
+    (await inventory(name)).status.images.some(({ names }) => names.includes(image)),
+  );
 const untilCache = (name, counts) =>
   until(`the cache ${name} to count ${JSON.stringify(counts)}`, async () => {
     assert.partialDeepStrictEqual((await cluster.api("GET", `${path("imagecaches")}/${name}`)).status, counts);
@@ -68,10 +79,20 @@ test("status counts a cache's nodes that wait or are down, and says why a pull i
   const slow = sampleImage("slow", 4_000_000);
   await registry.push("app:slow", slow);
   const rest = Promise.withResolvers();
-  proxy.inject({ kind: "blob" }, ({ path }) => path.includes(slow.layers[0].digest) && { holdAt: { offset: 1_000_000, until: rest.promise } });
+  proxy.inject(
+    { kind: "blob" },
+    ({ path }) => path.includes(slow.layers[0].digest) && { holdAt: { offset: 1_000_000, until: rest.promise } },
+  );
   await applyCache(cluster, "web", { images: [`${app}:slow`], concurrency: 1 });
   await untilCache("web", { pulling: 1, pending: 1, unavailable: 1 });
-  const watch = start(testScope(t), process.execPath, [nodeimage, "status", "-w", "--owner=imagecache/web", "--kubeconfig", users.viewer]);
+  const watch = start(testScope(t), process.execPath, [
+    nodeimage,
+    "status",
+    "-w",
+    "--owner=imagecache/web",
+    "--kubeconfig",
+    users.viewer,
+  ]);
   await until("the first report", () => watch.stdout.includes("\nNODE "));
   assert.match(watch.stdout, /^1 image on 3 nodes: 1 unavailable, 1 pulling, 1 pending\n/);
   assert.match(watch.stdout, /^ImageCache\/web +0\/3 +0 +1 +1 +1 +RollingOut$/m);
@@ -98,12 +119,19 @@ test("status counts a cache's nodes that wait or are down, and says why a pull i
 });
 
 test("status and metrics give the disk that the images take", async () => {
-  await until("the disks", async () => (await a.metric("nodeimage_image_disk_bytes")) > 0 && (await b.metric("nodeimage_image_disk_bytes")) > 0);
+  await until(
+    "the disks",
+    async () =>
+      (await a.metric("nodeimage_image_disk_bytes")) > 0 && (await b.metric("nodeimage_image_disk_bytes")) > 0,
+  );
   // Each node has the layer twice: as its blob, and unpacked.
   const bytes = await a.metric("nodeimage_image_disk_bytes");
   assert.ok(bytes > 8_000_000 && bytes < 8_200_000, String(bytes));
   await Promise.all(["a", "b"].map((name) => untilListed(name, `${app}:slow`)));
-  assert.match((await as("viewer", "status")).stdout, /^Downloaded: 8\.0 MB from registries\.\nDisk: these images take 16\.\d MB\.$/m);
+  assert.match(
+    (await as("viewer", "status")).stdout,
+    /^Downloaded: 8\.0 MB from registries\.\nDisk: these images take 16\.\d MB\.$/m,
+  );
 });
 
 test("a pull that waits for another's lock says so", async () => {
@@ -129,7 +157,13 @@ test("images finds what anybody pulled, the nodes that lack it, and a tag that m
   await Promise.all(["a", "b"].map((name) => untilListed(name, `${app}:moving`)));
 
   const { images } = await json("viewer", "images", app, "nginx");
-  const rows = images.map(({ image, present, missing, unknown, wantedBy }) => [image, present, missing, unknown, wantedBy]);
+  const rows = images.map(({ image, present, missing, unknown, wantedBy }) => [
+    image,
+    present,
+    missing,
+    unknown,
+    wantedBy,
+  ]);
   assert.deepEqual(rows, [
     [`${app}:locked`, ["a"], ["b"], ["down"], ["NodeImage/a"]],
     [`${app}:moving`, ["a", "b"], [], ["down"], []],
@@ -139,13 +173,19 @@ test("images finds what anybody pulled, the nodes that lack it, and a tag that m
   const { digest, otherDigests } = images[1];
   const expected = digest === before.digest ? [after.digest, "b"] : [before.digest, "a"];
   assert.deepEqual(otherDigests, [{ digest: expected[0], nodes: [expected[1]] }]);
-  assert.match((await as("viewer", "images", `${app}:locked`, "-l", "pool=live")).stdout, /1\/2 +1\.\d kB .*NodeImage\/a\n\n\S+ is missing on 1 node: b\n$/);
+  assert.match(
+    (await as("viewer", "images", `${app}:locked`, "-l", "pool=live")).stdout,
+    /1\/2 +1\.\d kB .*NodeImage\/a\n\n\S+ is missing on 1 node: b\n$/,
+  );
 });
 
 test("evict takes a role of its own, spares what is wanted, and reports each node", async () => {
   const outcomes = async (...args) => {
     const { code, stdout } = await as("evictor", "evict", ...args, "-o", "json");
-    return [code, ...JSON.parse(stdout).nodes.map(({ name, outcome, heldBy = [] }) => [name, outcome, ...heldBy].join(" "))];
+    return [
+      code,
+      ...JSON.parse(stdout).nodes.map(({ name, outcome, heldBy = [] }) => [name, outcome, ...heldBy].join(" ")),
+    ];
   };
   const [editor, tenant, tenantLooking, dryRun, wanted] = await Promise.all([
     as("editor", "evict", `${app}:moving`),
@@ -172,7 +212,8 @@ test("an inventory is not written at rest or by a restart, and comes back if it 
   assert.match(unanswered.stdout, /^b +NoAnswer/m);
   const again = await startOn("b");
   await until("a look at the images", () => again.metric("nodeimage_image_disk_bytes"));
-  const writes = async () => (await cluster.api("GET", "/metrics")).match(/^apiserver_request_total.*nodeinventories.*verb="P.*$/gm);
+  const writes = async () =>
+    (await cluster.api("GET", "/metrics")).match(/^apiserver_request_total.*nodeinventories.*verb="P.*$/gm);
   const before = await writes();
   await applyImages(cluster, "b", { [app]: { tags: [{ tag: "missing" }] } });
   await until("a pull to fail", () => again.metric('nodeimage_images{phase="Failed"}'));

@@ -4,6 +4,7 @@ import { atomicMap, count, int32, int64, listMap, mayBeEmptied, rules, timestamp
 import { imagePatterns, repositoryKeysRule } from "./image-name.ts";
 import { ageColumn, apiVersion, objectHeader, statusColumns, type KindDescriptor } from "./kind.ts";
 import { namespaceNameSchema } from "./node-choice.ts";
+import { paceSchema } from "./pace.ts";
 import { bytesBySource, peerStatusSchema, sourcesSchema } from "./peers.ts";
 import {
   cacheSecretSchema,
@@ -168,6 +169,8 @@ const tagStatusSchema = z.object({
   bytesDone: int64().min(0).optional().describe("Compressed bytes that are on the node."),
   bytesTotal: int64().min(0).optional().describe("The image's compressed size."),
   ...bytesBySource("its last download took"),
+  ...paceSchema.shape,
+  artifact: z.boolean().optional().describe("It is an artifact, such as a model: pods can mount it, and not run it."),
   pinned: z.boolean().optional().describe("Whether the runtime protects the image from clean-up, whoever pinned it."),
   access: z
     .enum(["WithCredentials"])

@@ -39,7 +39,9 @@ export function define(command: Command): void {
       else console.log(render(image, dryRun, nodes).join("\n"));
       if (kept === 0) return;
       // A thrown error would end the process before a long report has left a pipe.
-      console.error(`nodeimage: ${shortName(image)} ${dryRun ? "would not be" : "was not"} evicted on ${plural(kept, "node")}`);
+      console.error(
+        `nodeimage: ${shortName(image)} ${dryRun ? "would not be" : "was not"} evicted on ${plural(kept, "node")}`,
+      );
       process.exitCode = 1;
     }),
   );

@@ -1,13 +1,6 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
 import type { KubeClient } from "../../kube/client.ts";
-import {
-  addClusterFlags,
-  checked,
-  integer,
-  logLevelOption,
-  outputOption,
-  repeated,
-} from "../flags.ts";
+import { addClusterFlags, checked, integer, logLevelOption, outputOption, repeated } from "../flags.ts";
 import { namespaceName, nodeName } from "../names.ts";
 import { terminalWidth, untilInterrupted, withFleet, type NodeFlags } from "../node-flags.ts";
 import { followFleet, readFleet, type Query } from "../status/follow.ts";
@@ -59,7 +52,12 @@ export function define(command: Command): void {
       const { namespace, image = [], owner = [], state = [] } = flags;
       if (namespace && nodes.length > 0) command.error("error: give nodes or --namespace, not both");
       return withFleet(command, { ...flags, node: nodes }, (client, choice) => {
-        if (!namespace) return (flags.watch ? watch : print)(client, { ...choice, images: image, owners: owner, states: state }, flags);
+        if (!namespace)
+          return (flags.watch ? watch : print)(
+            client,
+            { ...choice, images: image, owners: owner, states: state },
+            flags,
+          );
         const options = { json: flags.output === "json", watch: flags.watch ? untilInterrupted() : undefined };
         return showNamespace(client, namespace, options);
       });

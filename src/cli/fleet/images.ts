@@ -3,7 +3,7 @@ import * as z from "zod";
 import type { NodeImage } from "../../api/v1alpha1/index.ts";
 import type { Node } from "../../kube/builtin.ts";
 import { canonicalName, hasTagOrDigest, parseReference, repositoryName, repositoryOf } from "../../oci/reference.ts";
-import { nodeFacts, reportNode, type Phase } from "../status/node-report.ts";
+import { nodeFacts as factsOfNodeImage, reportNode, type Phase } from "../status/node-report.ts";
 import type { Reported } from "./hub-reader.ts";
 
 /** As `nodeimage status` judges it, or `NotRequested` if nothing asks the node for the image. */
@@ -45,7 +45,7 @@ export function nodeFacts({ cluster, object }: Reported<Node>): NodeFacts {
 export function requestFacts({ cluster, trimmed, object }: Reported<NodeImage>): RequestFacts {
   const node = object.metadata.name;
   if (trimmed && !object.spec) return { cluster, node, requested: undefined };
-  const report = reportNode(nodeFacts(object), { nodes: [], images: [], owners: [], states: [] });
+  const report = reportNode(factsOfNodeImage(object), { nodes: [], images: [], owners: [], states: [] });
   const requested = new Map(
     report?.images.map(({ image, phase, reason = report.reason, progress }) => [
       image,

@@ -19,7 +19,13 @@ const report = (inventories, nodeImages = {}, names = [tag]) =>
   );
 
 test("another platform or an import is the same image, and a moved tag is another", () => {
-  const fleet = { amd: holding(1, 7), arm: holding(2, 7), imported: holding(1), old: holding(3, 8), bare: { images: [] } };
+  const fleet = {
+    amd: holding(1, 7),
+    arm: holding(2, 7),
+    imported: holding(1),
+    old: holding(3, 8),
+    bare: { images: [] },
+  };
   assert.deepEqual(renderImages(report(fleet), { width: Infinity, names: Infinity, listsMissing: true }), [
     "IMAGE           NODES   SIZE     IN USE   PINNED   DIGEST                WANTED BY",
     "r.test/app:v1   4/5     2.0 GB   0        0        sha256:7aaaaaaaaaaa",
@@ -28,7 +34,10 @@ test("another platform or an import is the same image, and a moved tag is anothe
     "r.test/app:v1 is sha256:8aaaaaaaaaaa on 1 node: old",
   ]);
   assert.deepEqual(report(fleet, {}, [`r.test/app@${hash(7)}`]).images[0].present, ["amd", "arm"]);
-  assert.deepEqual(report(fleet, {}, []).images.map(({ image }) => image), [tag]);
+  assert.deepEqual(
+    report(fleet, {}, []).images.map(({ image }) => image),
+    [tag],
+  );
 });
 
 test("a node lacks an image only if a live daemon has listed all that it has", () => {

@@ -58,7 +58,9 @@ export function wantsOf(nodeImage: NodeImage, owners: readonly Owner[]): NodeWan
     if (line?.phase !== "Succeeded") return [];
     const names = [...new Set([image, ...(line.digest ? [`${repositoryOf(image)}@${line.digest}`] : [])])];
     const isPrivate = line.access !== undefined;
-    return [{ id: line.imageID ?? "", names, sizeBytes: line.bytesTotal ?? 0, pinned: line.pinned, private: isPrivate }];
+    return [
+      { id: line.imageID ?? "", names, sizeBytes: line.bytesTotal ?? 0, pinned: line.pinned, private: isPrivate },
+    ];
   });
   return { name, silent: controllerReason(nodeImage) !== undefined, wanters, kept };
 }
@@ -90,7 +92,8 @@ export function reportImages(
     }
   }
 
-  const isCertain = ({ name, silent }: NodeWants) => !silent && inventories.get(name) && !inventories.get(name)?.omitted;
+  const isCertain = ({ name, silent }: NodeWants) =>
+    !silent && inventories.get(name) && !inventories.get(name)?.omitted;
   const certain = new Set(nodes.filter(isCertain).map(({ name }) => name));
   const chosen = matchers.flatMap((matcher) => {
     const found = [...rows].filter((name) => matcher.matches(name));
@@ -141,7 +144,7 @@ function versionsOf(name: string, held: readonly Holding[]): { digest: string | 
   const digestsOf = ({ image }: Holding) =>
     image.names.filter((each) => each.startsWith(prefix) && (each === name || !name.includes("@")));
   const versions = [];
-  for (let rest = held; rest.length > 0; ) {
+  for (let rest = held; rest.length > 0;) {
     const counts = Map.groupBy(rest.flatMap(digestsOf), (digest) => digest);
     const [digest] = [...counts].sort(([a, many], [b, more]) => more.length - many.length || compare(a, b))[0] ?? [];
     const seeds = digest ? rest.filter((each) => digestsOf(each).includes(digest)) : rest.slice(0, 1);

@@ -80,7 +80,8 @@ function checkOwners(query: Query, { owners, forbidden }: Owners, nodes: Iterabl
     const [kind = ""] = owner.split("/");
     const isKnown = known.values().some((each) => sameOwner(each, owner));
     if (!forbidden.includes(kind) && !isKnown) throw new Error(`${owner} does not exist, and no node has its request`);
-    if (forbidden.includes(kind) && !isKnown) throw new Error(`no node has a request of ${owner}, and you may not list that kind`);
+    if (forbidden.includes(kind) && !isKnown)
+      throw new Error(`no node has a request of ${owner}, and you may not list that kind`);
   }
   if (forbidden.length > 0 && query.owners.length > 0) {
     console.error(`nodeimage: you may not list ${forbidden.join(" or ")}, so nodes that wait to be asked are left out`);
@@ -97,7 +98,12 @@ function ownersShown({ nodes, labelSelector, images, states, owners: named }: Qu
 }
 
 /** Shows the latest snapshot twice a second. A failure before the first watch opens is thrown, and any later one is outlasted. */
-export async function followFleet(client: KubeClient, query: Query, show: (snapshot: Snapshot) => void, signal: AbortSignal): Promise<void> {
+export async function followFleet(
+  client: KubeClient,
+  query: Query,
+  show: (snapshot: Snapshot) => void,
+  signal: AbortSignal,
+): Promise<void> {
   let nodes = new Map<string, NodeFacts>();
   let listed = new Map<string, NodeFacts>();
   let owners: Owners | undefined;

@@ -137,8 +137,8 @@ export function reportNode(node: NodeFacts, filter: Filter, owners: readonly Own
   if (pulls.length === 0 && filter.images.length + filter.owners.length > 0) return undefined;
 
   pulls.sort((a, b) => phases.indexOf(a.phase) - phases.indexOf(b.phase));
-  const images = [...Map.groupBy(pulls, ({ image }) => image)].map(
-    ([image, own]): PullReport => (absence ? { image, phase: "Unknown" } : own.reduce(mergePulls)),
+  const images = [...Map.groupBy(pulls, ({ image }) => image)].map(([image, own]): PullReport =>
+    absence ? { image, phase: "Unknown" } : own.reduce(mergePulls),
   );
   const state = absence ? "Unavailable" : stateOf(images);
   if (filter.states.length > 0 && !filter.states.includes(state)) return undefined;

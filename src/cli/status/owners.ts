@@ -1,10 +1,5 @@
 // What caches and jobs want of the nodes that they have not asked yet, or no longer ask. No NodeImage says that.
-import {
-  findRequest,
-  type AnyImageCache,
-  type ImagePrePullJob,
-  type NodeImage,
-} from "../../api/v1alpha1/index.ts";
+import { findRequest, type AnyImageCache, type ImagePrePullJob, type NodeImage } from "../../api/v1alpha1/index.ts";
 import { ownerOfCache } from "../../controllers/image-cache/caches.ts";
 import { hasMetNode } from "../../controllers/node-image/labels.ts";
 import { unavailableReasons } from "../../controllers/rollout/availability.ts";

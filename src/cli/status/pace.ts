@@ -31,6 +31,8 @@ export function paceLines({ images }: NodeReport): string[] {
   const queued = images.filter(({ phase, reason }) => phase === "Waiting" && !reason).length;
   return [
     ...running.flatMap((pull) => (pull.waitingFor ? `${shortName(pull.image)}: ${paceWords(pull).join(", ")}.` : [])),
-    ...(queued > 0 && running.length > 0 ? [`Queued behind ${plural(running.length, "pull")}: ${plural(queued, "image")}.`] : []),
+    ...(queued > 0 && running.length > 0
+      ? [`Queued behind ${plural(running.length, "pull")}: ${plural(queued, "image")}.`]
+      : []),
   ];
 }

@@ -21,12 +21,16 @@ export async function readOwners(client: KubeClient, named: readonly string[]): 
   const forbidden = new Set<string>();
   async function list<T extends KubeObject>(resource: Resource<T>, unnamed: ListOptions[]): Promise<T[]> {
     const prefix = `${resource.kind}/`;
-    const own = [...new Set(named)].filter((each) => each.startsWith(prefix)).map((each) => {
-      const { name, namespace } = parseKey(each.slice(prefix.length));
-      if (resource.namespaced && !namespace) throw new Error(`give ${each} as ${prefix}NAMESPACE/${name}`);
-      return { namespace, fieldSelector: `metadata.name=${name}` };
-    });
-    const lists = await Promise.all((named.length > 0 ? own : unnamed).map((each) => listIfAllowed(client, resource, each)));
+    const own = [...new Set(named)]
+      .filter((each) => each.startsWith(prefix))
+      .map((each) => {
+        const { name, namespace } = parseKey(each.slice(prefix.length));
+        if (resource.namespaced && !namespace) throw new Error(`give ${each} as ${prefix}NAMESPACE/${name}`);
+        return { namespace, fieldSelector: `metadata.name=${name}` };
+      });
+    const lists = await Promise.all(
+      (named.length > 0 ? own : unnamed).map((each) => listIfAllowed(client, resource, each)),
+    );
     if (lists.includes(undefined)) forbidden.add(resource.kind);
     return lists.flatMap((each) => each ?? []).filter(({ metadata }) => !metadata.deletionTimestamp);
   }

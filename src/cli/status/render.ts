@@ -115,7 +115,11 @@ function pullColumns(now: number, showsPace: boolean): Column<{ node: string; pu
     { header: "IMAGE", cell: ({ pull }) => shortName(pull.image), kind: "name" },
     { header: "PHASE", cell: ({ pull }) => pull.phase },
     { header: "PROGRESS", cell: ({ pull }) => (pull.progress === undefined ? "" : bar(pull.progress)), kind: "extra" },
-    { header: "DETAIL", cell: ({ pull }) => withPace(pullDetail(pull, now), showsPace ? pull : undefined), kind: "note" },
+    {
+      header: "DETAIL",
+      cell: ({ pull }) => withPace(pullDetail(pull, now), showsPace ? pull : undefined),
+      kind: "note",
+    },
   ];
 }
 

@@ -96,7 +96,15 @@ test("1,000 nodes with 50 images fit any screen, with their failures on top", ()
     return node(`ip-10-0-0-${index}.eu-central-1.compute.internal`, Object.fromEntries(lines));
   });
   const report = fleet(nodeImages);
-  assert.deepEqual(report.summary, { nodes: 1000, failed: 10, unavailable: 0, pulling: 1, pending: 0, ready: 989, idle: 0 });
+  assert.deepEqual(report.summary, {
+    nodes: 1000,
+    failed: 10,
+    unavailable: 0,
+    pulling: 1,
+    pending: 0,
+    ready: 989,
+    idle: 0,
+  });
   assert.deepEqual(
     report.failures.map(({ reason, images, nodes }) => [reason, images.length, nodes.length]),
     [
@@ -144,11 +152,23 @@ test("every node that a cache has chosen counts, by name where that can be told"
 
 test("a job's nodes count before they are asked, and after it has taken its request back", () => {
   const line = (nodeName, state, reason?) => ({ nodeStatus: { nodeName, state, reason } });
-  const lines = [line("a", "Successful"), line("b", "Failed", "no room"), line("c", "Init"), line("d", "Init", "the node is not Ready")];
+  const lines = [
+    line("a", "Successful"),
+    line("b", "Failed", "no room"),
+    line("c", "Init"),
+    line("d", "Init", "the node is not Ready"),
+  ];
   const spec = { imagePrePullTemplate: { images: ["nginx:1"] } };
   const job = jobOwner({ kind: "ImagePrePullJob", metadata: { name: "j" }, spec, status: { status: lines } });
-  const { nodes } = fleet(["a", "b", "c", "d", "e"].map((name) => asked(name)), { owners: ["ImagePrePullJob/j"] }, job);
-  assert.deepEqual(nodes.map(({ name, state }) => `${name} ${state}`), ["b Failed", "d Unavailable", "c Pending", "a Ready"]);
+  const { nodes } = fleet(
+    ["a", "b", "c", "d", "e"].map((name) => asked(name)),
+    { owners: ["ImagePrePullJob/j"] },
+    job,
+  );
+  assert.deepEqual(
+    nodes.map(({ name, state }) => `${name} ${state}`),
+    ["b Failed", "d Unavailable", "c Pending", "a Ready"],
+  );
 });
 
 test("one node's report says why its pulls are slow, what peers saved, and what the images cost", () => {

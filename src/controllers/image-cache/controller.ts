@@ -87,7 +87,14 @@ export function setUpImageCaches(context: Context): Runnable[] {
       return [];
     });
   const startupTaint = startupTaintController(context, imageCaches, sources);
-  return [...imageCaches.parts, sources.policies, sources, controller, startupTaint, cacheMetrics(metrics, imageCaches)];
+  return [
+    ...imageCaches.parts,
+    sources.policies,
+    sources,
+    controller,
+    startupTaint,
+    cacheMetrics(metrics, imageCaches),
+  ];
 }
 
 function chosenBy({ metadata, spec }: Node) {

@@ -16,7 +16,8 @@ export function cacheMetrics(metrics: Metrics, caches: { list(): AnyImageCache[]
     { name: "nodeimage_cache_nodes", help: "A cache's chosen nodes, by state.", labelNames: ["cache", "state"] },
     (gauge) => {
       gauge.reset();
-      for (const { cache, status } of all()) for (const state of states) gauge.set({ cache, state }, status?.[state] ?? 0);
+      for (const { cache, status } of all())
+        for (const state of states) gauge.set({ cache, state }, status?.[state] ?? 0);
     },
   );
   metrics.gauge(

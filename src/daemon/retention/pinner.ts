@@ -1,8 +1,9 @@
 // Keeps our pins on the images that should have them. They share a budget with the private images, since the kubelet
 // can free neither.
+import type { DiskUse } from "../../api/v1alpha1/index.ts";
 import type { Footprint, Pins } from "../../images/store.ts";
 import { formatBytes } from "../../telemetry/format.ts";
-import type { Footprints } from "./footprints.ts";
+import { totalBytes, type Footprints } from "./footprints.ts";
 
 /** Takes the images in order while they fit, counting a shared part once. Gives why each of the others does not. */
 export function overBudget(images: ReadonlyMap<string, Footprint>, budget: number): Map<string, string> {
@@ -75,6 +76,12 @@ export class Pinner {
       ...additions.map((id) => this.#pins.add(id, signal)),
     ]);
     return { refused, changed: releases.length + additions.length > 0 };
+  }
+
+  /** As of the last call. Empty while nothing counts against the budget. */
+  get usage(): Pick<DiskUse, "pinnedBytes" | "pinBudgetBytes"> {
+    if (this.#granted.size === 0) return {};
+    return { pinnedBytes: totalBytes(this.#granted.values()), pinBudgetBytes: this.#budget };
   }
 
   /** Why one more image would not fit the budget now. */

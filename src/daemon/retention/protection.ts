@@ -74,6 +74,10 @@ export class Protection {
     return images;
   }
 
+  get usage(): Pinner["usage"] {
+    return this.#pinner?.usage ?? {};
+  }
+
   get hasPrivateImages(): boolean {
     return this.#private?.isEmpty === false;
   }

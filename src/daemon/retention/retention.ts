@@ -1,5 +1,6 @@
 // Notes what each pull brings, pins it, and removes it in the end. claims.ts and reclaim.ts decide, and this acts.
 import { isDeepStrictEqual } from "node:util";
+import type { ImageEvictionStatus } from "../../api/v1alpha1/index.ts";
 import type { WantedPull } from "../../entries/wanted.ts";
 import type { MakeRoom } from "../../images/pipeline/with-room.ts";
 import type { PulledImage, PullRequest } from "../../images/pull.ts";
@@ -14,7 +15,8 @@ import type { RecordEvent, ShellHooks } from "../shell.ts";
 import type { PinStatus } from "../status.ts";
 import type { ClaimsFile } from "./claims-file.ts";
 import { beginPull, followNode, followSpec, inGrace, type Claim, type Wanted } from "./claims.ts";
-import { Footprints } from "./footprints.ts";
+import { planEviction } from "./eviction.ts";
+import { Footprints, totalBytes } from "./footprints.ts";
 import { namesToPin, Protection } from "./protection.ts";
 import { afterRelease, planReclaim } from "./reclaim.ts";
 import { RoomMaker, type RoomPolicy } from "./room-maker.ts";
@@ -26,6 +28,7 @@ export interface RetentionSettings {
 }
 
 export interface RetentionOptions extends RetentionSettings, ShellHooks {
+  readonly nodeName: string;
   readonly store: ImageStore;
   readonly inventory: Inventory;
   readonly file: ClaimsFile;
@@ -105,6 +108,32 @@ export class Retention {
       !this.#spec || this.#wanted().has(name) || this.#claimsInGrace().some((claim) => claim.name === name);
     return this.#options.inventory.exclusively(() => this.#room.makeRoom(refusal, isNeeded, signal));
   };
+
+  /** Removes a name or an image ID for an ImageEviction, unless something holds it. */
+  evict(target: string, dryRun: boolean, signal: AbortSignal): Promise<ImageEvictionStatus> {
+    const { nodeName, store, inventory } = this.#options;
+    return inventory.exclusively(async () => {
+      if (!this.#spec) return { outcome: "Failed", message: "the daemon has yet to read its NodeImage" };
+      const [images, users] = await Promise.all([inventory.list(signal), store.inUse(signal)]);
+      const held = { wanted: this.#wanted().values(), inGrace: this.#claimsInGrace().map(({ name }) => name) };
+      const { answer, removal } = planEviction(target, { nodeName, images, users, ...held });
+      if (dryRun || !removal || (await store.remove(removal, signal))) return answer;
+      return { outcome: "Failed", message: "the runtime cannot remove this name alone, or the image has just changed" };
+    });
+  }
+
+  /** What we hold of these images. */
+  async holdings(images: readonly ListedImage[], signal: AbortSignal) {
+    const wanted = new Set(this.#wanted().keys());
+    const brought = new Set(this.#room.brought.map(({ id }) => id));
+    const ours = images.filter(({ id, names }) => brought.has(id) || names.some((name) => wanted.has(name)));
+    const footprints = await this.#footprints.of(
+      ours.map(({ id }) => id),
+      signal,
+    );
+    const pinnedNames = new Set([...this.pins].flatMap(([name, { pinned }]) => (pinned ? name : [])));
+    return { pinnedNames, disk: { imageBytes: totalBytes(footprints.values()), ...this.#protection.usage } };
+  }
 
   /** Whether the daemon gave this image this name. */
   named(name: string, id: string): boolean {

@@ -3,6 +3,7 @@ import { CriClient } from "../cri/client.ts";
 import type { Connection } from "../runtime/connection.ts";
 import { unless } from "../runtime/grpc-error.ts";
 import { ContainerdApi } from "./api/containerd-api.ts";
+import { isRawArtifact } from "./artifacts.ts";
 import { footprintOf } from "./footprint.ts";
 import { ContainerdPins } from "./pins.ts";
 import { readContentDir, readSettings } from "./setup.ts";
@@ -32,6 +33,7 @@ export function beyondCri(connection: Connection, configFile: string | undefined
         .sort()
         .join();
     },
+    isRawArtifact: (name, signal) => isRawArtifact(api, name, signal),
     async removeNames(names, signal) {
       if ((await cri.version(signal)).runtimeName !== "containerd") return false;
       for (const name of names) await api.images.delete(name, signal);

@@ -1,7 +1,7 @@
 import { dirname, join } from "node:path";
+import { artifactOrigin } from "../../oci/artifact/local-image.ts";
 import { digestOf, isDigest, type Digest } from "../../oci/digest.ts";
 import type { DiskLimit } from "../../oci/disk-limit.ts";
-import { NotAnImage } from "../../oci/pull-error.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
 import { CriClient } from "../cri/client.ts";
 import type { CriStore } from "../cri/cri-store.ts";
@@ -18,6 +18,7 @@ import {
   asPullErrors,
   type BlobStore,
   type Destination,
+  type ImageUsers,
   type Intake,
   type ListedImage,
   type NotUnderstood,
@@ -87,6 +88,9 @@ export class ContainerdStore implements Destination {
       if (!image || "why" in (await this.#setup(setupLifeMs, signal))) return image;
       const record = await this.#api.images.get(name, signal);
       if (!record || !(await this.#hasSnapshots(image.id, signal))) return undefined;
+      const config = isDigest(image.id) ? await readDocument(this.#api, image.id, signal) : undefined;
+      const origin = config && artifactOrigin(config);
+      if (origin) return { id: image.id, digest: origin.digest, size: origin.size, artifact: true };
       return { ...image, digest: isDigest(record.target.digest) ? record.target.digest : image.digest };
     });
   }
@@ -101,10 +105,7 @@ export class ContainerdStore implements Destination {
       routes: setup.registry,
       resolving: { cached: (digest) => readDocument(this.#api, digest, signal), asContainerd: true },
       pipeline,
-      begin(image, stop) {
-        if (image.artifact) throw new NotAnImage(`${canonicalName(request.reference)} is not a container image`);
-        return beginDelivery(context, request, image, stop);
-      },
+      begin: (image, stop) => beginDelivery(context, request, image, stop),
     };
   }
 
@@ -125,14 +126,14 @@ export class ContainerdStore implements Destination {
 
   async list(signal: AbortSignal): Promise<ListedImage[]> {
     const images = new Map((await this.#cri.list(signal)).map((image) => [image.id, image]));
-    for (const { id, name, record } of await this.privateImages.list(signal)) {
+    for (const { id, name, record, size } of await this.privateImages.list(signal)) {
       const { names = [], pinned = false } = images.get(id) ?? {};
-      if (record !== "other") images.set(id, { id, names: [...new Set([...names, name])], pinned });
+      if (record !== "other") images.set(id, { id, names: [...new Set([...names, name])], pinned, size });
     }
     return [...images.values()];
   }
 
-  inUse(signal: AbortSignal): Promise<Set<string>> {
+  inUse(signal: AbortSignal): Promise<ImageUsers> {
     return this.#cri.inUse(signal);
   }
 

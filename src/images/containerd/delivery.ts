@@ -1,16 +1,17 @@
 // One image's way into containerd: a lease, its documents, its layers, and last its records.
-import { chainIds, digestOf, type Digest } from "../../oci/digest.ts";
-import { PullError } from "../../oci/pull-error.ts";
+import { digestOf, type Digest } from "../../oci/digest.ts";
+import { PrivateArtifact, PullError } from "../../oci/pull-error.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
 import type { ResolvedImage } from "../../oci/registry/repository.ts";
 import { retry } from "../../time/backoff.ts";
 import type { RuntimePuller } from "../cri/runtime-puller.ts";
-import { layersUnder } from "../image-config.ts";
+import { chainOfConfig, documentsOf, layersUnder } from "../image-config.ts";
 import { localImageOf } from "../pipeline/pipeline.ts";
 import type { WorkArea } from "../pipeline/work-area.ts";
 import type { PulledImage, PullRequest } from "../pull.ts";
 import type { Delivery, ImageStore } from "../store.ts";
 import type { ContainerdApi } from "./api/containerd-api.ts";
+import type { Labels } from "./api/session.ts";
 import { readDocument } from "./documents.ts";
 import { HandOver } from "./hand-over.ts";
 import { dropLeases, leasedDigests, takeLease } from "./leases.ts";
@@ -39,35 +40,43 @@ export async function beginDelivery(
 ): Promise<Delivery> {
   const { reference } = request;
   const name = canonicalName(reference);
+  const { artifact } = image;
+  // A pod could not use it without a record, since containerd cannot pull it.
+  if (artifact && request.private) throw new PrivateArtifact();
   using locks = new DisposableStack();
-  locks.use(await work.lock("pull", digestOf(name), signal));
+  locks.use(await work.lock("pull", digestOf(name), signal, async () => request.onWait?.("Lock")));
+  request.onWait?.(undefined);
   // The tag may have moved since an unfinished pull.
   const wanted = image.layers.map(({ digest }) => digest);
   await dropDownloads(api, work, name, wanted, signal);
   const target = new HandOver(
     api,
-    await takeLease(api, name, image.target.digest, Date.now(), signal),
+    await takeLease(api, name, (artifact?.manifest ?? image.target).digest, Date.now(), signal),
     setup,
     reference,
   );
   const before = await store.inspect(reference, signal);
   // These go first: each is a synced write, which would otherwise queue behind the layers.
-  await Promise.all([...image.indexes, image.manifest, image.config].map((each) => target.keepDocument(each, signal)));
+  await Promise.all(documentsOf(image).map((each) => target.keepDocument(each, signal)));
 
   async function record(fetched: boolean, stop: AbortSignal): Promise<PulledImage> {
     const local = localImageOf(image);
     const isThere = before?.digest === local.digest && (request.private || !before?.private);
     if (!fetched && isThere) return { ...local, private: before?.private, method: "present" };
     // containerd 2 sets this only for a config that names the node's platform. Without it the snapshots are collected.
-    const top = chainIds(image.layers.map(({ diffId }) => diffId)).at(-1);
-    if (top) await api.content.updateLabels(image.config.digest, { [snapshotLabel + snapshotter]: top }, stop);
+    const chain = chainOfConfig(image.config.bytes);
+    const top = chain.at(-1);
+    // An artifact's archives are no parents of its layer, and are kept for its next version.
+    const archives = artifact ? chain.slice(0, -1).map((id, at) => [`${snapshotLabel}${snapshotter}/${at}`, id]) : [];
+    const labels = Object.fromEntries([[snapshotLabel + snapshotter, top], ...archives]) as Labels;
+    if (top) await api.content.updateLabels(image.config.digest, labels, stop);
     if (request.private) {
-      const blobs = [...image.indexes, image.manifest, image.config, ...image.layers].map(({ digest }) => digest);
+      const blobs = [...documentsOf(image), ...image.layers].map(({ digest }) => digest);
       await store.privateImages.keep(name, local, partsOf(blobs, top), stop);
       return { ...local, private: true, method: "stream" };
     }
     // Stock containerd ignores rewrites. It would ask the mirror for the wrong path, and then the origin.
-    if (image.rewritten) {
+    if (image.rewritten || artifact) {
       await writeRecords(api, reference, image, target.keepsBlobs, stop);
       await retry(() => confirmAdopted(local.id, stop), {
         backoff: { initialMs: 5, maxMs: 2000 },

@@ -1,5 +1,6 @@
 // What an image takes on the disk, from containerd's own records.
 import { basename } from "node:path";
+import { artifactOrigin } from "../../oci/artifact/local-image.ts";
 import { isDigest } from "../../oci/digest.ts";
 import { CriClient } from "../cri/client.ts";
 import { fullId } from "../cri/images.ts";
@@ -38,6 +39,8 @@ export async function footprintOf(connection: Connection, id: string, signal: Ab
     const compressed = (await cri.imageStatus(id, signal))?.size ?? 0;
     return parts.set(id, { kind: "layer", bytes: assumedExpansion * compressed, inodes: 0 });
   }
-  for (const [at, usage] of usages.entries()) if (usage) parts.set(`layer ${chain[at]}`, { kind: "layer", ...usage });
+  // An artifact's last layer only links to its other parts.
+  const counted = artifactOrigin(config) ? usages.slice(0, -1) : usages;
+  for (const [at, usage] of counted.entries()) if (usage) parts.set(`layer ${chain[at]}`, { kind: "layer", ...usage });
   return parts;
 }

@@ -9,18 +9,22 @@ import { splitDigest, type Digest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { Reference } from "../../oci/reference.ts";
 import type { Document, Layer } from "../../oci/registry/repository.ts";
-import type { LayerTarget, StagedLayer } from "../pipeline/layer-target.ts";
+import type { ArtifactTarget } from "../pipeline/artifact-tree.ts";
+import type { StagedLayer } from "../pipeline/layer-target.ts";
+import type { RuntimeDownloads } from "../pipeline/shared-download.ts";
 import { hasStatus, unless } from "../runtime/grpc-error.ts";
 import type { ContainerdApi } from "./api/containerd-api.ts";
 import type { LeaseResource } from "./api/leases.ts";
 import type { Mount, Snapshots } from "./api/snapshots.ts";
+import { runtimeDownloads } from "./runtime-downloads.ts";
 import { snapshotter, type Setup } from "./setup.ts";
 
 /** Our ingests and unfinished snapshots have names of their own, so that they never block the kubelet's pull. */
 export const ownPrefix = "nodeimage-";
 
-export class HandOver implements LayerTarget {
+export class HandOver implements ArtifactTarget {
   readonly keepsBlobs: boolean;
+  readonly runtimeDownloads: RuntimeDownloads;
   readonly #api: ContainerdApi;
   readonly #snapshots: Snapshots;
   readonly #lease: string;
@@ -32,6 +36,7 @@ export class HandOver implements LayerTarget {
     this.keepsBlobs = !setup.discardUnpackedLayers;
     this.#api = api.withLease(lease);
     this.#snapshots = this.#api.snapshots(snapshotter);
+    this.runtimeDownloads = runtimeDownloads(this.#api.content);
     this.#lease = lease;
     this.#setup = setup;
     this.#reference = reference;
@@ -55,7 +60,7 @@ export class HandOver implements LayerTarget {
    * its blob folder, which is how its namespaces share content. So the verified file is linked there first.
    * Where that fails, or containerd collects the file or does not adopt it, the write sends the bytes after all.
    */
-  async keepBlob({ digest, size, diffId }: Layer, path: string, signal: AbortSignal): Promise<void> {
+  async keepBlob({ digest, size, diffId, placement }: Layer, path: string, signal: AbortSignal): Promise<void> {
     await chmod(path, 0o444);
     try {
       await link(path, this.#blobPath(digest));
@@ -63,7 +68,7 @@ export class HandOver implements LayerTarget {
     } catch (error) {
       if (!["EEXIST", "EXDEV", "ENOENT", "EPERM", "EROFS"].includes(errorCode(error) ?? "")) throw error;
     }
-    const labels = { ...sourceLabel(this.#reference), "containerd.io/uncompressed": diffId };
+    const labels = { ...sourceLabel(this.#reference), ...(!placement && { "containerd.io/uncompressed": diffId }) };
     const source = (start: number) => createReadStream(path, { start, highWaterMark: 1 << 20 });
     await this.#api.content.write({ ref: ownPrefix + digest, digest, size, labels, source }, signal);
   }
@@ -102,6 +107,14 @@ export class HandOver implements LayerTarget {
         throw new PullError("UnsupportedImage", "its snapshots are on a file system of their own");
       if (!hasStatus(error, "AlreadyExists") || !(await this.hasLayer(chainId, signal))) throw error;
     }
+  }
+
+  async layerDirectory(chainId: Digest, signal: AbortSignal): Promise<string> {
+    const key = `${this.#lease}-view`;
+    await this.#snapshots.remove(key, signal);
+    const mounts = await this.#snapshots.view({ key, parent: chainId }, signal);
+    await this.#snapshots.remove(key, signal);
+    return directoriesOf(mounts).upper;
   }
 
   /** True if the resource is there and our lease now holds it. It can be collected until then, hence the second look. */

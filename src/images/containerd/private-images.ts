@@ -1,5 +1,6 @@
 // A private image is a lease on its blobs and snapshots, with no image record. The kubelet sees no image, so it has
 // each pod log in at the registry, and containerd then finds nothing to download or unpack.
+import { artifactOrigin } from "../../oci/artifact/local-image.ts";
 import { digestOf, isDigest, splitDigest } from "../../oci/digest.ts";
 import { repositoryOf } from "../../oci/reference.ts";
 import { pause, systemClock, type Clock } from "../../time/clock.ts";
@@ -98,7 +99,7 @@ export class ContainerdPrivateImages implements PrivateImages {
     ]);
     if (!record || !listed || !isDigest(listed.id) || !isDigest(record.target.digest)) return false;
     const config = await readDocument(this.#api, listed.id, signal);
-    const top = config && chainOfConfig(config).at(-1);
+    const top = config && !artifactOrigin(config) && chainOfConfig(config).at(-1);
     if (!top || !(await this.#api.snapshots(snapshotter).stat(top, signal))) return false;
     // A pull has labelled the target with all that hangs from it.
     const parts = partsOf([record.target.digest, listed.id], top);

@@ -15,25 +15,28 @@ export async function writeRecords(
   keepsBlobs: boolean,
   signal: AbortSignal,
 ): Promise<void> {
-  for (const document of [...image.indexes, image.manifest, image.config]) {
-    const children = document === image.config ? [] : childrenOf(document, keepsBlobs);
+  const { artifact, config, layers } = image;
+  // An artifact's raw files are their blobs, and peers need its documents.
+  const discarded = keepsBlobs ? [] : layers.filter(({ placement }) => placement?.kind !== "file");
+  for (const document of artifact ? [artifact.manifest] : [...image.indexes, image.manifest, config]) {
+    const all = document === config ? [] : childrenOf(document);
+    const children = all.filter(([, digest]) => !discarded.some((layer) => layer.digest === digest));
     const references = Object.fromEntries(children.map(([key, digest]) => [referencePrefix + key, digest]));
     await api.content.updateLabels(document.digest, { ...sourceLabel(reference), ...references }, signal);
   }
-  const { mediaType, digest, size } = image.target;
+  const { mediaType, digest, size } = artifact?.manifest ?? image.target;
   // The name comes last, so that the image is whole once it answers to it.
-  for (const name of new Set([`${repositoryName(reference)}@${digest}`, canonicalName(reference)])) {
+  for (const name of new Set([`${repositoryName(reference)}@${image.target.digest}`, canonicalName(reference)])) {
     await api.images.put(name, { mediaType, digest, size }, signal);
   }
 }
 
 /** What the collector must keep for `document`, under the keys that containerd's own pull uses. */
-function childrenOf({ bytes, digest }: Document, keepsBlobs: boolean): [string, string][] {
+function childrenOf({ bytes, digest }: Document): [string, string][] {
   const parsed = parseManifest(bytes, digest);
   if (parsed.kind === "index") return parsed.entries.map((entry, position) => [`m.${position}`, entry.digest]);
-  const layers = keepsBlobs ? parsed.layers : [];
   return [
     ["config", parsed.config.digest],
-    ...layers.map((layer, position): [string, string] => [`l.${position}`, layer.digest]),
+    ...parsed.layers.map((layer, position): [string, string] => [`l.${position}`, layer.digest]),
   ];
 }

@@ -53,7 +53,11 @@ const methods = {
     message({ status: [1, message({ conditions: [1, repeated(condition)] })], info: [2, stringMap] }),
   ),
   listContainers: runtime("ListContainers", empty, message({ containers: [1, repeated(container)] })),
-  containerStatus: runtime("ContainerStatus", statusRequest, message({ status: [1, message({ mounts: [14, repeated(mount)] })] })),
+  containerStatus: runtime(
+    "ContainerStatus",
+    statusRequest,
+    message({ status: [1, message({ mounts: [14, repeated(mount)] })] }),
+  ),
   listSandboxes: runtime("ListPodSandbox", empty, message({ items: [1, repeated(sandbox)] })),
   sandboxStatus: runtime("PodSandboxStatus", statusRequest, message({ info: [2, stringMap] })),
 };

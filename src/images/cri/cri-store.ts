@@ -3,11 +3,12 @@ import { canonicalName, type Reference } from "../../oci/reference.ts";
 import type { Engine } from "../engine.ts";
 import type { LocalImage } from "../pull.ts";
 import type { Connection } from "../runtime/connection.ts";
-import type { Destination, ListedImage, Pins, Removal } from "../store.ts";
+import type { Destination, ImageUsers, ListedImage, Pins, Removal } from "../store.ts";
 import type { BeyondCri } from "./beyond-cri.ts";
 import { CriClient } from "./client.ts";
 import { fullId, listedImage, localImage } from "./images.ts";
 import { RuntimePuller } from "./runtime-puller.ts";
+import { UserFinder } from "./users.ts";
 
 /** The images of any runtime, as the kubelet sees them. Only the runtime fills it. */
 export class CriStore implements Destination {
@@ -20,6 +21,7 @@ export class CriStore implements Destination {
   readonly #connection: Connection;
   readonly #client: CriClient;
   readonly #beyond: BeyondCri;
+  readonly #users: UserFinder;
 
   /** Closing the store closes `connection`. */
   constructor(connection: Connection, beyond: BeyondCri, engine: Engine) {
@@ -30,24 +32,22 @@ export class CriStore implements Destination {
     this.#beyond = beyond;
     this.#connection = connection;
     this.#client = new CriClient(connection);
+    this.#users = new UserFinder(this.#client);
     this.runtime = new RuntimePuller(this.#client, beyond, engine);
   }
 
   async inspect(reference: Reference, signal: AbortSignal): Promise<LocalImage | undefined> {
-    const image = await this.#client.imageStatus(canonicalName(reference), signal);
-    return image && localImage(image, reference);
+    const name = canonicalName(reference);
+    const image = await this.#client.imageStatus(name, signal);
+    return image && !(await this.#beyond.isRawArtifact(name, signal)) ? localImage(image, reference) : undefined;
   }
 
   async list(signal: AbortSignal): Promise<ListedImage[]> {
     return (await this.#client.listImages(signal)).map(listedImage);
   }
 
-  /** A runtime may give a container's image by ID or by name. */
-  async inUse(signal: AbortSignal): Promise<Set<string>> {
-    const [containers, images] = await Promise.all([this.#client.listContainers(signal), this.list(signal)]);
-    const used = new Set(containers.flatMap(({ imageId, imageRef, image }) => [imageId, imageRef, image.image]));
-    const byName = images.filter(({ names }) => names.some((name) => used.has(name))).map(({ id }) => id);
-    return new Set([...byName, ...used.values().map(fullId)]);
+  async inUse(signal: AbortSignal): Promise<ImageUsers> {
+    return this.#users.find(await this.list(signal), signal);
   }
 
   async remove({ id, names, whole }: Removal, signal: AbortSignal): Promise<boolean> {

@@ -1,5 +1,5 @@
 import type { DiskLimit } from "../../oci/disk-limit.ts";
-import { PullError } from "../../oci/pull-error.ts";
+import { NotAnImage, PullError } from "../../oci/pull-error.ts";
 import { canonicalName } from "../../oci/reference.ts";
 import type { Credential } from "../../oci/registry/repository.ts";
 import { pause, systemClock } from "../../time/clock.ts";
@@ -37,6 +37,12 @@ export class RuntimePuller {
     }
     using _watching = this.#watchDownloads(request);
     const pulled = await this.#disk.run(name, request.makeRoom, signal, (stop) => this.pullUnguarded(request, stop));
+    if (await this.#beyond.isRawArtifact(name, signal)) {
+      if (!before) await this.#beyond.removeNames([name], signal);
+      throw new NotAnImage(
+        `${name} is an artifact, which containerd cannot mount by itself. It takes the fast path of the containerd backend`,
+      );
+    }
     return { ...pulled, method: before && pulled.id === fullId(before.id) ? "present" : "runtime" };
   }
 

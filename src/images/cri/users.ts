@@ -29,7 +29,10 @@ export class UserFinder {
       if (more) known.set(id, more);
       const [namespace, pod] = [labels["io.kubernetes.pod.namespace"], labels["io.kubernetes.pod.name"]];
       for (const image of [...own, ...(more ?? [])].filter(Boolean).map((each) => ids.get(each) ?? fullId(each))) {
-        users.set(image, (users.get(image) ?? new Set<string>()).add(pod ? `Pod/${namespace}/${pod}` : `Container/${id}`));
+        users.set(
+          image,
+          (users.get(image) ?? new Set<string>()).add(pod ? `Pod/${namespace}/${pod}` : `Container/${id}`),
+        );
       }
     };
     for (const { id, labels, imageId, imageRef, image } of containers) {

@@ -1,7 +1,11 @@
 import type { Stages } from "../../oci/workers/protocol.ts";
 
-/** What the main thread waits for: the network, and the flushes and renames that end a layer. */
-type Wait = "download" | "commit";
+/**
+ * What the main thread waits for: the network, the writes that save what comes from it, the flushes and renames that
+ * end a layer, another pull's lock, and the kubelet's own download.
+ */
+const waits = ["download", "save", "commit", "lock", "kubelet"] as const;
+type Wait = (typeof waits)[number];
 
 /**
  * A wait counts the time in which any layer was at it. A stage sums its time over the layers: `read`, `decompress` and
@@ -11,8 +15,8 @@ export type BusySeconds = Readonly<Record<Wait | keyof Stages, number>>;
 
 /** Where the time of one pull goes. */
 export class BusyTime {
-  readonly #ms = { download: 0, read: 0, decompress: 0, hash: 0, write: 0, commit: 0 };
-  readonly #layersAt = { download: 0, commit: 0 };
+  readonly #layersAt = { download: 0, save: 0, commit: 0, lock: 0, kubelet: 0 };
+  readonly #ms = { ...this.#layersAt, read: 0, decompress: 0, hash: 0, write: 0 };
   #countedUntil = 0;
 
   during(wait: Wait): Disposable {
@@ -40,7 +44,7 @@ export class BusyTime {
 
   #count(): void {
     const now = performance.now();
-    for (const wait of ["download", "commit"] as const) {
+    for (const wait of waits) {
       if (this.#layersAt[wait] > 0) this.#ms[wait] += now - this.#countedUntil;
     }
     this.#countedUntil = now;

@@ -18,10 +18,11 @@ import { together } from "../../time/together.ts";
 import type { BusyTime } from "./busy-time.ts";
 import type { Needs } from "./disk-guard.ts";
 import type { LayerTarget } from "./layer-target.ts";
+import { LeftToRuntime, SharedDownload, type OwnDownload } from "./shared-download.ts";
 import type { WorkArea } from "./work-area.ts";
 
 /** What the layers of one pull share. */
-export interface PullContext {
+export interface PullContext extends Pick<OwnDownload, "worked" | "isCapped"> {
   readonly repository: Pick<Repository, "download" | "distrust">;
   readonly target: LayerTarget;
   readonly work: WorkArea;
@@ -48,6 +49,7 @@ export class LayerPull {
   readonly #chainId: Digest;
   readonly #parents: readonly Digest[];
   readonly #context: PullContext;
+  readonly #shared: SharedDownload | undefined;
   #needsUnpack = true;
   #needsBlob = true;
   #downloaded = 0;
@@ -60,6 +62,11 @@ export class LayerPull {
     this.#chainId = chainId;
     this.#parents = parents;
     this.#context = context;
+    const { target, worked, isCapped } = context;
+    const hasArrived = async (signal: AbortSignal) => (await target.findBlob(layer, signal)) !== undefined;
+    const own = { layer, worked, isCapped, hasArrived, received: () => this.#downloaded };
+    // No runtime can use an artifact's layers.
+    if (target.runtimeDownloads && !layer.placement) this.#shared = new SharedDownload(target.runtimeDownloads, own);
   }
 
   get isNeeded(): boolean {
@@ -113,12 +120,12 @@ export class LayerPull {
     if (!this.isNeeded) return parentCommitted;
     const { work, workers, target } = this.#context;
     const directory = work.path("staging", this.#chainId);
-    using _lock = await work.lock("staging", this.#chainId, signal, () => this.#readJournal());
+    using _lock = await this.#lock("staging", this.#chainId, signal);
     // Whoever had the lock may have done some of the work.
     await this.survey(signal);
     await this.dropLeftover();
     try {
-      const notes = this.isNeeded ? await this.#fetch(signal) : undefined;
+      const notes = await this.#fetchOrWait(signal);
       await parentCommitted;
       signal.throwIfAborted();
       if (notes) {
@@ -137,12 +144,33 @@ export class LayerPull {
     }
   }
 
+  async #lock(folder: "staging" | "ingest", digest: Digest, signal: AbortSignal): Promise<Disposable> {
+    using _timing = this.#context.busy.during("lock");
+    return await this.#context.work.lock(folder, digest, signal, () => this.#readJournal());
+  }
+
+  /** While the runtime downloads the layer, this holds neither a slot nor the blob's lock. */
+  async #fetchOrWait(signal: AbortSignal): Promise<LayerNotes | undefined> {
+    while (this.isNeeded) {
+      try {
+        return await this.#fetch(signal);
+      } catch (error) {
+        if (!(error instanceof LeftToRuntime)) throw error;
+      }
+      using _timing = this.#context.busy.during("kubelet");
+      await this.#shared?.waitForRuntime((bytes) => (this.#downloaded = bytes), signal);
+      await this.survey(signal);
+      await this.dropLeftover();
+    }
+    return undefined;
+  }
+
   /** Leaves the blob with the target and, if the layer needs unpacking, its files in staging. */
   async #fetch(signal: AbortSignal): Promise<LayerNotes | undefined> {
     const { work, target, repository, downloads } = this.#context;
     const { digest } = this.layer;
     using firstSlot = await slot(downloads(this.layer.size), this.layer.size, signal);
-    using _lock = await work.lock("ingest", digest, signal, () => this.#readJournal());
+    using _lock = await this.#lock("ingest", digest, signal);
 
     const stored = await target.findBlob(this.layer, signal);
     if (stored) {
@@ -151,7 +179,9 @@ export class LayerPull {
       if (outcome !== corrupt) return outcome;
     }
     for (let tries = 1; ; tries++) {
-      const outcome = await this.#fromRegistry(firstSlot, signal);
+      const download = (stop: AbortSignal) => this.#fromRegistry(firstSlot, stop);
+      // The runtime does not fetch a blob that it has on record, even if its file is corrupt.
+      const outcome = await (this.#shared && !stored ? this.#shared.run(download, signal) : download(signal));
       if (outcome !== corrupt) return outcome;
       await PartialBlob.remove(work.path("ingest", digest));
       const hasAnotherHost = repository.distrust(this.layer);
@@ -187,6 +217,7 @@ export class LayerPull {
       using _slot = downloadSlot;
       using _timing = busy.during("download");
       const write = async (offset: number, chunks: readonly Buffer[]) => {
+        using _saving = busy.during("save");
         await blob.write(offset, chunks);
         this.#downloaded = blob.received;
       };

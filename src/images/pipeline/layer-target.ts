@@ -1,6 +1,7 @@
 import type { Digest } from "../../oci/digest.ts";
 import type { LayerNotes } from "../../oci/layer/layer-writer.ts";
 import type { Layer } from "../../oci/registry/repository.ts";
+import type { RuntimeDownloads } from "./shared-download.ts";
 
 /** A layer's files, verified and on disk. */
 export interface StagedLayer {
@@ -18,6 +19,8 @@ export interface StagedLayer {
 export interface LayerTarget {
   /** False if a layer that is unpacked needs no blob. */
   readonly keepsBlobs: boolean;
+  /** Present where a runtime's own pulls fill the same store. */
+  readonly runtimeDownloads?: RuntimeDownloads;
   hasLayer(chainId: Digest, signal: AbortSignal): Promise<boolean>;
   /** The file of a blob that it has. */
   findBlob(layer: Layer, signal: AbortSignal): Promise<string | undefined>;

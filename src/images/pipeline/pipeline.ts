@@ -2,6 +2,7 @@ import { setMaxListeners } from "node:events";
 import PQueue from "p-queue";
 import { chainIds, type Digest } from "../../oci/digest.ts";
 import { PullError } from "../../oci/pull-error.ts";
+import type { BandwidthCap } from "../../oci/registry/bandwidth-cap.ts";
 import type { Layer, ResolvedImage } from "../../oci/registry/repository.ts";
 import type { WorkerPool } from "../../oci/workers/worker-pool.ts";
 import { together } from "../../time/together.ts";
@@ -26,6 +27,7 @@ export interface LayersRequest {
   readonly image: ResolvedImage;
   readonly repository: PullContext["repository"];
   readonly target: LayerTarget;
+  readonly bandwidth: BandwidthCap | undefined;
 }
 
 /** An image's missing layers, with their claim on the disk. */
@@ -54,7 +56,7 @@ export function localImageOf({ config, target, layers, artifact }: ResolvedImage
 /** Finds the layers that are missing, and claims the disk for them. Undefined if all are there. */
 export async function admitLayers(
   { work, workers, disk, keepsPageCache }: Pipeline,
-  { image, repository, target }: LayersRequest,
+  { image, repository, target, bandwidth }: LayersRequest,
   signal: AbortSignal,
 ): Promise<AdmittedLayers | undefined> {
   const large = new PQueue({ concurrency: parallelDownloads.large });
@@ -70,6 +72,8 @@ export async function admitLayers(
     // A layer's stages keep about two threads busy.
     unpacks: new PQueue({ concurrency: Math.max(Math.min(workers.size, 2), workers.size >> 1) }),
     busy: new BusyTime(),
+    worked: (): number => sum((pull) => pull.bytesDone + pull.bytesUnpacked),
+    isCapped: () => bandwidth?.isLimiting ?? false,
   };
   const { artifact, manifest } = image;
   const chain = chainIds(image.layers.map(({ diffId }) => diffId));
@@ -84,6 +88,7 @@ export async function admitLayers(
     bytesTotal: sum((pull) => pull.layer.size),
     bytesDone: sum((pull) => pull.bytesDone),
     bytesUnpacked: sum((pull) => pull.bytesUnpacked),
+    busySeconds: context.busy.seconds(),
   });
 
   await Promise.all(pulls.map((pull) => pull.survey(signal)));

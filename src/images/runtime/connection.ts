@@ -139,6 +139,25 @@ export class Connection {
     }
   }
 
+  /** Sends the first request of a call with many, and gives the first reply. The call lasts until its time limit. */
+  async begin<Request, Response>(
+    method: Method<Request, Response>,
+    request: Input<Request>,
+    signal: AbortSignal,
+    options: CallOptions = {},
+  ): Promise<{ reply: Response; cancel: () => void }> {
+    const { client, metadata, deadline } = await this.#prepare(signal, options);
+    const call = client.makeBidiStreamRequest(...codec(method), metadata, { deadline }).on("error", () => {});
+    call.write(request);
+    try {
+      const [reply] = (await once(call, "data", { signal })) as [Response];
+      return { reply, cancel: () => call.cancel() };
+    } catch (error) {
+      call.cancel();
+      throw this.#failure(method.path, error, signal);
+    }
+  }
+
   close(): void {
     this.#client?.close();
     this.#client = undefined;

@@ -53,6 +53,14 @@ export interface BlobWrite {
   readonly source: (offset: number) => AsyncIterable<Uint8Array> | Iterable<Uint8Array>;
 }
 
+/** An ingest that no other client can open meanwhile. */
+export interface OpenIngest {
+  /** What an earlier writer left in it. */
+  readonly offset: number;
+  abort(): Promise<void>;
+  close(): void;
+}
+
 const maxMessageBytes = 1 << 20;
 /** containerd unlocks a ref a moment after its writer has gone. */
 const whileLocked = { backoff: { initialMs: 10, maxMs: 2000 }, attempts: 10, retryIf: isLocked };
@@ -97,6 +105,28 @@ export class Content {
     await this.abort(blob.ref, signal);
     if (blob.labels && Object.keys(blob.labels).length > 0) await this.updateLabels(blob.digest, blob.labels, signal);
     return "existed";
+  }
+
+  /**
+   * Opens an ingest and writes nothing. containerd closes it after `lifeMs`. Undefined if another client has it open
+   * at each of `attempts`, or if the blob is there.
+   */
+  async open(
+    { ref, digest, size }: Pick<BlobWrite, "ref" | "digest" | "size">,
+    { lifeMs, attempts }: { lifeMs: number; attempts: number },
+    signal: AbortSignal,
+  ): Promise<OpenIngest | undefined> {
+    const { connection, headers } = this.#session;
+    const stat = { action: "stat", ref, total: size, expected: digest } as const;
+    const begin = () => connection.begin(methods.write, stat, signal, { headers, timeoutMs: lifeMs });
+    try {
+      const backoff = { initialMs: 2, maxMs: 100 };
+      const { reply, cancel } = await retry(begin, { backoff, attempts, retryIf: isLocked, signal });
+      return { offset: reply.offset, abort: () => this.abort(ref, AbortSignal.timeout(lifeMs)), close: cancel };
+    } catch (error) {
+      if (isLocked(error) || hasStatus(error, "AlreadyExists")) return undefined;
+      throw error;
+    }
   }
 
   async listStatuses(filters: Filters, signal: AbortSignal): Promise<Ingest[]> {
