@@ -31,7 +31,8 @@ const admin = await connect({ kubeconfig: cluster.kubeconfig });
 // One connection takes only so many watches.
 const clients = await Promise.all(Array.from({ length: Math.ceil(names.length / 50) }, () => connect({ kubeconfig })));
 const stop = new AbortController();
-const [publishers, runs] = [[], []];
+const publishers = [];
+const runs: Promise<void>[] = [];
 const counts = { looks: 0, writes: 0, bytes: 0 };
 scope.defer(async () => {
   stop.abort();

@@ -9,5 +9,7 @@ resources:
   - imageprepulljobs.yaml
   - nodeupgradejobs.yaml
   - nodetasks.yaml
+  - nodeinventories.yaml
+  - imageevictions.yaml
   - edgeclusters.yaml
   - reportedobjects.yaml

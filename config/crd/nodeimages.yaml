@@ -640,6 +640,37 @@ spec:
                               type: integer
                               minimum: 0
                               format: int64
+                            waitingFor:
+                              description: What has held a running pull back in the last few seconds.
+                              type: string
+                              enum:
+                                - Network
+                                - Disk
+                                - CPU
+                                - Lock
+                                - Kubelet
+                                - Runtime
+                                - Queue
+                            source:
+                              description: Where most of its bytes came from in that time.
+                              type: string
+                              enum:
+                                - Registry
+                                - Peers
+                            bytesPerSecond:
+                              description: Compressed bytes that it downloaded, or while it waits for Disk or CPU, that it unpacked.
+                              type: integer
+                              minimum: 0
+                              format: int64
+                            secondsLeft:
+                              description: The time to go at that rate. Absent while nothing moves.
+                              type: integer
+                              minimum: 0
+                              maximum: 2147483647
+                              format: int32
+                            artifact:
+                              description: "It is an artifact, such as a model: pods can mount it, and not run it."
+                              type: boolean
                             pinned:
                               description: Whether the runtime protects the image from clean-up, whoever pinned it.
                               type: boolean

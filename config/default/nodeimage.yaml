@@ -187,6 +187,14 @@ rules:
     verbs:
       - update
   - apiGroups:
+      - nodeimage.dev
+    resources:
+      - imageevictions
+    verbs:
+      - list
+      - watch
+      - delete
+  - apiGroups:
       - ""
     resources:
       - pods/eviction
@@ -222,15 +230,26 @@ rules:
     resources:
       - nodeimages/status
       - nodetasks/status
+      - nodeinventories/status
+      - imageevictions/status
     verbs:
       - update
   - apiGroups:
       - nodeimage.dev
     resources:
       - nodetasks
+      - imageevictions
     verbs:
       - list
       - watch
+  - apiGroups:
+      - nodeimage.dev
+    resources:
+      - nodeinventories
+    verbs:
+      - list
+      - watch
+      - create
   - apiGroups:
       - ""
     resources:
@@ -326,6 +345,8 @@ rules:
       - imageprepulljobs
       - nodeupgradejobs
       - nodetasks
+      - nodeinventories
+      - imageevictions
       - edgeclusters
       - reportedobjects
     verbs:
@@ -352,6 +373,8 @@ rules:
       - imageprepulljobs
       - nodeupgradejobs
       - nodetasks
+      - nodeinventories
+      - imageevictions
       - edgeclusters
       - reportedobjects
     verbs:
@@ -380,6 +403,42 @@ metadata:
     app.kubernetes.io/component: users
     app.kubernetes.io/instance: nodeimage
     app.kubernetes.io/name: nodeimage
+  name: nodeimage-evictor
+rules:
+  - apiGroups:
+      - nodeimage.dev
+    resources:
+      - nodeimages
+      - imagecaches
+      - namespacedimagecaches
+      - imagecachepolicies
+      - imageprepulljobs
+      - nodeupgradejobs
+      - nodetasks
+      - nodeinventories
+      - imageevictions
+      - edgeclusters
+      - reportedobjects
+    verbs:
+      - get
+      - list
+      - watch
+  - apiGroups:
+      - nodeimage.dev
+    resources:
+      - imageevictions
+    verbs:
+      - create
+      - delete
+      - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/component: users
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
   name: nodeimage-upgrader
 rules:
   - apiGroups:
@@ -392,6 +451,8 @@ rules:
       - imageprepulljobs
       - nodeupgradejobs
       - nodetasks
+      - nodeinventories
+      - imageevictions
       - edgeclusters
       - reportedobjects
     verbs:
@@ -1041,6 +1102,88 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: nodeimage-own-nodeinventories
+  labels:
+    app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
+    namespaceSelector: {}
+    resourceRules:
+      - apiGroups:
+          - nodeimage.dev
+        apiVersions:
+          - "*"
+        resources:
+          - nodeinventories
+          - nodeinventories/status
+        operations:
+          - CREATE
+          - UPDATE
+          - DELETE
+        scope: "*"
+  matchConditions:
+    - name: is-a-node
+      expression: request.userInfo.username == 'system:serviceaccount:nodeimage-system:nodeimage-daemon' || request.userInfo.username.startsWith('system:node:') || 'nodeimage:nodes' in request.userInfo.?groups.orValue([])
+  variables:
+    - name: node
+      expression: "request.userInfo.username.startsWith('system:node:') ? request.userInfo.username.substring(size('system:node:')) : request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]"
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: this user names no node; a daemon must use its pod's own token, and a host must be system:node:NAME
+    - expression: "[object, oldObject].all(it, it == null || (it.metadata.name == variables.node))"
+      reason: Forbidden
+      messageExpression: "'the node ' + variables.node + ' may write only its own NodeInventory'"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodeimage-own-imageevictions
+  labels:
+    app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
+    namespaceSelector: {}
+    resourceRules:
+      - apiGroups:
+          - nodeimage.dev
+        apiVersions:
+          - "*"
+        resources:
+          - imageevictions
+          - imageevictions/status
+        operations:
+          - CREATE
+          - UPDATE
+          - DELETE
+        scope: "*"
+  matchConditions:
+    - name: is-a-node
+      expression: request.userInfo.username == 'system:serviceaccount:nodeimage-system:nodeimage-daemon' || request.userInfo.username.startsWith('system:node:') || 'nodeimage:nodes' in request.userInfo.?groups.orValue([])
+  variables:
+    - name: node
+      expression: "request.userInfo.username.startsWith('system:node:') ? request.userInfo.username.substring(size('system:node:')) : request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]"
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: this user names no node; a daemon must use its pod's own token, and a host must be system:node:NAME
+    - expression: "[object, oldObject].all(it, it == null || (it.spec.nodeName == variables.node))"
+      reason: Forbidden
+      messageExpression: "'the node ' + variables.node + ' may write only its own ImageEviction'"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: nodeimage-own-leases
   labels:
     app.kubernetes.io/component: policy
@@ -1643,6 +1786,32 @@ metadata:
     app.kubernetes.io/name: nodeimage
 spec:
   policyName: nodeimage-own-nodetasks
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeimage-own-nodeinventories
+  labels:
+    app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+spec:
+  policyName: nodeimage-own-nodeinventories
+  validationActions:
+    - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodeimage-own-imageevictions
+  labels:
+    app.kubernetes.io/component: policy
+    app.kubernetes.io/instance: nodeimage
+    app.kubernetes.io/name: nodeimage
+spec:
+  policyName: nodeimage-own-imageevictions
   validationActions:
     - Deny
 ---

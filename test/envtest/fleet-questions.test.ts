@@ -50,7 +50,7 @@ const addNode = (name, pool, ready = "True") =>
   });
 await Promise.all([addNode("a", "live"), addNode("b", "live"), addNode("down", "down", "False")]);
 const [controller, a, b] = await Promise.all([
-  startController(scope, await controllerKubeconfig(cluster)),
+  controllerKubeconfig(cluster).then((own) => startController(scope, own)),
   startOn("a"),
   startOn("b"),
 ]);

@@ -23,7 +23,7 @@ function node(name, lines, status = {}) {
   };
 }
 
-const fleet = (nodeImages, filter = {}, whole = undefined) =>
+const fleet = (nodeImages, filter = {}, whole?) =>
   reportFleet(
     nodeImages.flatMap((each) => reportNode(nodeFacts(each), { ...everything, ...filter }, whole ? [whole] : []) ?? []),
     { whole },

@@ -88,13 +88,13 @@ export function findWorkloads(manifests: readonly Manifest[], defaultNamespace: 
 }
 
 /** A pod's spec is known by its shape, so that those in custom kinds, such as Argo's Rollout, are found too. */
-function* podSpecsIn(value: unknown, path: Path): Generator<[Path, unknown]> {
+function* podSpecsIn(value: unknown, path: Path): Generator<[Path, unknown], void, void> {
   if (typeof value !== "object" || value === null) return;
   if ("containers" in value && /^(spec|podSpec|template|podTemplate)$/.test(String(path.at(-1)))) {
     return yield [path, value];
   }
-  for (const [key, inner] of Array.isArray(value) ? value.entries() : Object.entries(value)) {
-    if (path.length > 0 || (key !== "status" && key !== "metadata")) yield* podSpecsIn(inner, [...path, key]);
+  for (const [key, inner] of Object.entries(value as Record<string, unknown>)) {
+    if (path.length > 0 || (key !== "status" && key !== "metadata")) yield* podSpecsIn(inner, [...path, Array.isArray(value) ? Number(key) : key]);
   }
 }
 

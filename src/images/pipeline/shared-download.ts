@@ -63,18 +63,26 @@ export class SharedDownload {
     }
   }
 
-  /** Returns once the runtime has ended its download, given it up, or stalled. `onBytes` hears what it has. */
+  /**
+   * Waits while the runtime's download grows, and `onBytes` hears what it has. Only another `run` can tell a download
+   * that has paused from one that was given up.
+   */
   async waitForRuntime(onBytes: (bytes: number) => void, signal: AbortSignal): Promise<void> {
-    let last = { bytes: -1, at: 0 };
-    for (this.#runtimeStalled = false; !this.#runtimeStalled;) {
+    for (let before = -1; before !== this.#seen.own; ) {
+      before = this.#seen.own;
       await pauseOrThrow(systemClock, lookEveryMs, signal);
-      const { own, all } = await this.#runtime.received(this.#own.layer, signal);
-      if (own === undefined) return;
-      onBytes(own);
-      // The layer may be waiting for its turn among the runtime's downloads.
-      if (all !== last.bytes) last = { bytes: all, at: performance.now() };
-      this.#runtimeStalled = performance.now() - last.at > runtimeStallMs;
+      if (!(await this.#runtimeIsAtWork(signal))) return;
+      onBytes(this.#seen.own);
     }
+  }
+
+  /** Any of its downloads counts as work, since this layer may be waiting for its turn among them. */
+  async #runtimeIsAtWork(signal: AbortSignal): Promise<boolean> {
+    const { own, all } = await this.#runtime.received(this.#own.layer, signal);
+    if (own === undefined) return false;
+    const now = performance.now();
+    this.#seen = { own, all, changedAt: all === this.#seen.all ? this.#seen.changedAt : now };
+    return now - this.#seen.changedAt < runtimeStallMs;
   }
 
   /** Holds the layer only while we get on with it. Never rejects: without containerd, the download fails by itself. */

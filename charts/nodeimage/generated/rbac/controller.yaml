@@ -144,6 +144,14 @@
       verbs:
         - update
     - apiGroups:
+        - nodeimage.dev
+      resources:
+        - imageevictions
+      verbs:
+        - list
+        - watch
+        - delete
+    - apiGroups:
         - ""
       resources:
         - pods/eviction

@@ -22,15 +22,26 @@
       resources:
         - nodeimages/status
         - nodetasks/status
+        - nodeinventories/status
+        - imageevictions/status
       verbs:
         - update
     - apiGroups:
         - nodeimage.dev
       resources:
         - nodetasks
+        - imageevictions
       verbs:
         - list
         - watch
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - nodeinventories
+      verbs:
+        - list
+        - watch
+        - create
     - apiGroups:
         - ""
       resources:

@@ -50,6 +50,8 @@
         - imageprepulljobs
         - nodeupgradejobs
         - nodetasks
+        - nodeinventories
+        - imageevictions
         - edgeclusters
         - reportedobjects
       verbs:
@@ -71,6 +73,8 @@
         - imageprepulljobs
         - nodeupgradejobs
         - nodetasks
+        - nodeinventories
+        - imageevictions
         - edgeclusters
         - reportedobjects
       verbs:
@@ -94,6 +98,37 @@
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRole
   metadata:
+    name: nodeimage-evictor
+  rules:
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - nodeimages
+        - imagecaches
+        - namespacedimagecaches
+        - imagecachepolicies
+        - imageprepulljobs
+        - nodeupgradejobs
+        - nodetasks
+        - nodeinventories
+        - imageevictions
+        - edgeclusters
+        - reportedobjects
+      verbs:
+        - get
+        - list
+        - watch
+    - apiGroups:
+        - nodeimage.dev
+      resources:
+        - imageevictions
+      verbs:
+        - create
+        - delete
+        - deletecollection
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
     name: nodeimage-upgrader
   rules:
     - apiGroups:
@@ -106,6 +141,8 @@
         - imageprepulljobs
         - nodeupgradejobs
         - nodetasks
+        - nodeinventories
+        - imageevictions
         - edgeclusters
         - reportedobjects
       verbs:
