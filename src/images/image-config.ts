@@ -9,8 +9,14 @@ export { digestSchema };
 
 const config = z.object({ rootfs: z.object({ diff_ids: z.array(digestSchema).nullish() }) });
 
-const descriptors = z.array(z.object({ digest: digestSchema })).nullish();
-const parent = z.object({ manifests: descriptors, layers: descriptors });
+const descriptor = z.object({ digest: digestSchema }).transform(({ digest }) => digest);
+const descriptors = z.array(descriptor).nullish().transform((all) => all ?? []);
+const parent = z.object({ manifests: descriptors, config: descriptor.nullish(), layers: descriptors });
+
+/** The digests that an index or a manifest points at. */
+export function referencesIn(document: Buffer): z.infer<typeof parent> {
+  return parent.parse(JSON.parse(document.toString()));
+}
 
 /** The layers of a manifest, or of those under an index. `read` gives undefined for a document that is not stored. */
 export async function layersUnder(
@@ -19,9 +25,9 @@ export async function layersUnder(
 ): Promise<Digest[]> {
   const bytes = await read(digest);
   if (!bytes) return [];
-  const { manifests, layers } = parent.parse(JSON.parse(bytes.toString()));
-  const nested = await Promise.all((manifests ?? []).map((each) => layersUnder(each.digest, read)));
-  return [...(layers ?? []).map((each) => each.digest), ...nested.flat()];
+  const { manifests, layers } = referencesIn(bytes);
+  const nested = await Promise.all(manifests.map((each) => layersUnder(each, read)));
+  return [...layers, ...nested.flat()];
 }
 
 /**

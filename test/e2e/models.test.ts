@@ -145,17 +145,17 @@ test("a model that needs a Secret is refused until its entry has access: AnyPod"
     assert.match(message, /access: AnyPod/);
     assert.ok(!(await look.cri.listImages(never)).some(({ repoDigests }) => repoDigests.join().includes("/secret@")));
   };
-  await node.apply(["v1"], withLogin);
+  await node.apply([{ tag: "v1" }], withLogin);
   await refused();
   await node.apply([{ tag: "v1", access: "AnyPod" }], withLogin);
   await node.tag("v1", { phase: "Succeeded", artifact: true });
   assert.ok(await look.cri.imageStatus(name, never));
-  await node.apply(["v1"], withLogin);
+  await node.apply([{ tag: "v1" }], withLogin);
   await refused();
 
   await guarded.push("public/model:v1", artifact([titled("public")]));
   const open = watch(`${guarded.host}/public/model`);
-  await open.apply(["v1"], withLogin);
+  await open.apply([{ tag: "v1" }], withLogin);
   await open.tag("v1", { phase: "Succeeded", artifact: true, access: undefined });
 });
 

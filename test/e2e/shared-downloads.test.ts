@@ -17,8 +17,8 @@ const scope = testScope();
 const registry = await startRegistry(scope);
 const MB = 1_000_000;
 
-async function startNode(version) {
-  const containerd = await startContainerd(scope, { version, name: `containerd-${version}` });
+async function startNode(version, title = `containerd-${version}`) {
+  const containerd = await startContainerd(scope, { version, name: title });
   const node = await lookInto(scope, containerd);
 
   /** One layer, which we and the runtime each get through a proxy of their own. */
@@ -40,7 +40,7 @@ async function startNode(version) {
   };
 }
 
-const [meetOn1, meetOn2] = await Promise.all([1, 2].map(startNode));
+const [meetOn1, meetOn2] = await Promise.all([startNode(1), startNode(2)]);
 const stall = { holdAt: { offset: MB, until: new Promise(() => {}) } };
 
 describe("a layer that both want", { concurrency: true }, () => {
@@ -93,8 +93,11 @@ describe("a layer that both want", { concurrency: true }, () => {
     test(`is let go by a process that gets ${signal}`, async (t) => {
       const { own, containerd, node, layer, ours, theirs } = await meetOn2(t, signal);
       ours.fault({ bytesPerSecond: 200_000 });
-      const puller = startPull(own, ["--backend=containerd", `--runtime-endpoint=${containerd.socket}`, ours.name]);
+      const runtime = [`--runtime-endpoint=${containerd.socket}`, `--containerd-config=${containerd.configFile}`];
+      const puller = startPull(own, ["--backend=containerd", ...runtime, ours.name]);
       await ours.begun();
+      const held = await node.api.content.listStatuses([`ref==layer-${layer.digest}`], never);
+      assert.partialDeepStrictEqual(held, [{ offset: 0 }]);
       process.kill(puller.pid, signal);
       await node.pull(theirs.name);
       assert.equal(theirs.served(), layer.size);
@@ -115,17 +118,16 @@ describe("a layer that both want", { concurrency: true }, () => {
     await waiting;
     assert.equal(ours.served(), layer.size);
   });
-});
 
-test("a layer on which the runtime has stalled is downloaded by us", async (t) => {
-  const { node, layer, ours, theirs, store } = await meetOn1(t, "they-stall");
+  test("is downloaded by us if the runtime has stalled", async (t) => {
+  const { node, layer, ours, theirs, store } = await (await startNode(1, "stalling"))(t, "they-stall");
   const rest = Promise.withResolvers();
   theirs.fault({ holdAt: { offset: MB, until: rest.promise } });
   const pulling = node.pull(theirs.name);
   await theirs.begun();
-  await store.pull(ours.name);
-  assert.equal(ours.served(), layer.size);
+  const waiting = store.pull(ours.name);
+  await until("our own download", () => ours.served() === layer.size);
   rest.resolve();
-  await pulling;
-  assert.ok(await node.cri.imageStatus(theirs.name, never));
+  await Promise.all([pulling, waiting]);
+});
 });

@@ -1,7 +1,8 @@
 // Names an image whose content and snapshots are in place, as `ctr images import` would. CRI then adopts it.
+import type { Digest } from "../../oci/digest.ts";
 import { repositoryName, canonicalName, type Reference } from "../../oci/reference.ts";
-import { parseManifest } from "../../oci/registry/manifest.ts";
 import type { Document, ResolvedImage } from "../../oci/registry/repository.ts";
+import { referencesIn } from "../image-config.ts";
 import type { ContainerdApi } from "./api/containerd-api.ts";
 import { sourceLabel } from "./hand-over.ts";
 
@@ -32,11 +33,8 @@ export async function writeRecords(
 }
 
 /** What the collector must keep for `document`, under the keys that containerd's own pull uses. */
-function childrenOf({ bytes, digest }: Document): [string, string][] {
-  const parsed = parseManifest(bytes, digest);
-  if (parsed.kind === "index") return parsed.entries.map((entry, position) => [`m.${position}`, entry.digest]);
-  return [
-    ["config", parsed.config.digest],
-    ...parsed.layers.map((layer, position): [string, string] => [`l.${position}`, layer.digest]),
-  ];
+function childrenOf({ bytes }: Document): [string, string][] {
+  const { manifests, config, layers } = referencesIn(bytes);
+  const numbered = (key: string, digests: Digest[]) => digests.map((each, at): [string, string] => [`${key}.${at}`, each]);
+  return config ? [["config", config], ...numbered("l", layers)] : numbered("m", manifests);
 }
