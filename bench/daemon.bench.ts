@@ -1,19 +1,21 @@
-// The daemon's own cost: the time from apply to Succeeded for a 1 MB image, and its memory at rest.
+// The daemon's own cost: the time from apply to Succeeded for a 1 MB image, and its memory at rest and with many images.
+import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { nodeImageKind } from "../src/api/v1alpha1/index.ts";
 import { connect } from "../src/kube/client.ts";
 import { startCluster } from "../test/support/cluster.ts";
-import { applyImages, daemonKubeconfig, startDaemon } from "../test/support/daemon.ts";
+import { applyImages, daemonKubeconfig, nodeImagesPath, startDaemon } from "../test/support/daemon.ts";
 import { image } from "../test/support/image.ts";
 import { startRegistry } from "../test/support/registry.ts";
 import { Scope } from "../test/support/scope.ts";
 import { toolFile } from "../test/support/tools.ts";
-import { median } from "./support/measure.ts";
+import { until } from "../test/support/wait.ts";
+import { cpuSeconds, median, memoryMiB } from "./support/measure.ts";
 
 const runs = 5;
 const restSeconds = 45;
-const targets = { seconds: 0.4, idleMiB: 110 };
+const manyImages = 500;
 
 await using scope = new Scope();
 const [cluster, registry] = await Promise.all([startCluster(scope), startRegistry(scope)]);
@@ -39,7 +41,21 @@ async function secondsToSucceeded(name) {
   throw new Error("the watch ended before the pull");
 }
 
-const residentMiB = async (daemon) => (await daemon.metric("process_resident_memory_bytes")) / 2 ** 20;
+/** Gives the daemon once it has pulled them all. */
+async function pullManyImages(name) {
+  const images = {};
+  for (let index = 0; index < manyImages; index++) {
+    await registry.push(`tiny-${index >> 1}:v${index % 2}`, image([[{ name: "file", content: String(index) }]]));
+    images[`${registry.host}/tiny-${index >> 1}`] = { tags: [{ tag: "v0" }, { tag: "v1" }] };
+  }
+  const daemon = await startDaemon(scope, kubeconfig, name);
+  await applyImages(cluster, name, images);
+  const status = async () => (await cluster.api("GET", `${nodeImagesPath}/${name}`)).status;
+  const ended = ({ succeeded = 0, failed = 0 } = {}) => succeeded + failed === manyImages;
+  await until("all pulls to end", async () => ended(await status()), { intervalMs: 2000, timeoutMs: 600_000 });
+  assert.equal((await status()).succeeded, manyImages);
+  return daemon;
+}
 
 // Each run has a new daemon and an empty store, so it pays for everything that a first pull sets up.
 const times = [];
@@ -50,16 +66,17 @@ for (let run = 0; run < runs; run++) {
   times.push(await secondsToSucceeded(`node-${run}`));
 }
 const unused = await startDaemon(scope, kubeconfig, "unused");
+const full = await pullManyImages("full");
 await sleep(restSeconds * 1000);
 
-const row = (value, target, digits) => ({ value: Number(value.toFixed(digits)), target, met: value <= target });
+const mib = ({ pid }, field?) => Math.round(memoryMiB(pid, field));
 console.table({
-  [`${(small.layers[0].size / 1e6).toFixed(1)} MB image, apply to Succeeded (s, median of ${runs})`]: row(
-    median(times),
-    targets.seconds,
-    3,
-  ),
-  "the slowest of those (s)": row(Math.max(...times), targets.seconds, 3),
-  [`resident, ${restSeconds} s after the start (MiB)`]: row(await residentMiB(unused), targets.idleMiB, 0),
-  [`resident, ${restSeconds} s after a pull (MiB)`]: row(await residentMiB(daemon), targets.idleMiB, 0),
+  [`${(small.layers[0].size / 1e6).toFixed(1)} MB image, apply to Succeeded (s, median of ${runs})`]:
+    median(times).toFixed(2),
+  "the slowest of those (s)": Math.max(...times).toFixed(2),
+  "at rest, with no pull (MiB)": mib(unused),
+  "at rest, after one pull (MiB)": mib(daemon),
+  [`${manyImages} tiny images, peak (MiB)`]: mib(full, "VmHWM"),
+  [`${manyImages} tiny images, at rest (MiB)`]: mib(full),
+  [`${manyImages} tiny images (CPU s)`]: cpuSeconds(full.pid),
 });

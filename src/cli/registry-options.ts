@@ -53,7 +53,7 @@ export function addRegistryOptions(command: Command): Command {
     .option("--image-credential-provider-bin-dir <dir>", "the folder of the kubelet's credential provider plugins")
     .option(
       "--max-connections <count>",
-      "connections to each registry for layers",
+      "the most connections to each registry for layers; those past 8 are used only while they add speed",
       integer(1, 64),
       defaultRegistrySettings.connections,
     )

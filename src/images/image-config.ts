@@ -10,7 +10,10 @@ export { digestSchema };
 const config = z.object({ rootfs: z.object({ diff_ids: z.array(digestSchema).nullish() }) });
 
 const descriptor = z.object({ digest: digestSchema }).transform(({ digest }) => digest);
-const descriptors = z.array(descriptor).nullish().transform((all) => all ?? []);
+const descriptors = z
+  .array(descriptor)
+  .nullish()
+  .transform((all) => all ?? []);
 const parent = z.object({ manifests: descriptors, config: descriptor.nullish(), layers: descriptors });
 
 /** The digests that an index or a manifest points at. */

@@ -1,5 +1,5 @@
 import { errorCode } from "../linux/errno.ts";
-import { messageOf } from "../telemetry/logger.ts";
+import { messageOf } from "../telemetry/message.ts";
 
 /**
  * What to do about a failure:

@@ -1,6 +1,7 @@
 import { destination, pino, stdTimeFunctions, type Logger } from "pino";
+import { messageOf } from "./message.ts";
 
-export type { Logger };
+export { messageOf, type Logger };
 
 export const logLevels = ["debug", "info", "warn", "error", "silent"] as const;
 export type LogLevel = (typeof logLevels)[number];
@@ -18,8 +19,4 @@ export function createLogger(level: LogLevel): Logger {
     },
     destination({ fd: 2, sync: true }),
   );
-}
-
-export function messageOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
 }

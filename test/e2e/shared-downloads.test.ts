@@ -120,14 +120,14 @@ describe("a layer that both want", { concurrency: true }, () => {
   });
 
   test("is downloaded by us if the runtime has stalled", async (t) => {
-  const { node, layer, ours, theirs, store } = await (await startNode(1, "stalling"))(t, "they-stall");
-  const rest = Promise.withResolvers();
-  theirs.fault({ holdAt: { offset: MB, until: rest.promise } });
-  const pulling = node.pull(theirs.name);
-  await theirs.begun();
-  const waiting = store.pull(ours.name);
-  await until("our own download", () => ours.served() === layer.size);
-  rest.resolve();
-  await Promise.all([pulling, waiting]);
-});
+    const { node, layer, ours, theirs, store } = await (await startNode(1, "stalling"))(t, "they-stall");
+    const rest = Promise.withResolvers();
+    theirs.fault({ holdAt: { offset: MB, until: rest.promise } });
+    const pulling = node.pull(theirs.name);
+    await theirs.begun();
+    const waiting = store.pull(ours.name);
+    await until("our own download", () => ours.served() === layer.size);
+    rest.resolve();
+    await Promise.all([pulling, waiting]);
+  });
 });

@@ -94,7 +94,8 @@ function* podSpecsIn(value: unknown, path: Path): Generator<[Path, unknown], voi
     return yield [path, value];
   }
   for (const [key, inner] of Object.entries(value as Record<string, unknown>)) {
-    if (path.length > 0 || (key !== "status" && key !== "metadata")) yield* podSpecsIn(inner, [...path, Array.isArray(value) ? Number(key) : key]);
+    if (path.length > 0 || (key !== "status" && key !== "metadata"))
+      yield* podSpecsIn(inner, [...path, Array.isArray(value) ? Number(key) : key]);
   }
 }
 

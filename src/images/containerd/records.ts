@@ -35,6 +35,7 @@ export async function writeRecords(
 /** What the collector must keep for `document`, under the keys that containerd's own pull uses. */
 function childrenOf({ bytes }: Document): [string, string][] {
   const { manifests, config, layers } = referencesIn(bytes);
-  const numbered = (key: string, digests: Digest[]) => digests.map((each, at): [string, string] => [`${key}.${at}`, each]);
+  const numbered = (key: string, digests: Digest[]) =>
+    digests.map((each, at): [string, string] => [`${key}.${at}`, each]);
   return config ? [["config", config], ...numbered("l", layers)] : numbered("m", manifests);
 }

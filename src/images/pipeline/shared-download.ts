@@ -68,7 +68,7 @@ export class SharedDownload {
    * that has paused from one that was given up.
    */
   async waitForRuntime(onBytes: (bytes: number) => void, signal: AbortSignal): Promise<void> {
-    for (let before = -1; before !== this.#seen.own; ) {
+    for (let before = -1; before !== this.#seen.own;) {
       before = this.#seen.own;
       await pauseOrThrow(systemClock, lookEveryMs, signal);
       if (!(await this.#runtimeIsAtWork(signal))) return;

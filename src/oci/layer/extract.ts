@@ -1,5 +1,6 @@
 import { ArchiveWriter } from "../artifact/archive-writer.ts";
 import { diskMeter, type DiskLimit } from "../disk-limit.ts";
+import type { SharedFiles } from "../workers/file-queue.ts";
 import type { RingReader } from "../workers/ring.ts";
 import { writeLargeFile } from "./large-file.ts";
 import { LayerWriter, type LayerNotes } from "./layer-writer.ts";
@@ -13,20 +14,22 @@ export interface ExtractJob {
   readonly direct: boolean;
   /** Set for an artifact's archive: the folder below `directory` that it goes into. */
   readonly artifactFolder?: string;
+  /** Through which other threads may help with small files. */
+  readonly files?: SharedFiles | undefined;
 }
 
 const step = 256 << 10;
 
 /** Writes an archive into its directory. `afterStep` gets each amount that is done. */
 export async function extract(
-  { directory, diskLimit, direct, artifactFolder }: ExtractJob,
+  { directory, diskLimit, direct, artifactFolder, files }: ExtractJob,
   input: RingReader,
   afterStep: (bytes: number) => Promise<void>,
 ): Promise<LayerNotes> {
   const willWrite = diskMeter(diskLimit);
   using writer =
     artifactFolder === undefined
-      ? new LayerWriter(directory, willWrite)
+      ? new LayerWriter(directory, willWrite, files)
       : new ArchiveWriter(directory, willWrite, artifactFolder);
   const archive = new TarReader(writer);
   for (;;) {

@@ -1,7 +1,7 @@
-import { lchownSync } from "node:fs";
+import { lchownSync, type BigIntStats } from "node:fs";
 import { fsPath, toByteString, type ByteString } from "../../linux/syscalls.ts";
 import { AttributeWriter, readAttributes, type Attributes } from "./attributes.ts";
-import { resolveIn, splitPath, statIn } from "./paths.ts";
+import { joinPath, resolveIn, splitPath, statIn } from "./paths.ts";
 
 /** A directory that an archive puts something into without having listed it. */
 export interface UnlistedDirectory {
@@ -26,11 +26,11 @@ export interface InheritJob {
 export function inheritAttributes({ directory, unlisted, lower }: InheritJob): void {
   const root = toByteString(directory);
   const writer = new AttributeWriter(root);
-  const below = lower.map(toByteString);
+  const below = lower.map((layer) => new Tree(toByteString(layer)));
   for (const { path, listedLater, inUnlistedParent } of unlisted) {
     const inherited = findDirectory(below, path);
     if (listedLater) {
-      const own = inherited?.xattrs.size ? findDirectory([root], path) : undefined;
+      const own = inherited?.xattrs.size ? findDirectory([new Tree(root)], path) : undefined;
       if (own && inherited)
         writer.apply(path, "dir", { ...own, xattrs: new Map([...inherited.xattrs, ...own.xattrs]) });
     } else if (inherited) {
@@ -48,11 +48,44 @@ export function isSetgid({ mode }: Attributes): boolean {
 }
 
 /** The first layer that has anything at `path` decides. */
-function findDirectory(roots: readonly ByteString[], path: ByteString): Attributes | undefined {
-  for (const root of roots) {
-    const source = resolveIn(root, path);
-    const stats = statIn(root, source);
-    if (stats) return stats.isDirectory() ? readAttributes(`${root}/${source}`, stats) : undefined;
+function findDirectory(trees: readonly Tree[], path: ByteString): Attributes | undefined {
+  for (const tree of trees) {
+    const found = tree.find(path);
+    if (!found) continue;
+    return found.stats.isDirectory() ? readAttributes(`${tree.root}/${found.path}`, found.stats) : undefined;
   }
   return undefined;
+}
+
+interface Found {
+  readonly path: ByteString;
+  readonly stats: BigIntStats;
+}
+
+/** Looks paths up in one layer, through its symlinks. Paths come in an archive's order, so each shares most of the last. */
+class Tree {
+  readonly root: ByteString;
+  /** What each part of the last path led to. */
+  readonly #trail: { part: ByteString; found: Found | undefined }[] = [];
+
+  constructor(root: ByteString) {
+    this.root = root;
+  }
+
+  find(path: ByteString): Found | undefined {
+    let found: Found | undefined;
+    for (const [depth, part] of path.split("/").entries()) {
+      if (this.#trail[depth]?.part !== part) {
+        this.#trail.splice(depth, Infinity, { part, found: this.#follow(joinPath(found?.path ?? "", part)) });
+      }
+      found = this.#trail[depth]?.found;
+      if (!found) break;
+    }
+    return found;
+  }
+
+  #follow(path: ByteString): Found | undefined {
+    const stats = statIn(this.root, path);
+    return stats?.isSymbolicLink() ? this.#follow(resolveIn(this.root, path)) : stats && { path, stats };
+  }
 }

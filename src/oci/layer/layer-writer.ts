@@ -1,18 +1,4 @@
-import {
-  chmodSync,
-  closeSync,
-  constants,
-  fchmodSync,
-  fchownSync,
-  futimesSync,
-  lchownSync,
-  linkSync,
-  mkdirSync,
-  openSync,
-  symlinkSync,
-  unlinkSync,
-  writeSync,
-} from "node:fs";
+import { chmodSync, constants, lchownSync, linkSync, mkdirSync, symlinkSync, unlinkSync } from "node:fs";
 import { errorCode } from "../../linux/errno.ts";
 import {
   deviceNumber,
@@ -26,10 +12,13 @@ import {
 } from "../../linux/syscalls.ts";
 import { inodeBytes } from "../disk-limit.ts";
 import { PullError } from "../pull-error.ts";
-import { AttributeWriter, type Attributes, type Skipped } from "./attributes.ts";
-import { isSetgid, type UnlistedDirectory } from "./inherit.ts";
+import { FileQueue, type SharedFiles, type SmallFile } from "../workers/file-queue.ts";
+import { AttributeWriter, type Skipped } from "./attributes.ts";
+import { Directories } from "./directories.ts";
+import { FileWriter } from "./file-writer.ts";
+import type { UnlistedDirectory } from "./inherit.ts";
 import { largeFileBytes, type LargeFile } from "./large-file.ts";
-import { cleanPath, joinPath, removeTree, resolveIn, splitPath, statIn } from "./paths.ts";
+import { cleanPath, isWithin, joinPath, removeTree, resolveIn, splitPath, statIn } from "./paths.ts";
 import { brokenArchive, type TarEntry } from "./tar-header.ts";
 import type { TarVisitor } from "./tar-reader.ts";
 
@@ -47,31 +36,34 @@ export interface LayerNotes {
 const whiteoutPrefix = ".wh.";
 const opaqueMarker = ".wh..wh..opq";
 const nodeModes = { char: constants.S_IFCHR, block: constants.S_IFBLK, fifo: constants.S_IFIFO };
-const second = 1_000_000_000n;
 
 /**
- * Writes one archive into a new directory, in overlay format. Nobody else may write there meanwhile:
- * `#directories` is trusted to list the real directories, so that most entries need no look at the disk.
+ * Writes one archive into a new directory, in overlay format. Nobody else may write there meanwhile: an open directory
+ * is trusted to be a real one, so that most entries need no look at the disk. Other threads may be writing the files in
+ * `#queue`, so it is drained before anything is looked up or removed.
  */
 export class LayerWriter implements TarVisitor, Disposable {
   protected readonly knowsWhiteouts: boolean = true;
+  protected readonly mostOpenDirectories: number = 4096;
   readonly #root: ByteString;
   readonly #attributes: AttributeWriter;
   readonly #willWrite: (bytes: number) => void;
-  /** Attributes are applied last, so that children neither inherit from a directory nor change its time. */
-  readonly #directories = new Map<ByteString, Attributes | undefined>([["", undefined]]);
-  /** The directories that were needed before they were listed, each with whether the same held for its parent then. */
-  readonly #implied = new Map<ByteString, boolean>();
+  readonly #directories: Directories;
+  readonly #files: FileWriter;
+  readonly #queue: FileQueue | undefined;
   readonly #whiteouts = new Set<ByteString>();
   readonly #opaque = new Set<ByteString>();
   readonly #skippedNodes = new Set<ByteString>();
   #unlikeContainerd: string | undefined;
-  #file: { fd: number; path: ByteString; entry: TarEntry } | undefined;
+  #file: { path: ByteString; entry: TarEntry } | "queued" | undefined;
   #largeFile: LargeFile | undefined;
 
-  constructor(directory: string, willWrite: (bytes: number) => void) {
+  constructor(directory: string, willWrite: (bytes: number) => void, shared?: SharedFiles) {
     this.#root = toByteString(directory);
     this.#attributes = new AttributeWriter(this.#root);
+    this.#directories = new Directories(this.#root, this.#attributes);
+    this.#files = new FileWriter(this.#root);
+    this.#queue = shared && new FileQueue(shared, (file, content) => this.#writeQueued(file, content));
     this.#willWrite = willWrite;
     mkdirSync(directory);
     // Shed whatever the parent hands down: its group, its setgid bit and its ACLs.
@@ -86,9 +78,10 @@ export class LayerWriter implements TarVisitor, Disposable {
     if (base === "") return false;
     this.#willWrite(inodeBytes);
     for (const { length } of entry.xattrs.values()) this.#willWrite(length);
+    if (this.#directories.openCount > this.mostOpenDirectories) this.#closeDirectories();
     try {
       const parent = this.#parent(parentName);
-      if (!this.knowsWhiteouts || !base.startsWith(whiteoutPrefix)) this.#entry(joinPath(parent, base), entry);
+      if (!this.knowsWhiteouts || !base.startsWith(whiteoutPrefix)) this.#entry(parent, base, entry);
       else if (base === opaqueMarker) this.#opaque.add(parent);
       else this.#whiteout(parent, base.slice(whiteoutPrefix.length), entry);
     } catch (error) {
@@ -106,94 +99,75 @@ export class LayerWriter implements TarVisitor, Disposable {
   }
 
   data(chunk: Buffer): void {
-    const file = this.#file;
-    if (!file) return;
+    if (!this.#file) return;
     this.#willWrite(chunk.length);
-    for (let done = 0; done < chunk.length;) done += writeSync(file.fd, chunk, done);
+    if (this.#file === "queued") this.#queue?.data(chunk);
+    else this.#files.write(chunk);
   }
 
   end(): void {
-    if (!this.#file) return;
-    const { fd, path, entry } = this.#file;
-    if (
-      this.#attributes.privileged &&
-      entry.xattrs.size === 0 &&
-      (entry.mtime % second) + (entry.atime % second) === 0n
-    ) {
-      // The usual case, by descriptor, which spares the kernel three path walks.
-      fchownSync(fd, entry.uid, entry.gid);
-      fchmodSync(fd, entry.mode);
-      futimesSync(fd, Number(entry.atime / second), Number(entry.mtime / second));
-    } else {
-      this.#attributes.apply(path, "other", entry);
-    }
-    this[Symbol.dispose]();
+    const file = this.#file;
+    this.#file = undefined;
+    if (!file || file === "queued") return;
+    if (this.#isPlain(file.entry)) return this.#files.close(file.entry);
+    this.#files.close();
+    this.#attributes.apply(file.path, "other", file.entry);
   }
 
   finish(): LayerNotes {
+    this.#queue?.drain();
     if (this.#opaque.has("")) this.#unlikeContainerd ??= "its root directory is opaque";
     for (const path of this.#opaque) {
       const mark = () => setXattr(`${this.#root}/${path}`, "trusted.overlay.opaque", Buffer.from("y"));
       this.#attributes.attempt(undefined, path, mark);
     }
-    for (const [path, attributes] of this.#directories) {
-      if (attributes) this.#attributes.apply(path, "dir", attributes);
-    }
-    const unlisted = Array.from(this.#implied, ([path, inUnlistedParent]) => {
-      return { path, inUnlistedParent, listedLater: this.#directories.get(path) !== undefined };
-    });
+    this.#closeDirectories();
     return {
       whiteouts: [...this.#whiteouts],
       opaque: [...this.#opaque],
-      unlisted,
+      unlisted: this.#directories.unlisted,
       skipped: this.#attributes.skipped,
       unlikeContainerd: this.#unlikeContainerd,
     };
   }
 
   [Symbol.dispose](): void {
-    const file = this.#file;
-    this.#file = undefined;
-    if (file) closeSync(file.fd);
+    this.#files[Symbol.dispose]();
+  }
+
+  #closeDirectories(): void {
+    this.#queue?.drain();
+    this.#files[Symbol.dispose]();
+    this.#directories.closeAll();
   }
 
   /** The real directory that `name` leads to, made if need be. */
   #parent(name: ByteString): ByteString {
-    if (this.#directories.has(name)) return name;
+    if (this.#directories.isOpen(name)) return name;
+    this.#queue?.drain();
     let path = "";
     for (const part of resolveIn(this.#root, name).split("/")) {
       path = joinPath(path, part);
-      if (this.#directories.has(path)) continue;
+      if (this.#directories.open(path)) continue;
       if (!this.#whiteouts.has(path) && statIn(this.#root, path)) {
         throw brokenArchive(`it puts files inside ${displayName(path)}, which is not a directory`);
       }
-      this.#imply(path);
+      this.#willWrite(inodeBytes);
+      this.#makeDirectory(path);
+      this.#directories.imply(path);
     }
     return path;
   }
 
-  /** containerd leaves the group to the kernel, which takes that of a parent that is setgid at this point. */
-  #imply(path: ByteString): void {
-    this.#willWrite(inodeBytes);
-    this.#directory(path, undefined);
-    chmodSync(this.#onDisk(path), 0o755);
-    const [parentPath] = splitPath(path);
-    const parent = this.#directories.get(parentPath);
-    this.#implied.set(path, !parent && parentPath !== "");
-    if (!parent || !isSetgid(parent)) return;
-    this.#attributes.attempt("owners", path, () => lchownSync(this.#onDisk(path), -1, parent.gid));
-  }
-
-  #entry(path: ByteString, entry: TarEntry): void {
+  #entry(parent: ByteString, base: ByteString, entry: TarEntry): void {
+    const path = joinPath(parent, base);
+    if (this.#queue?.has(path)) this.#queue.drain();
     switch (entry.type) {
       case "dir":
-        return this.#directory(path, entry);
-      case "file": {
-        const fd = this.#create(path, () => openSync(this.#onDisk(path), "wx", 0o600));
-        this.#file = { fd, path, entry };
-        if (entry.size >= largeFileBytes) this.#largeFile = { fd, size: entry.size };
-        return;
-      }
+        if (!this.#directories.open(path)) this.#makeDirectory(path);
+        return this.#directories.list(path, entry);
+      case "file":
+        return this.#beginFile(parent, base, path, entry);
       case "symlink":
         if (entry.target === "") throw brokenArchive(`the symlink ${displayName(path)} has no target`);
         this.#create(path, () => symlinkSync(fsPath(entry.target), this.#onDisk(path)));
@@ -205,27 +179,49 @@ export class LayerWriter implements TarVisitor, Disposable {
     }
   }
 
-  #directory(path: ByteString, attributes: Attributes | undefined): void {
-    if (!this.#directories.has(path)) {
-      if (this.#whiteouts.has(path)) this.#hideLowerDirectory(path);
-      this.#create(
-        path,
-        () => mkdirSync(this.#onDisk(path), 0o700),
-        () => this.#hideLowerDirectory(path),
-      );
+  /** Its attributes can be set by its descriptor, which spares the kernel three path walks. */
+  #isPlain({ xattrs }: TarEntry): boolean {
+    return this.#attributes.privileged && xattrs.size === 0;
+  }
+
+  #beginFile(parent: ByteString, base: ByteString, path: ByteString, entry: TarEntry): void {
+    const isPlain = this.#isPlain(entry);
+    const replacesKnown = this.#directories.isOpen(path) || this.#whiteouts.has(path);
+    if (isPlain && !replacesKnown && this.#queue?.offer(parent, base, entry)) return void (this.#file = "queued");
+    const fd = this.#create(path, () => this.#files.create(parent, base, isPlain ? entry.mode : 0o600));
+    this.#file = { path, entry };
+    if (entry.size >= largeFileBytes) this.#largeFile = { fd, size: entry.size };
+  }
+
+  /** What it may replace is a file or a closed directory, in which no queued file is. */
+  #writeQueued(file: SmallFile, content: Buffer): void {
+    const path = joinPath(file.parent, file.base);
+    const create = () => this.#files.create(file.parent, file.base, file.mode);
+    try {
+      create();
+    } catch (error) {
+      if (errorCode(error) === "ENAMETOOLONG") throw brokenArchive(`${displayName(path)} is too long a name`);
+      if (errorCode(error) !== "EEXIST") throw error;
+      this.#removeNow(path);
+      create();
     }
-    // A directory that is listed twice keeps the extended attributes that only the first gave it.
-    const earlier = this.#directories.get(path)?.xattrs;
-    const merges = attributes && earlier?.size;
-    this.#directories.set(
+    this.#files.write(content);
+    this.#files.close(file);
+  }
+
+  #makeDirectory(path: ByteString): void {
+    if (this.#whiteouts.has(path)) this.#hideLowerDirectory(path);
+    this.#create(
       path,
-      merges ? { ...attributes, xattrs: new Map([...earlier, ...attributes.xattrs]) } : attributes,
+      () => mkdirSync(this.#onDisk(path), 0o700),
+      () => this.#hideLowerDirectory(path),
     );
   }
 
   #hardLink(path: ByteString, entry: TarEntry): void {
     const [parent, base] = splitPath(cleanPath(entry.target));
-    const target = joinPath(this.#directories.has(parent) ? parent : resolveIn(this.#root, parent), base);
+    this.#queue?.drain();
+    const target = joinPath(this.#directories.isOpen(parent) ? parent : resolveIn(this.#root, parent), base);
     const stats = statIn(this.#root, target);
     if (!stats && this.#skippedNodes.has(target)) return;
     if (!stats || this.#whiteouts.has(target)) {
@@ -255,7 +251,8 @@ export class LayerWriter implements TarVisitor, Disposable {
   #whiteout(parent: ByteString, base: ByteString, { uid, gid, name }: TarEntry): void {
     if (base === "" || base === "." || base === "..") throw brokenArchive(`${displayName(name)} is not a whiteout`);
     const path = joinPath(parent, base);
-    if (this.#directories.has(path)) return this.#hideLowerDirectory(path);
+    this.#queue?.drain();
+    if (this.#directories.open(path)) return this.#hideLowerDirectory(path);
     if (statIn(this.#root, path)) return;
     this.#whiteouts.add(path);
     this.#attributes.attempt(undefined, path, () => {
@@ -283,12 +280,20 @@ export class LayerWriter implements TarVisitor, Disposable {
   }
 
   #remove(path: ByteString): void {
+    this.#queue?.drain();
+    this.#removeNow(path);
+  }
+
+  #removeNow(path: ByteString): void {
     this.#whiteouts.delete(path);
-    if (!statIn(this.#root, path)) return;
-    if (!this.#directories.has(path)) return unlinkSync(this.#onDisk(path));
+    const stats = statIn(this.#root, path);
+    if (!stats) return;
+    if (!stats.isDirectory()) return unlinkSync(this.#onDisk(path));
+    this.#files[Symbol.dispose]();
     removeTree(this.#root, path);
-    for (const known of [this.#directories, this.#implied, this.#whiteouts, this.#opaque]) {
-      for (const each of known.keys()) if (`${each}/`.startsWith(`${path}/`)) known.delete(each);
+    this.#directories.forget(path);
+    for (const known of [this.#whiteouts, this.#opaque]) {
+      for (const each of known) if (isWithin(each, path)) known.delete(each);
     }
   }
 

@@ -8,7 +8,8 @@ const maxSymlinks = 255;
 
 /** Removes `.`, `..` and extra slashes without looking at the disk. `..` stops at the root. */
 export function cleanPath(name: ByteString): ByteString {
-  if (!/(^|\/)(\.{1,2})?(\/|$)/.test(name)) return name;
+  const trimmed = name.slice(name.startsWith("./") ? 2 : 0, name.endsWith("/") ? -1 : undefined);
+  if (!/(^|\/)(\.{1,2})?(\/|$)/.test(trimmed)) return trimmed;
   const parts: string[] = [];
   for (const part of name.split("/")) {
     if (part === "..") parts.pop();
@@ -24,6 +25,11 @@ export function splitPath(path: ByteString): [parent: ByteString, base: ByteStri
 
 export function joinPath(parent: ByteString, base: ByteString): ByteString {
   return parent === "" ? base : `${parent}/${base}`;
+}
+
+/** Also true of the directory itself. */
+export function isWithin(path: ByteString, directory: ByteString): boolean {
+  return path === directory || (path[directory.length] === "/" && path.startsWith(directory));
 }
 
 export function statIn(root: ByteString, path: ByteString): BigIntStats | undefined {

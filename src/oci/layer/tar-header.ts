@@ -35,32 +35,44 @@ const entryTypes: Partial<Record<string, EntryType>> = {
 const xattrPrefix = "SCHILY.xattr.";
 const second = 1_000_000_000n;
 
+export const noXattrs: Attributes["xattrs"] = new Map();
+
 export function brokenArchive(why: string): PullError {
   return new PullError("InvalidImage", `its archive is broken: ${why}`);
 }
 
 /** Checks a header's checksum, and gives what is needed to find the next. Undefined for a block of zeros. */
 export function parseFraming(block: Buffer): { flag: string; size: number } | undefined {
-  let sum = 0;
-  let highBytes = 0;
-  for (let at = 0; at < blockSize; at++) {
-    const byte = at >= 148 && at < 156 ? 0x20 : (block[at] ?? 0);
-    sum += byte;
-    highBytes += byte >> 7;
-  }
+  // The checksum's own field counts as spaces.
+  const sum = sumOf(block, 0, 148) + 8 * 0x20 + sumOf(block, 156, blockSize);
   if (sum === 8 * 0x20 && block.every((byte) => byte === 0)) return undefined;
   const stated = numeric(block, 148, 8);
-  // Some old writers summed signed bytes.
-  if (stated !== sum && stated !== sum - 256 * highBytes) throw brokenArchive("a header has a wrong checksum");
+  if (stated !== sum) {
+    // Some old writers summed signed bytes.
+    const highBytes = block.filter((byte, at) => byte > 0x7f && (at < 148 || at >= 156)).length;
+    if (stated !== sum - 256 * highBytes) throw brokenArchive("a header has a wrong checksum");
+  }
   return { flag: String.fromCharCode(block[156] ?? 0), size: count(numeric(block, 124, 12)) };
 }
 
-export function parseEntry(block: Buffer, flag: string, size: number, extensions: Extensions): TarEntry {
+function sumOf(bytes: Buffer, start: number, end: number): number {
+  let sum = 0;
+  for (let at = start; at < end; at++) sum += bytes[at] ?? 0;
+  return sum;
+}
+
+function xattrsOf(extensions: Extensions): Attributes["xattrs"] {
+  if (extensions.size === 0) return noXattrs;
   const xattrs = new Map<ByteString, Buffer>();
   for (const [key, value] of extensions) {
     if (key.startsWith(xattrPrefix)) xattrs.set(key.slice(xattrPrefix.length), Buffer.from(value, "latin1"));
     if (key.startsWith("GNU.sparse.")) throw new PullError("UnsupportedImage", "it holds a sparse file");
   }
+  return xattrs;
+}
+
+export function parseEntry(block: Buffer, flag: string, size: number, extensions: Extensions): TarEntry {
+  const xattrs = xattrsOf(extensions);
   const name = extensions.get("path") || headerName(block);
   const target = extensions.get("linkpath") || text(block, 157, 100);
   if (name.includes("\0") || target.includes("\0")) throw brokenArchive("a name holds a NUL byte");
@@ -108,7 +120,7 @@ export function parsePax(body: Buffer): Extensions {
 export function text(bytes: Buffer, start: number, length: number): ByteString {
   let end = start;
   while (end < start + length && bytes[end] !== 0) end++;
-  return bytes.toString("latin1", start, end);
+  return end === start ? "" : bytes.toString("latin1", start, end);
 }
 
 function headerName(block: Buffer): ByteString {

@@ -10,6 +10,7 @@ import { PullError } from "../pull-error.ts";
 import type { BlobFile, JobProgress, Stages } from "../workers/protocol.ts";
 import { dismiss, openRing, type RingEnd } from "../workers/ring.ts";
 import type { WorkerPool } from "../workers/worker-pool.ts";
+import { WriteHelpers } from "../workers/write-helpers.ts";
 import { together } from "../../time/together.ts";
 import { compressionOf } from "./decompress.ts";
 import type { ExtractJob } from "./extract.ts";
@@ -67,10 +68,20 @@ export async function unpack(
   const run = <Kind extends keyof Stages>(kind: Kind, input: Stages[Kind]["input"], stop: AbortSignal) =>
     runStage(kind, input, blob, options, stop);
 
+  async function write(stop: AbortSignal): Promise<LayerNotes> {
+    await using helpers = new WriteHelpers(options.workers, job.directory, costs.write * blob.size);
+    const onProgress: StageOptions["onProgress"] = (stage, progress) => {
+      helpers.consider();
+      options.onProgress?.(stage, progress);
+    };
+    const input = { ...job, files: helpers.files, from: forWrite };
+    return await runStage("write", input, blob, { ...options, onProgress }, stop);
+  }
+
   const fromArchive = (stop: AbortSignal) =>
     together(stop, [
       async (failed) => forDecompress && run("decompress", { from: forDecompress, to: toArchive }, failed),
-      (failed) => run("write", { ...job, from: forWrite }, failed),
+      write,
       async (failed) => diffId && forHash && run("hash", { like: diffId, from: forHash }, failed),
     ]).catch((error: unknown) => {
       if (!stop.aborted && error instanceof PullError && error.reason !== "DiskPressure") return error;

@@ -84,6 +84,7 @@ export class Answer {
   /**
    * The body, as the socket's own buffers. One batch gathers while the last is in use, and then the connection
    * waits. If the stream breaks, all that had arrived is yielded before the error is thrown.
+   * A batch is valid until the next is asked for.
    */
   async *batches(batchBytes = defaultBatchBytes): AsyncGenerator<Buffer[]> {
     this.#batchBytes = batchBytes;
@@ -94,7 +95,11 @@ export class Answer {
         this.#chunks = [];
         this.#queued = 0;
         if (!this.#outcome) this.#controller?.resume();
-        if (batch.length > 0) yield batch;
+        try {
+          if (batch.length > 0) yield batch;
+        } finally {
+          batch.forEach(free);
+        }
       }
       if (this.#outcome.error) throw this.#outcome.error;
     } finally {
@@ -115,7 +120,7 @@ export class Answer {
     for await (const batch of this.batches()) {
       for (const chunk of batch) size += chunk.length;
       if (size > limit) return undefined;
-      chunks.push(...batch);
+      chunks.push(Buffer.concat(batch));
     }
     return Buffer.concat(chunks);
   }
@@ -154,4 +159,9 @@ export class Answer {
   #woken(): Promise<void> {
     return new Promise((resolve) => (this.#wake = resolve));
   }
+}
+
+/** Left to the collector, every 32 MB of a download costs a full collection. Memory that is shared is left alone. */
+function free({ buffer, length }: Buffer): void {
+  if (buffer instanceof ArrayBuffer && buffer.byteLength === length) buffer.transfer(0);
 }

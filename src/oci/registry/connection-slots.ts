@@ -1,14 +1,30 @@
+import { ConnectionLimit } from "./connection-limit.ts";
 import { StragglerWatch } from "./stragglers.ts";
 
 /** Shares a host's connections: a free one goes to the waiting owner that holds the fewest. */
 export class ConnectionSlots {
-  readonly size: number;
+  readonly #limit: ConnectionLimit;
   readonly stragglers = new StragglerWatch();
   readonly #holders: object[] = [];
   readonly #waiting = new Set<{ owner: object; admit: () => void }>();
 
-  constructor(size: number) {
-    this.size = size;
+  constructor(most: number) {
+    this.#limit = new ConnectionLimit(most);
+  }
+
+  get size(): number {
+    return this.#limit.size;
+  }
+
+  received(bytes: number): void {
+    if (this.#waiting.size === 0) return;
+    this.#limit.measure(bytes, performance.now());
+    this.#admit();
+  }
+
+  /** The host refused or dropped a request. */
+  failed(): void {
+    this.#limit.failed(performance.now());
   }
 
   /** Resolves to the function that gives the slot back. */
@@ -24,6 +40,7 @@ export class ConnectionSlots {
     return () => {
       this.#holders.splice(this.#holders.indexOf(owner), 1);
       this.#admit();
+      if (this.#holders.length === 0) this.#limit.reset();
     };
   }
 
@@ -35,5 +52,6 @@ export class ConnectionSlots {
     this.#waiting.delete(next);
     this.#holders.push(next.owner);
     next.admit();
+    this.#admit();
   }
 }

@@ -18,6 +18,8 @@ export interface DownloadOptions {
 
 const rangeRefusals = [400, 405, 416, 501];
 const hedgeRetryMs = 2000;
+/** One batch of each connection to a host, together. */
+const batchesBytes = 8 << 20;
 const replaced = new Error("the request is no longer needed");
 
 /** One request for a part of the blob. */
@@ -71,7 +73,7 @@ export class Download {
     this.#blob = blob;
     this.#sink = sink;
     this.#options = options;
-    this.#plan = new RangePlan(sink.missing(), options.rangeBytes, session.host.slots.size);
+    this.#plan = new RangePlan(sink.missing(), options.rangeBytes);
     this.#signal = AbortSignal.any([signal, this.#abandon.signal]);
     setMaxListeners(0, this.#signal);
   }
@@ -99,7 +101,10 @@ export class Download {
       }
       running++;
       void request
-        .catch((error: unknown) => this.#fail(error))
+        .catch((error: unknown) => {
+          if (!this.#signal.aborted && !(error instanceof LocalFailure)) slots.failed();
+          this.#fail(error);
+        })
         .finally(() => {
           running--;
           release?.();
@@ -121,7 +126,7 @@ export class Download {
       slow.hedgeAfter = Infinity;
       return this.#fly(slow.cursor, (flight, signal) => this.#hedge(slow, flight, signal));
     }
-    const range = this.#plan.take();
+    const range = this.#plan.take(this.#session.host.slots.size);
     return range && this.#fly(range, (flight, signal) => this.#fetchRange(flight, signal));
   }
 
@@ -220,8 +225,9 @@ export class Download {
   async #copy(answer: Answer, flight: Flight, end: number): Promise<void> {
     const { bandwidth } = this.#options;
     const { cursor } = flight;
+    const { slots } = this.#session.host;
     flight.answeredAt = performance.now();
-    for await (const batch of answer.batches(bandwidth?.batchBytes)) {
+    for await (const batch of answer.batches(bandwidth?.batchBytes ?? batchesBytes / Math.max(slots.size, 8))) {
       flight.isHeldBack = true;
       let size = 0;
       const chunks = batch.flatMap((chunk) => {
@@ -235,6 +241,7 @@ export class Download {
         throw new LocalFailure("cannot store a blob", { cause });
       }
       cursor.start += size;
+      if (!bandwidth) slots.received(size);
       // A cancelled wait is not an error here: the body ends with one, once what has arrived is written.
       await bandwidth?.spend(size, this.#signal).catch(() => {});
       flight.isHeldBack = false;

@@ -8,12 +8,10 @@ export class RangePlan {
   #gaps: ByteRange[];
   #taken = 0;
   readonly #smallest: number;
-  readonly #connections: number;
 
-  constructor(missing: readonly ByteRange[], smallest: number, connections: number) {
+  constructor(missing: readonly ByteRange[], smallest: number) {
     this.#gaps = missing.filter(({ start, end }) => start < end);
     this.#smallest = smallest;
-    this.#connections = connections;
   }
 
   get isEmpty(): boolean {
@@ -24,10 +22,9 @@ export class RangePlan {
    * The earliest range that nobody is fetching. Ranges start small, so that the unpacker soon has a long prefix; grow,
    * so that few round trips are paid; and shrink at the end, so that the connections finish together.
    */
-  take(): ByteRange | undefined {
-    const share = Math.floor(Math.min(this.#taken, totalLength(this.#gaps)) / this.#connections);
-    const size =
-      this.#connections === 1 ? Infinity : Math.min(Math.max(share, this.#smallest), maxGrowth * this.#smallest);
+  take(connections: number): ByteRange | undefined {
+    const share = Math.floor(Math.min(this.#taken, totalLength(this.#gaps)) / connections);
+    const size = connections === 1 ? Infinity : Math.min(Math.max(share, this.#smallest), maxGrowth * this.#smallest);
     const gap = this.#gaps.shift();
     if (!gap) return undefined;
     const end = gap.end - gap.start < size + this.#smallest ? gap.end : gap.start + size;

@@ -22,7 +22,7 @@ export interface RegistrySettings
     RouteOptions,
     Omit<FailoverOptions, "logger" | "hasRuntime">,
     Pick<DownloadOptions, "rangeBytes"> {
-  /** For layers, to each host. */
+  /** The most for layers, to each host. */
   readonly connections: number;
   /** For all layers together. 0 is no limit. */
   readonly bytesPerSecond: number;
@@ -50,7 +50,7 @@ export const defaultRegistrySettings: RegistrySettings = {
   skipVerifyHosts: [],
   caFiles: [],
   hostsDirs: [],
-  connections: 8,
+  connections: 32,
   rangeBytes: 2 << 20,
   bytesPerSecond: 0,
   stallMs: 30_000,

@@ -8,6 +8,7 @@ import { inheritAttributes } from "../layer/inherit.ts";
 import { measure } from "../layer/measure.ts";
 import { listIn, removeTree } from "../layer/paths.ts";
 import { PullError } from "../pull-error.ts";
+import { helpWrite } from "./file-queue.ts";
 import type { FromWorker, Jobs, ToWorker } from "./protocol.ts";
 import { RunningJob } from "./running-job.ts";
 import { libraries, stages } from "./stages.ts";
@@ -23,6 +24,7 @@ type Handler<Kind extends keyof Jobs> = (
 
 const handlers: { [Kind in keyof Jobs]: Handler<Kind> } = {
   ...stages,
+  helpWrite: ({ files, directory }, job) => helpWrite(files, toByteString(directory), job),
   measure: (input, job) => measure(input, libraries(), job.pause),
   inherit: inheritAttributes,
   assemble: (input, job) => assemble(input, job.pause),

@@ -9,6 +9,7 @@ import type { InheritJob } from "../layer/inherit.ts";
 import type { LayerNotes } from "../layer/layer-writer.ts";
 import type { MeasureJob } from "../layer/measure.ts";
 import type { PullReason } from "../pull-error.ts";
+import type { SharedFiles } from "./file-queue.ts";
 import type { RingEnd } from "./ring.ts";
 
 /** A file that may still be downloading. The descriptor stays open until the job has ended. */
@@ -27,6 +28,8 @@ export interface Stages {
 }
 
 export interface Jobs extends Stages {
+  /** Helps a `write` stage until its files are closed. */
+  helpWrite: { input: { files: SharedFiles; directory: string }; output: void };
   measure: { input: MeasureJob; output: Space };
   inherit: { input: InheritJob; output: void };
   assemble: { input: AssembleJob; output: void };

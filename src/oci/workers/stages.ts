@@ -2,7 +2,7 @@
 import { readSync } from "node:fs";
 import { errorCode } from "../../linux/errno.ts";
 import { dropCached } from "../../linux/page-cache.ts";
-import { messageOf } from "../../telemetry/logger.ts";
+import { messageOf } from "../../telemetry/message.ts";
 import { Digester } from "../digest.ts";
 import { decompress, loadLibraries, type Libraries } from "../layer/decompress.ts";
 import { extract } from "../layer/extract.ts";

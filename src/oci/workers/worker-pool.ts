@@ -45,7 +45,8 @@ export class WorkerPool {
   ): Promise<Jobs[Kind]["output"]> {
     signal?.throwIfAborted();
     const id = this.#nextId++;
-    const thread = this.#threadFor(kind);
+    const work = kind === "helpWrite" ? "write" : kind;
+    const thread = this.#threadFor(work, kind === "helpWrite");
     const send = (message: ToWorker) => thread.worker.postMessage(message);
     const cancel = () => send({ type: "cancel", id });
     const ended = Promise.withResolvers<Exclude<FromWorker, { type: "progress" }>>();
@@ -56,7 +57,7 @@ export class WorkerPool {
       if (message.progress) onProgress?.(message.progress);
       if (message.type !== "progress") ended.resolve(message);
     };
-    thread.jobs.set(id, { kind, cost, tell });
+    thread.jobs.set(id, { kind: work, cost, tell });
     signal?.addEventListener("abort", cancel);
     try {
       send({ type: "start", id, kind, input });
@@ -72,6 +73,12 @@ export class WorkerPool {
     }
   }
 
+  /** How many more threads could write files. */
+  get freeWriters(): number {
+    const writes = ({ jobs }: Thread) => jobs.values().some(({ kind }) => kind === "write");
+    return this.size - [...this.#threads].filter(writes).length;
+  }
+
   /** Starts a thread for work that is about to come, unless there is one. */
   warm(): void {
     if (this.#threads.size === 0) this.#rest(this.#start());
@@ -82,14 +89,14 @@ export class WorkerPool {
   }
 
   /** Which stage is the slowest depends on the image, so those of one kind are kept apart. */
-  #threadFor(kind: keyof Jobs): Thread {
+  #threadFor(kind: keyof Jobs, isHelper: boolean): Thread {
     const loads = Array.from(this.#threads, (thread) => {
       const jobs = [...thread.jobs.values()];
       const sum = (some: typeof jobs) => some.reduce((total, { cost }) => total + cost, 0);
       return { thread, all: sum(jobs), alike: sum(jobs.filter((job) => job.kind === kind)) };
     }).sort((a, b) => a.all - b.all);
     const [least] = loads;
-    if (least && least.all < worthAThread) return least.thread;
+    if (least && least.all < worthAThread && !isHelper) return least.thread;
     const [fittest] = loads.sort((a, b) => a.alike - b.alike);
     return fittest && loads.length >= this.size ? fittest.thread : this.#start();
   }
