@@ -5,7 +5,7 @@
 # The licences come from its dpkg and its Node.js.
 ARG BASE=docker.io/library/node:24-trixie-slim
 # A test keeps this equal to the version in package.json.
-ARG VERSION=0.1.0
+ARG VERSION=0.2.0
 
 FROM ${BASE} AS build
 RUN if command -v apt-get; then apt-get update && apt-get install --yes --no-install-recommends libisal2 libzstd1; fi

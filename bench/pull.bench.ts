@@ -57,6 +57,10 @@ const ways = {
   "containerd-1.7": ({ name, directory }) => byContainerd({ version: 1, name, root: directory }),
   "containerd-tuned": ({ name, directory }) =>
     byContainerd({ version: 2, binary, name, root: directory, config: tuned }),
+  oras: ({ directory }) => ({
+    programs: [process],
+    pull: (repository) => run("oras", ["pull", "--plain-http", "-o", directory, `${repository}:v1`]),
+  }),
   ...(process.env.BASELINE && {
     "baseline-fast-path": (store) => fastPath(store, process.env.BASELINE),
     "baseline-native": (store) => byDaemon(store, [], process.env.BASELINE),
@@ -77,6 +81,7 @@ const cases = {
   large: { slow: pullers, plain: [...pullers, "native-tmpfs", "decompress", "write"] },
   model,
   "model-zstd": model,
+  "model-raw": { slow: ["fast-path", "oras"], plain: ["fast-path", "oras", "hash", "write"] },
   "layers-50": { far: pullers },
 };
 
@@ -130,7 +135,8 @@ async function measure(way, image, repository) {
   const [cpuBefore, start] = [cpu(), performance.now()];
   await pull(repository);
   const result = { seconds: (performance.now() - start) / 1000, cpu: cpu() - cpuBefore };
-  if (!(way in floors)) {
+  if (programs[0] !== process) {
+    result.disk = Number.parseInt(await run("du", ["-sB1", directory])) / (image.compressed + image.unpacked);
     result.peak = memoryMiB(programs[0].pid, "VmHWM");
     result.cached = image.files < 100 ? (await cachedBytes(directory)) / (image.compressed + image.unpacked) : NaN;
     result.busy = JSON.parse(/"busySeconds":(\{.*?\})/.exec(programs[0].stderr)?.[1] ?? "null");
@@ -163,6 +169,9 @@ function report(results) {
   const ratios = {
     "into tmpfs / decompress": seconds("native-tmpfs") / seconds("decompress"),
     "fast path / write": seconds("fast-path") / seconds("write"),
+    "fast path / hash": seconds("fast-path") / seconds("hash"),
+    "oras / fast path": seconds("oras") / seconds("fast-path"),
+    "disk of the fast path / blobs and files": of("fast-path", "disk"),
     "fast path / untar": seconds("fast-path") / seconds("untar"),
     "native / untar": seconds("native") / seconds("untar"),
     "CPU of the fast path / containerd 1.7's": of("fast-path", "cpu") / of("containerd-1.7", "cpu"),

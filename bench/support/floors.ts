@@ -6,6 +6,7 @@ const decompress = ({ mediaType, path }) => `${mediaType.endsWith("zstd") ? "zst
 /** Each gives a shell command that works in an empty directory. */
 export const floors = {
   decompress: ({ manifest }) => manifest.layers.map((layer) => `${decompress(layer)} >/dev/null`).join("; "),
+  hash: ({ manifest }) => `openssl dgst -sha256 ${manifest.layers.map(({ path }) => `'${path}'`).join(" ")}`,
   /** The blobs and their files, as one stream of bytes. */
   write: ({ compressed, unpacked }) =>
     `dd if=/dev/zero of=bytes bs=4M count=${compressed + unpacked} iflag=count_bytes oflag=direct conv=fsync`,

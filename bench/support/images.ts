@@ -10,15 +10,17 @@ import {
   symlinkSync,
   writeFileSync,
 } from "node:fs";
+import { link } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { createGzip } from "node:zlib";
 import { Digester } from "../../src/oci/digest.ts";
+import { artifact, titled } from "../../test/support/artifact.ts";
 import { image } from "../../test/support/image.ts";
 import { attempt, run } from "../../test/support/process.ts";
 import { tarEntry } from "../../test/support/tar.ts";
 import { projectRoot } from "../../test/support/tools.ts";
-import { modelArchive } from "./model.ts";
+import { modelArchive, modelWeights } from "./model.ts";
 
 const cache = join(projectRoot, ".tools/bench-images");
 const sources = ["/usr", "/opt", join(projectRoot, ".tools/cluster/"), join(projectRoot, ".tools/lab/")];
@@ -33,6 +35,7 @@ const compressors = {
     ),
   igzip: (from, to) => run("igzip", ["-1", "-n", "-k", from, "-o", to]),
   zstd: (from, to) => run("zstd", ["-3", from, "-o", to]),
+  none: (from, to) => link(from, to),
 };
 
 /** Each gives its layers: a layer is its count of files and bytes, and a function that writes its archive. */
@@ -58,6 +61,9 @@ export const shapes = {
   },
   model: () => [{ ...ofChunks(4, 4e9, modelArchive(4, 1e9)), compressor: "igzip" }],
   "model-zstd": () => [{ ...ofChunks(4, 4e9, modelArchive(4, 1e9)), compressor: "zstd" }],
+  /** The same weights as an artifact of one raw file. */
+  "model-raw": () => [{ ...ofChunks(1, 0, modelWeights(0, 4e9)), compressor: "none" }],
+  "files-100k": () => [ofChunks(100_000, 100_000 * 500, smallFiles(100_000))],
   "layers-13": () => smallLayers(13),
   "layers-50": () => smallLayers(50),
   "layers-127": () => smallLayers(127),
@@ -80,13 +86,15 @@ export async function benchImage(name) {
     path: join(cache, `${name}-${index}.blob`),
   }));
   const sum = (key) => layers.reduce((all, layer) => all + layer[key], 0);
-  return { manifest: image(layers), files: sum("files"), unpacked: sum("unpacked"), compressed: sum("size") };
+  const raw = ({ digest, size, path }) => ({ ...titled("model.safetensors"), digest, size, path });
+  const manifest = name === "model-raw" ? artifact(layers.map(raw)) : image(layers);
+  return { manifest, files: sum("files"), unpacked: sum("unpacked"), compressed: sum("size") };
 }
 
 /** Links the blobs into Distribution's storage, which is quicker than a push, and reads them into the page cache. */
 export async function serveImage(registry, name, manifest) {
   const root = join(registry.storage, "docker/registry/v2");
-  for (const { digest, path } of manifest.layers) {
+  for (const { digest, path } of manifest.layers.filter((layer) => layer.path)) {
     const hex = digest.slice("sha256:".length);
     const [blob, link] = [`blobs/sha256/${hex.slice(0, 2)}/${hex}`, `repositories/${name}/_layers/sha256/${hex}`];
     for (const folder of [blob, link]) mkdirSync(join(root, folder), { recursive: true });
@@ -94,7 +102,7 @@ export async function serveImage(registry, name, manifest) {
     writeFileSync(join(root, link, "link"), digest);
     await run("dd", [`if=${path}`, "of=/dev/null", "bs=1M"]);
   }
-  await registry.push(`${name}:v1`, { ...manifest, layers: [] });
+  await registry.push(`${name}:v1`, { ...manifest, layers: manifest.layers.filter((layer) => !layer.path) });
 }
 
 async function pack({ write, compressor = "zlib", ...counts }, stem) {
@@ -128,6 +136,14 @@ function ofChunks(files, unpacked, chunks) {
 async function smallLayers(count) {
   const files = (await machineFiles()).filter(({ size }) => size < 100_000);
   return Array.from({ length: count }, (_, index) => ofFiles(files.slice(40 * index, 40 * (index + 1))));
+}
+
+function* smallFiles(count) {
+  for (let index = 0; index < count; index++) {
+    const content = `export default ${index};`.padEnd(500);
+    yield Buffer.concat(tarEntry({ name: `node_modules/package-${index >> 7}/file-${index}.js`, content }));
+  }
+  yield Buffer.alloc(1024);
 }
 
 function directories(count) {

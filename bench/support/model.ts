@@ -9,9 +9,13 @@ const deviation = 0.02;
 export function* modelArchive(files, size) {
   for (let file = 0; file < files; file++) {
     yield tarHeader({ name: `weights-${file}.bin`, size });
-    for (let at = 0; at < size; at += chunkBytes) yield weights(`${file} ${at}`);
+    yield* modelWeights(file, size);
   }
   yield Buffer.alloc(1024);
+}
+
+export function* modelWeights(file, size) {
+  for (let at = 0; at < size; at += chunkBytes) yield weights(`${file} ${at}`);
 }
 
 /** The Box-Muller transform makes two normal values of two uniform ones. */

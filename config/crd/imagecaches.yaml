@@ -12,6 +12,8 @@ spec:
     listKind: ImageCacheList
     plural: imagecaches
     singular: imagecache
+    shortNames:
+      - ic
     categories:
       - nodeimage-all
   scope: Cluster

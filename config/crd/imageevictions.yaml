@@ -12,6 +12,8 @@ spec:
     listKind: ImageEvictionList
     plural: imageevictions
     singular: imageeviction
+    shortNames:
+      - iev
     categories:
       - nodeimage-all
   scope: Cluster

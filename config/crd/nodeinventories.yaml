@@ -12,6 +12,8 @@ spec:
     listKind: NodeInventoryList
     plural: nodeinventories
     singular: nodeinventory
+    shortNames:
+      - ninv
     categories:
       - nodeimage-all
   scope: Cluster

@@ -782,7 +782,7 @@ spec:
                 fieldRef:
                   apiVersion: v1
                   fieldPath: status.podIP
-          image: nodeimage:0.1.0
+          image: nodeimage:0.2.0
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
@@ -926,7 +926,7 @@ spec:
             - controller
             - --metrics-address=:8080
             - --log-level=info
-          image: nodeimage:0.1.0
+          image: nodeimage:0.2.0
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           resources:

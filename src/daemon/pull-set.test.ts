@@ -457,6 +457,25 @@ test("a refresh pulls only on a change, and an outage leaves the entry Succeeded
   assert.equal(n.calls.length, 2, "a backend that reports another digest than the registry does not pull for ever");
 });
 
+test("a refresh that a lagging replica answers with the old image is made again", async () => {
+  const n = await pulling({ pullPolicy: { refreshSeconds: 60 } });
+  await n.calls[0].succeed();
+  n.registry.set("a", digestOf("moved"));
+  await n.clock.advance(minutes);
+  n.calls[1].request.onResolved(imageOf("a").digest);
+  await n.calls[1].succeed();
+  await n.clock.advance(minutes);
+  assert.deepEqual(n.open(), ["a"]);
+});
+
+test("a tag that became Always while the daemon was down asks the registry", async () => {
+  const old = await pulling();
+  await old.calls[0].succeed();
+  const n = node({ present: old.present });
+  await n.apply([{ tag: "a", imagePullPolicy: "Always" }], { stored: { ...old.status(), observedGeneration: 0 } });
+  assert.deepEqual(n.open(), ["a"]);
+});
+
 const cache = { owner: "ImageCache/c", images: ["r.test/app:a"] };
 const job = {
   ...cache,

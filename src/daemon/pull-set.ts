@@ -66,7 +66,10 @@ export class PullSet {
 
     // Once we follow an object, its stored status is only an older copy of what we know.
     const reports = reportsOf((sameObject ? undefined : nodeImage) ?? {});
-    for (const each of wanted) this.#pulls.set(pullId(each), earlier.get(pullId(each)) ?? this.#start(each, reports));
+    const edited = nodeImage?.status?.observedGeneration !== generation;
+    for (const each of wanted) {
+      this.#pulls.set(pullId(each), earlier.get(pullId(each)) ?? this.#start(each, reports, edited));
+    }
     for (const each of wanted) earlier.get(pullId(each))?.update(each);
 
     const freed = new Set(ended.map((pull) => pull.wanted.settings.tenant?.namespace));
@@ -82,8 +85,8 @@ export class PullSet {
     return context;
   }
 
-  #start(wanted: WantedPull, reports: Reports): Pull {
-    const pull = new Pull(wanted, initialState(wanted, reports, Math.random()), this.#contextOf(wanted));
+  #start(wanted: WantedPull, reports: Reports, edited: boolean): Pull {
+    const pull = new Pull(wanted, initialState(wanted, reports, edited, Math.random()), this.#contextOf(wanted));
     pull.tally.restore(wanted.entries.map(reports).find(Boolean)?.line);
     return pull;
   }

@@ -7,18 +7,24 @@ import { isDigest } from "../oci/digest.ts";
 import { newPull, slowRetryAt, type PullState } from "./pull-state.ts";
 
 /** The entry as an earlier daemon knew it, with what that daemon said. */
-function asReported(entry: Entry, report: Report | undefined): { status: TagStatus; entry: Entry } | undefined {
+function asReported(
+  entry: Entry,
+  report: Report | undefined,
+  edited: boolean,
+): { status: TagStatus; entry: Entry } | undefined {
   if (!report) return undefined;
   const { line: status, version, current } = report;
-  if (entry.owner === undefined || current) return { status, entry: { ...entry, version } };
+  // A line does not say which policy it was pulled under, so only an unedited spec is known to have had `Always`.
+  if (entry.owner === undefined) return { status, entry: { ...entry, version, always: entry.always && !edited } };
+  if (current) return { status, entry: { ...entry, version } };
   // An edit may have added this image, whose line then tells of another owner's pull.
   if (status.phase === "Failed" && version === entry.version) return undefined;
   return { status, entry: { ...entry, version, always: false } };
 }
 
-/** Where a pull starts. */
-export function initialState({ entries }: WantedPull, reports: Reports, random: number): PullState {
-  const known = entries.flatMap((entry) => asReported(entry, reports(entry)) ?? []);
+/** Where a pull starts. `edited` says that the spec is newer than the status. */
+export function initialState({ entries }: WantedPull, reports: Reports, edited: boolean, random: number): PullState {
+  const known = entries.flatMap((entry) => asReported(entry, reports(entry), edited) ?? []);
   const reported = known.map(({ entry }) => entry);
   if (asksAgain(reported, entries)) return newPull(true);
   const status = known[0]?.status;

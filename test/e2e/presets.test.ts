@@ -15,7 +15,7 @@ import { isolate } from "../support/lab/isolate.ts";
 import { startLab } from "../support/lab/lab.ts";
 import { lookInto } from "../support/lab/runtime.ts";
 import { run } from "../support/process.ts";
-import { never } from "../support/pulling.ts";
+import { attemptPull, never } from "../support/pulling.ts";
 import { testScope } from "../support/scope.ts";
 import { projectRoot } from "../support/tools.ts";
 import { until } from "../support/wait.ts";
@@ -210,6 +210,18 @@ for (const [name, preset, platform] of nodes) {
     assert.ok(existsSync(join(kubelet, "image_manager")));
   });
 }
+
+test("a mounted config.json that the node has replaced is named as a cause of a refusal", async (t) => {
+  const scope = testScope(t);
+  const [onNode, newer, mounted] = ["a", "b", "c"].map((name) => join(scope.tempDir(), name));
+  for (const file of [onNode, newer, mounted]) write(file, "");
+  await run("mount", ["--bind", onNode, mounted]);
+  scope.defer(() => run("umount", [mounted]));
+  await run("mv", [newer, onNode]);
+  const name = await locked.push("replaced:v1", sampleImage("replaced"));
+  const { stderr } = await attemptPull(["--data-dir", scope.tempDir(), "--kubelet-docker-config", mounted, name]);
+  assert.match(stderr, /has been replaced on the node: restart the daemon's pod/);
+});
 
 test("a folder that the fast path cannot use is named with the cause, and only a missing mount is advised", async (t) => {
   const scope = testScope(t);

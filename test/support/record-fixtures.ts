@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { stringify } from "yaml";
-import { apiVersion, kinds } from "../../src/api/v1alpha1/index.ts";
+import { apiVersion, kinds, taskNodeLabel } from "../../src/api/v1alpha1/index.ts";
 import { version } from "../../src/cli/version.ts";
 import { applyImages } from "./daemon.ts";
 import { image } from "./image.ts";
@@ -53,6 +53,25 @@ const cache = { images: [tool], nodeNames: [name], reclaimPolicy: "Delete" };
 await cluster.apply({ apiVersion, kind: "ImageCache", metadata: { name: "tools" }, spec: cache });
 await untilReady("imagecaches");
 await (await fleet.createJob("ImagePrePullJob", "pre-pull", { imagePrePullTemplate: { images: [app] } })).finished();
+
+const policy = { nodeSelector: { matchLabels: { "kubernetes.io/hostname": name } }, maxBytesPerNode: "1Gi" };
+await cluster.apply(
+  { apiVersion, kind: "ImageCachePolicy", metadata: { name: "teams" }, spec: policy },
+  {
+    apiVersion,
+    kind: "NamespacedImageCache",
+    metadata: { name: "own", namespace: "default" },
+    spec: { images: [tool] },
+  },
+  {
+    apiVersion,
+    kind: "ImageEviction",
+    metadata: { name: "tool", labels: { [taskNodeLabel]: name } },
+    spec: { nodeName: name, image: tool },
+  },
+);
+await untilReady("namespacedimagecaches");
+await until("the eviction's answer", async () => (await list("imageevictions"))[0].status.outcome);
 
 const hub = join(scope.tempDir(), "kubeconfig");
 writeFileSync(

@@ -269,6 +269,7 @@ export const imageCacheKind = {
   apiVersion,
   kind: "ImageCache",
   plural: "imagecaches",
+  shortNames: ["ic"],
   namespaced: false,
   columns: [
     column("Images", "images"),

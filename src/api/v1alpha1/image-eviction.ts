@@ -47,6 +47,7 @@ export const imageEvictionKind = {
   apiVersion,
   kind: "ImageEviction",
   plural: "imageevictions",
+  shortNames: ["iev"],
   namespaced: false,
   columns: [
     { name: "Node", type: "string", jsonPath: ".spec.nodeName", description: "The node." },

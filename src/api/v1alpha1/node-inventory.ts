@@ -47,6 +47,7 @@ export const nodeInventoryKind = {
   apiVersion,
   kind: "NodeInventory",
   plural: "nodeinventories",
+  shortNames: ["ninv"],
   namespaced: false,
   columns: [
     column("Images", "total"),

@@ -9,6 +9,7 @@ import {
   type NodeImage,
 } from "../../api/v1alpha1/index.ts";
 import { controllerReason } from "../../controllers/node-image/status.ts";
+import { unavailableReasons } from "../../controllers/rollout/availability.ts";
 import { writeEach } from "../../controllers/rollout/starter.ts";
 import { hasStatus } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -56,7 +57,8 @@ export function outcomeUnasked(nodeImage: NodeImage, image: string, owners: read
   const { name } = nodeImage.metadata;
   const ready = findCondition(nodeImage.status?.conditions, "Ready");
   if (controllerReason(nodeImage)) return { name, outcome: "Unavailable", message: ready?.message };
-  if (ready && !nodeImage.status?.backend) {
+  if (!ready) return { name, outcome: "Unavailable", message: unavailableReasons.DaemonStarting };
+  if (!nodeImage.status?.backend) {
     return { name, outcome: "Skipped", message: "a remote node keeps no images: evict in its own cluster" };
   }
   // The node does not know of a cache that has yet to reach it.

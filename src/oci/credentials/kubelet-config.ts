@@ -27,7 +27,7 @@ export async function kubeletCredentials(
   const problems: string[] = [];
   for (const file of files) {
     try {
-      const logins = await readLogins(file);
+      const logins = await readLogins(file, problems);
       if (logins) return { credentials: matchCredentials(logins, reference), problems };
     } catch (error) {
       logger.warn({ problem: messageOf(error) }, "cannot use the kubelet's Docker config");
@@ -38,12 +38,15 @@ export async function kubeletCredentials(
 }
 
 /** Mounting a file that the node lacks leaves an empty file or a folder in its place, which count as absent. */
-async function readLogins(file: string): Promise<Login[] | undefined> {
+async function readLogins(file: string, problems: string[]): Promise<Login[] | undefined> {
   const found = await stat(file).catch((error: unknown) => {
     // A user other than root cannot look into root's folders, and is not meant to.
     if (!["ENOENT", "ENOTDIR", "EACCES"].includes(errorCode(error) ?? "")) throw error;
   });
   if (!found || found.isDirectory()) return undefined;
+  // A mount of one file goes on showing it after the node has put another in its place.
+  if (found.nlink === 0)
+    problems.push(`${file} has been replaced on the node: restart the daemon's pod to use the new one`);
   const content = await readTextFile(file, { lenient: true });
   if (content.trim() === "") return undefined;
   const isLegacy = basename(file) === ".dockercfg";

@@ -15,6 +15,8 @@ spec:
     listKind: ImageCacheList
     plural: imagecaches
     singular: imagecache
+    shortNames:
+      - ic
     categories:
       - nodeimage-all
   scope: Cluster

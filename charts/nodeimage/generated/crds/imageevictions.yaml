@@ -15,6 +15,8 @@ spec:
     listKind: ImageEvictionList
     plural: imageevictions
     singular: imageeviction
+    shortNames:
+      - iev
     categories:
       - nodeimage-all
   scope: Cluster
