@@ -79,7 +79,9 @@ async function runDemo(scope) {
   export KUBECONFIG=${cluster.kubeconfig} PATH="${bin}:${dirname(process.execPath)}:${toolFile("cluster/bin")}:$PATH"
   kubectl patch imagecache tools --type json -p '${JSON.stringify(patch)}'
   kubectl wait --for=condition=Ready --timeout=2m imagecache/tools
-  nodeimage status
+  nodeimage status                       # with what peers saved, and what the images cost
+  nodeimage images ${host}/tools/crane:v2    # which nodes lack it
+  nodeimage evict ${host}/tools/crane:v1 --dry-run || true    # the cache still wants it
   kubectl describe nodeimage worker-3
   crane tag ${host}/tools/crane:v1 v2    # worker-3 recovers at its next retry
 

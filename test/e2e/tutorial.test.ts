@@ -5,7 +5,9 @@ import { delimiter, join } from "node:path";
 import { test } from "node:test";
 import { account, startDistribution } from "../support/distribution.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
+import { noise } from "../support/image.ts";
 import { busyboxImage } from "../support/lab/busybox.ts";
+import { sandboxImage } from "../support/lab/containerd.ts";
 import { isolate } from "../support/lab/isolate.ts";
 import { startLab } from "../support/lab/lab.ts";
 import { attempt } from "../support/process.ts";
@@ -17,7 +19,7 @@ await isolate();
 
 const scope = testScope();
 const kubelet = { config: { featureGates: { KubeletEnsureSecretPulledImages: true } } };
-const [{ cluster, registry }, locked] = await Promise.all([
+const [{ cluster, registry, busybox, runPod }, locked] = await Promise.all([
   startLab(scope, { cluster: { crds: false }, kubelet }),
   startDistribution(scope, { auth: "basic" }),
 ]);
@@ -119,6 +121,44 @@ test("the Helm hook warms an upgrade's image first, and stops an upgrade to one 
   await shell("helm upgrade store chart -n shop --set tag=typo", team, 1);
   assert.match(await shell("kubectl logs -n shop job/store-warm"), /NotFound on lab: \S+shop\/web:typo/);
   assert.match(await shell("kubectl get deployment/store -n shop -o wide"), /shop\/web:v5/);
+});
+
+test("the everyday questions: what is on the node, what it cost, and removing what no pod uses", async () => {
+  const json = async (command, code = 0) =>
+    JSON.parse(await shell(`nodeimage ${command} -o json 2>/dev/null`, administrator, code));
+  const web = (tag) => `${link.host}/shop/web:${tag}`;
+  await runPod("visitor");
+  await until("the inventory to have the kubelet's own pull", async () => {
+    const { images } = await json(`images ${busybox} ${web("v3")} ${web("v6")}`);
+    assert.partialDeepStrictEqual(
+      images.find(({ image }) => image === busybox),
+      { present: ["lab"], inUse: ["lab"] },
+    );
+    assert.deepEqual(images.find(({ image }) => image === web("v3")).wantedBy, ["NamespacedImageCache/shop/web"]);
+    assert.deepEqual(images.find(({ image }) => image === web("v6")).missing, ["lab"]);
+    return true;
+  });
+  const { summary, disk } = await json("status");
+  assert.deepEqual([summary.ready, disk.imageBytes > 0, disk.pinnedBytes > 0], [1, true, true]);
+
+  const evict = async (image, code) => (await json(`evict ${image}`, code)).nodes[0];
+  assert.deepEqual(await evict(busybox, 1), { name: "lab", outcome: "InUse", heldBy: ["Pod/default/visitor"] });
+  assert.equal((await evict(sandboxImage, 1)).outcome, "InUse");
+  assert.equal((await evict(web("v2"), 1)).outcome, "Wanted");
+  await shell(`nodeimage evict ${web("v1")}`, team, 1);
+  await until("the first release to be evicted", async () => (await evict(web("v1"), 0)).outcome === "Removed");
+  assert.deepEqual((await json(`images ${web("v1")}`)).images[0].missing, ["lab"]);
+
+  const slow = busyboxImage({ layers: [[{ name: "data", content: noise(200_000, "slow") }]] });
+  await locked.push("shop/web:slow", slow);
+  const rest = Promise.withResolvers();
+  link.inject({ name: slow.layers.at(-1).digest }, { holdAt: { offset: 100_000, until: rest.promise } });
+  const warming = shell(`nodeimage warm ${web("slow")} -n shop --pull-secret registry`);
+  await until("status to say why the node is slow", async () =>
+    /web:slow: 0 B\/s, waiting for the network/.test(await shell("nodeimage status lab", administrator)),
+  );
+  rest.resolve();
+  await warming;
 });
 
 test("the PreSync hooks of the Argo CD example warm the image that its kustomization sets", async () => {

@@ -59,6 +59,10 @@ test("the demo shows a rollout, a failure and two jobs, its commands work, and C
   const commands = failingJob.match(/^ {2}\w.*$/gm).join("\n");
   const output = await run("bash", ["-ec", commands], { env: { HOME: testScope(t).tempDir() } });
   assert.match(output, /tools condition met/);
+  assert.match(output, /^Downloaded: .* from peers, which saved \d+%\.\nDisk: these images take/m);
+  assert.match(output, /crane:v2 is missing on 3 nodes: worker-1, worker-2, worker-3/);
+  assert.match(output, /^worker-1 +Wanted +ImageCache\/tools/m);
+  assert.match(cache, /Pulling .*B\/s from (the registry|peers), .*waiting for /);
   await demo.endsCleanly(-Number(demo.pid), "SIGINT");
 });
 
