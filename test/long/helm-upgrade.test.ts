@@ -1,6 +1,5 @@
 // The last release, built from this repository's history and in use on a real kubelet, is upgraded to this checkout.
 import assert from "node:assert/strict";
-import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { customResourceDefinition } from "../../scripts/generate/crd.ts";
@@ -15,6 +14,7 @@ import { busyboxImage } from "../support/lab/busybox.ts";
 import { isolate } from "../support/lab/isolate.ts";
 import { startLab } from "../support/lab/lab.ts";
 import { lookInto } from "../support/lab/runtime.ts";
+import { checkOutPrevious, previous } from "../support/previous-release.ts";
 import { run } from "../support/process.ts";
 import { never } from "../support/pulling.ts";
 import { testScope } from "../support/scope.ts";
@@ -23,7 +23,6 @@ import { until } from "../support/wait.ts";
 
 await isolate();
 
-const previous = { version: "0.1.0", commit: "7f6f524" };
 const namespace = "nodeimage-system";
 const patiently = { timeoutMs: 300_000 };
 
@@ -33,9 +32,7 @@ const { cluster, containerd, nodeName } = lab;
 const node = await lookInto(scope, containerd);
 const repository = `${lab.registry.host}/nodeimage`;
 
-const old = scope.tempDir();
-await run("sh", ["-c", 'git archive "$0" | tar -x -C "$1"', previous.commit, old], { cwd: projectRoot });
-for (const name of ["node_modules", ".tools"]) symlinkSync(join(projectRoot, name), join(old, name));
+const old = await checkOutPrevious(scope);
 const pushImage = (cwd, tag) =>
   run(process.execPath, ["scripts/image/main.ts", `--push=${repository}:${tag}`], { cwd });
 await pushImage(old, previous.version);

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { apiVersion } from "../../src/api/v1alpha1/index.ts";
 import { startService } from "./service.ts";
-import { projectRoot } from "./tools.ts";
+import { nodeimage, projectRoot } from "./tools.ts";
 import { until } from "./wait.ts";
 
 export const nodeImagesPath = `/apis/${apiVersion}/nodeimages`;
@@ -22,9 +22,17 @@ export async function daemonKubeconfig(cluster) {
 }
 
 /** Starts the built daemon on the native backend. The disk guard is off, since this machine's disk may be full. */
-export function startDaemon(scope, kubeconfig, nodeName, { dataDir = scope.tempDir(), flags = [], env } = {}) {
+export function startDaemon(
+  scope,
+  kubeconfig,
+  nodeName,
+  { dataDir = scope.tempDir(), flags = [], env, bundle = nodeimage } = {},
+) {
   const store = ["--backend", "native", "--data-dir", dataDir, "--max-disk-percent", "100"];
-  return startService(scope, "daemon", kubeconfig, ["--node-name", nodeName, ...store, ...flags], { env });
+  return startService(scope, "daemon", kubeconfig, ["--node-name", nodeName, ...store, ...flags], {
+    env,
+    commandLine: [process.execPath, bundle],
+  });
 }
 
 /** Edits and awaits one repository of one NodeImage. `context` gives more text for a wait that times out. */

@@ -63,7 +63,7 @@ export async function startPeer(
   scope,
   { cluster, kubeconfig },
   name,
-  { labels = {}, linked = false, peers = true, flags = [], env } = {},
+  { labels = {}, linked = false, peers = true, flags = [], env, bundle } = {},
 ) {
   await cluster.api("POST", "/api/v1/nodes", { metadata: { name, labels } });
   const [dataDir, port] = [scope.tempDir(), await freePort()];
@@ -78,7 +78,12 @@ export async function startPeer(
     daemon: undefined,
     async start(more = []) {
       const address = peers ? ["--peer-address", `127.0.0.1:${port}`] : [];
-      const options = { dataDir, flags: [...address, ...flags, ...more], env: link ? publishing(link.port) : env };
+      const options = {
+        dataDir,
+        bundle,
+        flags: [...address, ...flags, ...more],
+        env: link ? publishing(link.port) : env,
+      };
       node.daemon = await startDaemon(scope, kubeconfig, name, options);
       await until(`${name} to report`, async () => (await get()).status[peers ? "peer" : "backend"]);
     },
