@@ -14,7 +14,7 @@ const source = globSync("src/**/*.ts", { cwd: projectRoot, exclude }).map(read).
 const rows = found(read("docs/troubleshooting.md"), /^\| `([A-Z]\w+)` \|/gm);
 
 /** What comes before a reason in the source. It may be a choice of two. */
-const lead = String.raw`(?:\breason:|\breason \?\?|"(?:Normal|Warning|Ready|Reconciling|Stalled)",|(?:PullError|degraded|onNotice\?\.)\(|onNotice\(this,)`;
+const lead = String.raw`(?:\breason:|\breason \?\?|"(?:Normal|Warning|Ready|Reconciling|Stalled)",|(?:PullError|degraded|onNotice\?\.)\(|onNotice\(this,|\.notice\(wanted,)`;
 const given = [...source.matchAll(new RegExp(String.raw`${lead}\s*(?:[^"\n,]+\? "([A-Z]\w+)" : )?"([A-Z]\w+)"`, "g"))];
 const reasons = new Set([
   ...given.flatMap(([, first, second]) => [first ?? second, second]),

@@ -11,7 +11,7 @@ export interface PeerFlags {
 export function addPeerFlags(command: Command): Command {
   return command
     .option(
-      "--peer-address <host:port>",
+      "--peer-address <address>",
       "share layers with other nodes: listen here, and publish it (default: no peers)",
       peerAddress,
     )

@@ -42,7 +42,9 @@ async function setUp(t, backend, { mountOptions = "size=100m", snapshotsApart = 
   const scope = testScope(t);
   const volume = (await smallDisk(scope, mountOptions)).path;
   if (snapshotsApart) {
-    await smallDisk(scope, "size=400m", join(volume, "containerd/io.containerd.snapshotter.v1.overlayfs"));
+    // It is unmounted with the volume above it.
+    const snapshots = join(volume, "containerd/io.containerd.snapshotter.v1.overlayfs");
+    await run("mount", ["--mkdir", "-t", "tmpfs", "-o", "size=400m", "none", snapshots]);
   }
   const proxy = await startFaultProxy(scope, registry.host);
   const usedMB = () => {
@@ -162,7 +164,7 @@ for (const snapshotsApart of [false, true]) {
     proxy.inject({ name: large.layers[0].digest }, { stallAfter: 55 * MB });
     await assert.rejects(pull(name), snapshotsApart ? contentStore : waiting);
     assert.equal(await inspect(name), undefined);
-    await assert.rejects(pull(name), { ...waiting, message: /needs at least 6\d\.\d MB/ });
+    await assert.rejects(pull(name), { ...waiting, message: /needs at least [67]\d\.\d MB/ });
   });
 }
 

@@ -217,7 +217,7 @@ for (const { release, folder } of storedReleases) {
       await t.test(file, async () => {
         const object = parse(readFileSync(join(folder, "resources", file), "utf8"));
         const { plural, namespaced, schema } = kinds.find(({ kind }) => kind === object.kind);
-        const collection = `/apis/${apiVersion}/${namespaced ? "namespaces/edge/" : ""}${plural}`;
+        const collection = `/apis/${apiVersion}/${namespaced ? `namespaces/${object.metadata.namespace}/` : ""}${plural}`;
         const item = `${collection}/${object.metadata.name}`;
         const { metadata } = await cluster.api("POST", `${collection}?fieldValidation=Strict`, object);
         if (object.status) await cluster.api("PUT", `${item}/status?fieldValidation=Strict`, { ...object, metadata });

@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import {
   nodeImageKind,
   nodeInventoryKind,
+  type DiskUse,
   type NodeImage,
   type NodeInventory,
   type NodeInventoryStatus,
@@ -46,11 +47,20 @@ export class InventoryPublisher implements Runnable {
     this.#cache = new Cache(client, nodeInventoryKind, { fieldSelector: `metadata.name=${nodeName}`, log, clock });
     this.#problems = new ProblemLog(log);
     this.#lookedAt = clock.monotonic();
-    const gauge = (definition: { name: string; help: string }, field: Exclude<keyof NodeInventoryStatus, "images">) =>
-      metrics.gauge(definition, (each) => (this.#truth ? each.set(this.#truth[field] ?? 0) : each.remove()));
-    gauge({ name: "nodeimage_image_disk_bytes", help: "What our images take on the disk." }, "imageBytes");
-    gauge({ name: "nodeimage_pinned_bytes", help: "What our pinned and private images take." }, "pinnedBytes");
-    gauge({ name: "nodeimage_pin_budget_bytes", help: "What pinned and private images may take." }, "pinBudgetBytes");
+    const show = (field: keyof DiskUse) => (gauge: { set(value: number): void; remove(): void }) =>
+      this.#truth ? gauge.set(this.#truth[field] ?? 0) : gauge.remove();
+    metrics.gauge(
+      { name: "nodeimage_image_disk_bytes", help: "What our images take on the disk." },
+      show("imageBytes"),
+    );
+    metrics.gauge(
+      { name: "nodeimage_pinned_bytes", help: "What our pinned and private images take." },
+      show("pinnedBytes"),
+    );
+    metrics.gauge(
+      { name: "nodeimage_pin_budget_bytes", help: "What pinned and private images may take." },
+      show("pinBudgetBytes"),
+    );
   }
 
   /** The inventory is collected with its NodeImage, and there is none without one. */

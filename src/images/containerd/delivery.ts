@@ -71,7 +71,7 @@ export async function beginDelivery(
     const labels = Object.fromEntries([[snapshotLabel + snapshotter, top], ...archives]) as Labels;
     if (top) await api.content.updateLabels(image.config.digest, labels, stop);
     if (request.private) {
-      const blobs = [...documentsOf(image), ...image.layers].map(({ digest }) => digest);
+      const blobs = [...documentsOf(image), ...(target.keepsBlobs ? image.layers : [])].map(({ digest }) => digest);
       await store.privateImages.keep(name, local, partsOf(blobs, top), stop);
       return { ...local, private: true, method: "stream" };
     }

@@ -1,4 +1,5 @@
-import { statSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
+import { dirname } from "node:path";
 import { diskRoom, totalSpace, type DiskLimit, type DiskRoom, type Space } from "../../oci/disk-limit.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import { formatBytes } from "../../telemetry/format.ts";
@@ -79,7 +80,8 @@ export class DiskGuard {
 
   get volumes(): Volume[] {
     const device = (path: string) => statSync(path, { throwIfNoEntry: false })?.dev;
-    const path = this.#contentDir;
+    // containerd makes the folder with its first blob.
+    const path = this.#contentDir && (existsSync(this.#contentDir) ? this.#contentDir : dirname(this.#contentDir));
     if (!path || [undefined, device(this.limit.path)].includes(device(path))) {
       return [{ ...this.limit, holds: ["layer", "blob"] }];
     }
@@ -96,8 +98,9 @@ export class DiskGuard {
     return { [Symbol.dispose]: () => this.#inFlight.delete(demand) };
   }
 
-  assertFits(demand: Demand): void {
-    const [first] = this.#lacking(demand);
+  /** `apart` looks only at a file system that holds nothing but blobs, where no writer of ours watches the limit. */
+  assertFits(demand: Demand, { apart = false } = {}): void {
+    const first = this.#lacking(demand).find(({ volume }) => !apart || !volume.holds.includes("layer"));
     if (!first) return;
     const { volume, room, own, others, short } = first;
     const amount = ({ bytes, inodes }: Space) => (short.bytes > 0 ? formatBytes(bytes) : `${Math.ceil(inodes)} inodes`);

@@ -28,6 +28,8 @@ export interface PullContext extends Pick<OwnDownload, "worked" | "isCapped"> {
   readonly work: WorkArea;
   readonly workers: WorkerPool;
   readonly diskLimit: DiskLimit;
+  /** Throws if the target would copy the pull's blobs to a file system that has no room for them. */
+  readonly assertBlobsFit: () => void;
   readonly keepsPageCache: boolean;
   /** The queue in which a blob of this size waits to download. */
   readonly downloads: (size: number) => PQueue;
@@ -54,7 +56,6 @@ export class LayerPull {
   #needsBlob = true;
   #downloaded = 0;
   #unpacked = { bytesRead: 0, bytesWritten: 0 };
-  #finished = false;
 
   /** `chain` is the layer's chain ID, then those below it. */
   constructor(layer: Layer, [chainId, ...parents]: readonly [Digest, ...Digest[]], context: PullContext) {
@@ -99,7 +100,7 @@ export class LayerPull {
     const left = this.#needsUnpack ? 1 - this.bytesUnpacked / Math.max(size, 1) : 0;
     return {
       work: { bytes: size - this.bytesDone + left * unpacked.bytes, inodes: left * unpacked.inodes },
-      blobBytes: this.#needsBlob && !this.#finished ? size : 0,
+      blobBytes: this.#needsBlob ? size : 0,
     };
   }
 
@@ -138,7 +139,6 @@ export class LayerPull {
         await target.commitLayer(staged, signal);
       }
       this.#needsUnpack = false;
-      this.#finished = true;
     } finally {
       await work.clearStaging(this.#chainId);
     }
@@ -228,7 +228,9 @@ export class LayerPull {
     if (outcome === corrupt) return corrupt;
 
     await this.#flush(blob);
+    this.#context.assertBlobsFit();
     await target.keepBlob(this.layer, path, signal);
+    this.#needsBlob = false;
     await PartialBlob.remove(path);
     return outcome;
   }

@@ -9,7 +9,7 @@ import { together } from "../../time/together.ts";
 import type { LocalImage, Progress } from "../pull.ts";
 import { commitTree } from "./artifact-tree.ts";
 import { BusyTime } from "./busy-time.ts";
-import { totalNeeds, type DiskGuard } from "./disk-guard.ts";
+import { totalNeeds, type Demand, type DiskGuard } from "./disk-guard.ts";
 import { flushingAhead } from "./flush-ahead.ts";
 import { LayerPull, type PullContext } from "./layer-pull.ts";
 import type { LayerTarget } from "./layer-target.ts";
@@ -73,6 +73,7 @@ export async function admitLayers(
     unpacks: new PQueue({ concurrency: Math.max(Math.min(workers.size, 2), workers.size >> 1) }),
     busy: new BusyTime(),
     worked: (): number => sum((pull) => pull.bytesDone + pull.bytesUnpacked),
+    assertBlobsFit: (): void => disk.assertFits(demand, { apart: true }),
     isCapped: () => bandwidth?.isLimiting ?? false,
   };
   const { artifact, manifest } = image;
@@ -96,10 +97,11 @@ export async function admitLayers(
   const lacksTree = artifact && !(await target.hasLayer(manifest.digest, signal));
   if (!lacksTree && !pulls.some((pull) => pull.isNeeded)) return undefined;
 
-  const claim = disk.admit({
+  const demand: Demand = {
     needs: () => totalNeeds(pulls.map((pull) => pull.needs(disk.layerSizes.of(pull.layer)))),
     parts: [...image.layers.map(({ digest }) => `blob ${digest}`), ...chain.map((chainId) => `layer ${chainId}`)],
-  });
+  };
+  const claim = disk.admit(demand);
   const layers = pulls.filter((pull) => pull.needsUnpack).map(({ layer }) => layer);
 
   async function fetchInto(into: LayerTarget, stop: AbortSignal): Promise<void> {

@@ -24,7 +24,8 @@ export const discardingLayers = {
 };
 
 /** A volume whose use a test can set. */
-export async function smallDisk(scope, options, path = join(scope.tempDir(), "volume")) {
+export async function smallDisk(scope, options) {
+  const path = join(scope.tempDir(), "volume");
   mkdirSync(path, { recursive: true });
   await run("mount", ["-t", "tmpfs", "-o", options, "none", path]);
   scope.defer(() => run("umount", ["--lazy", path]));
