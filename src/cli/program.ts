@@ -1,12 +1,17 @@
 // The tree of commands.
 import { Command } from "commander";
+import { requireLinux } from "./platform.ts";
 import { version } from "./version.ts";
 
 interface CommandModule {
   define(command: Command): void;
 }
 
+/** These work on the machine itself. */
+const needLinux = ["daemon", "node", "pull", "unpin"];
+
 const commands: Record<string, { summary: string; load: () => Promise<CommandModule> }> = {
+  completion: { summary: "print a shell's completion script", load: () => import("./commands/completion.ts") },
   controller: { summary: "run the cluster side", load: () => import("./commands/controller.ts") },
   convert: { summary: "convert other projects' manifests", load: () => import("./commands/convert.ts") },
   daemon: { summary: "run the node side", load: () => import("./commands/daemon.ts") },
@@ -32,7 +37,9 @@ export async function createProgram(programName: string, isWanted: (name: string
     .exitOverride();
   for (const [name, { summary, load }] of Object.entries(commands)) {
     const command = program.command(name).summary(summary);
-    if (isWanted(name)) (await load()).define(command);
+    if (!isWanted(name)) continue;
+    if (needLinux.includes(name)) requireLinux(name);
+    (await load()).define(command);
   }
   return program;
 }

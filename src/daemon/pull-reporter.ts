@@ -32,6 +32,8 @@ export function pullReporter({ log, metrics, clock, recordEvent }: ReporterOptio
     help: "Bytes of layers that the daemon downloaded, from peers or from the registry.",
     labelNames: ["source"],
   });
+  // A rate over a series that has just appeared misses its first bytes.
+  for (const source of ["peers", "registry"]) downloads.inc({ source }, 0);
   const durations = metrics.histogram({
     name: "nodeimage_pull_duration_seconds",
     help: "How long attempts took.",

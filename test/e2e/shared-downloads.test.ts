@@ -50,10 +50,9 @@ describe("a layer that both want", { concurrency: true }, () => {
   ]) {
     test(`is downloaded by us alone if we were first, on containerd ${version}`, async (t) => {
       const { node, layer, ours, theirs, store } = await meet(t, "we-first");
-      // It takes long enough for the hold to be renewed.
       ours.fault({ bytesPerSecond: 250_000 });
       const pulling = store.pull(ours.name);
-      await ours.begun();
+      await until("the first hold's life to have passed", () => ours.served() > 2.55 * MB);
       await Promise.all([pulling, node.pull(theirs.name)]);
       assert.deepEqual([ours.served(), theirs.served()], [layer.size, 0]);
     });

@@ -147,7 +147,7 @@ describe("ImagePrePullJob", { concurrency: 4 }, () => {
     );
     await Promise.all([full.start(), crowded.start(), fine.start()]);
     await applyImages(cluster, crowded.name, {
-      "NOT VALID": { tags: Array.from({ length: 1024 }, (_, n) => ({ tag: `${n}` })) },
+      "not...valid": { tags: Array.from({ length: 1024 }, (_, n) => ({ tag: `${n}` })) },
     });
     const { nodes, state } = await (await createJob("limits", { failureTolerate: "0.7" })).finished();
     assert.equal(state, "Successful");

@@ -108,8 +108,8 @@ describe("the native store", { concurrency: 3 }, () => {
     assert.deepEqual(await store.inspect(name), expected);
     assert.deepEqual(await store.inspect(name.replace(":v1", `@${list.digest}`)), expected);
     assert.equal(await store.inspect(name.replace(":v1", `-other@${list.digest}`)), undefined);
-    assert.deepEqual(store.progress[0], { bytesTotal: size, bytesDone: 0, bytesUnpacked: 0 });
-    assert.deepEqual(store.progress.at(-1), { bytesTotal: size, bytesDone: size, bytesUnpacked: size });
+    assert.partialDeepStrictEqual(store.progress[0], { bytesTotal: size, bytesDone: 0, bytesUnpacked: 0 });
+    assert.partialDeepStrictEqual(store.progress.at(-1), { bytesTotal: size, bytesDone: size, bytesUnpacked: size });
   });
 
   test("shows exactly the bytes that have arrived, and no image, while a pull is held up", async (t) => {

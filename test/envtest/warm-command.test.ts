@@ -154,9 +154,11 @@ describe("nodeimage warm and wait", { concurrency: 3 }, () => {
     assert.equal((await nodeImageOf("dry-1")).spec.requests, undefined);
   });
 
-  test("wait gives the same verdict for a cache and for a job", async () => {
+  test("wait gives the same verdict for a cache and for a job", async (t) => {
     const broken = { phase: "Failed", reason: "Unauthorized", message: "log in", completionTime: Date.now() };
     await Promise.all([
+      addNode("job-1", (name) => startDaemon(testScope(t), daemonAccess, name)),
+      addNode("job-2", (name) => startDaemon(testScope(t), daemonAccess, name, { flags: ["--max-disk-percent=1"] })),
       addNode("wait-1", simulated()),
       addNode(
         "wait-2",
@@ -165,12 +167,13 @@ describe("nodeimage warm and wait", { concurrency: 3 }, () => {
     ]);
     const object = (kind, name, spec) => ({ apiVersion, kind, metadata: { name }, spec });
     const choice = (pool) => ({ images: ["waited:1"], labelSelector: { matchLabels: { pool } } });
-    const job = (name, more) => object("ImagePrePullJob", name, { imagePrePullTemplate: { checkItems: [], ...more } });
+    const images = [await registry.push("job:v1", sampleImage("job"))];
+    const job = (name, more) => object("ImagePrePullJob", name, { imagePrePullTemplate: { ...more, images } });
     await cluster.apply(
       object("ImageCache", "half", { ...choice("wait"), concurrency: 2 }),
       object("ImageCache", "mistyped", choice("wiat")),
-      job("good", { images: ["waited:1"], nodeNames: ["wait-1"] }),
-      job("tolerant", { ...choice("wait"), failureTolerate: "0.5" }),
+      job("good", { nodeNames: ["job-1"] }),
+      job("tolerant", { ...choice("job"), failureTolerate: "0.5" }),
     );
     await expect(["wait", "imagecache/half"], 1, /Unauthorized on wait-2: waited:1: log in/);
     await expect(
@@ -178,7 +181,7 @@ describe("nodeimage warm and wait", { concurrency: 3 }, () => {
       0,
       /half: 1 of 2.*\n.*good: 1 of 1/,
     );
-    await expect(["wait", "ImagePrePullJob/tolerant"], 1, /failed on wait-2: .*log in/);
+    await expect(["wait", "ImagePrePullJob/tolerant"], 1, /failed on job-2: disk is \d+% used/);
     await expect(["wait", "imagecache/mistyped"], 1, /no node matches labelSelector/);
     await expect(["wait", "namespacedimagecache/absent"], 1, /NamespacedImageCache default\/absent does not exist/);
   });

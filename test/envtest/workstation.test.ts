@@ -24,6 +24,10 @@ describe("on macOS and Windows", { concurrency: 2 }, () => {
 
   for (const [platform, line, code, expected] of [
     ["win32", "status", 0, /gpu-1/],
+    ["win32", "images", 0, /r\.test\/app:1/],
+    ["darwin", "evict r.test/app:1 --node gpu-1", 1, /^gpu-1 +Unavailable/m],
+    ["win32", "warm r.test/app:1 --timeout-seconds 1", 1, /timed out after 1 s/],
+    ["darwin", "wait imagecache/absent", 1, /ImageCache absent does not exist/],
     ["darwin", "status -o json", 0, /"worker-1"/],
     ["win32", "convert test/fixtures/convert/kruise.yaml", 0, /kind: ImageCache/],
     ["win32", "fleet get clusters -o json", 0, /\[/],

@@ -11,7 +11,7 @@ export interface RuntimeDownloads {
 }
 
 export interface Hold extends AsyncDisposable {
-  /** A hold lapses within seconds by itself, in case we hang. Call this often. False if it was lost. */
+  /** A hold lapses by itself, in case we hang. Call this often. False if it was lost. */
   renew(): Promise<boolean>;
 }
 

@@ -120,7 +120,7 @@ export class Content {
     const stat = { action: "stat", ref, total: size, expected: digest } as const;
     const begin = () => connection.begin(methods.write, stat, signal, { headers, timeoutMs: lifeMs });
     try {
-      const backoff = { initialMs: 2, maxMs: 100 };
+      const backoff = { initialMs: 1, maxMs: 2 };
       const { reply, cancel } = await retry(begin, { backoff, attempts, retryIf: isLocked, signal });
       return { offset: reply.offset, abort: () => this.abort(ref, AbortSignal.timeout(lifeMs)), close: cancel };
     } catch (error) {
