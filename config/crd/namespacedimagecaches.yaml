@@ -98,10 +98,10 @@ spec:
                     minLength: 1
                     maxLength: 400
                   x-kubernetes-validations:
-                    - rule: self.all(name, name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\w[-.\w]*)?(@sha256:[a-f0-9]{64})?$') || oldSelf.hasValue() && self == oldSelf.value())
+                    - rule: self.all(name, name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\w[-.\w]*)?(@sha(256:[a-f0-9]{64}|512:[a-f0-9]{128}))?$') || oldSelf.hasValue() && self == oldSelf.value())
                       optionalOldSelf: true
                       message: each is [HOST/]REPOSITORY[:TAG][@sha256:DIGEST], with no scheme and a repository in lower case
-                      messageExpression: "'\"%s\" is not an image name: write [HOST/]REPOSITORY[:TAG][@sha256:DIGEST], with no scheme and a repository in lower case'.format([self.filter(name, !name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\\[[a-fA-F0-9:]+\\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\\w[-.\\w]*)?(@sha256:[a-f0-9]{64})?$'))[0]])"
+                      messageExpression: "'\"%s\" is not an image name: write [HOST/]REPOSITORY[:TAG][@sha256:DIGEST], with no scheme and a repository in lower case'.format([self.filter(name, !name.matches(r'^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\\[[a-fA-F0-9:]+\\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\\w[-.\\w]*)?(@sha(256:[a-f0-9]{64}|512:[a-f0-9]{128}))?$'))[0]])"
                 groups:
                   description: Images that go only to some of the chosen nodes.
                   maxItems: 64
@@ -116,7 +116,7 @@ spec:
                           type: string
                           minLength: 1
                           maxLength: 400
-                          pattern: ^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\w[-.\w]*)?(@sha256:[a-f0-9]{64})?$
+                          pattern: ^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\w[-.\w]*)?(@sha(256:[a-f0-9]{64}|512:[a-f0-9]{128}))?$
                         description: Images as a pod names them.
                       placement:
                         type: object

@@ -84,7 +84,7 @@ spec:
                   description: The release's repository, which may carry a digest. Unset, each agent uses the one that it trusts.
                   type: string
                   maxLength: 512
-                  pattern: ^$|^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\w[-.\w]*)?(@sha256:[a-f0-9]{64})?$
+                  pattern: ^$|^(([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]([-._a-z0-9]*[a-z0-9])?(/[a-z0-9]([-._a-z0-9]*[a-z0-9])?)*(:\w[-.\w]*)?(@sha(256:[a-f0-9]{64}|512:[a-f0-9]{128}))?$
                 imageDigestGatter:
                   description: Another way to give the digest, as KubeEdge spells it.
                   nullable: true

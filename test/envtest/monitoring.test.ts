@@ -91,6 +91,8 @@ test("the PodMonitor finds every component's port", () => {
 });
 
 test("every query of the dashboard gives a result, with the labels that its legend names", async () => {
+  await results("nodeimage_downloaded_bytes_total");
+  await applyCache(cluster, "later", { images: [await registry.push("app:later", sampleImage("later"))] });
   for (const { expr, legendFormat } of dashboard.panels.flatMap(({ targets }) => targets)) {
     const [{ metric }] = await results(expr.replaceAll("$node", "a").replaceAll(/\$__(rate_interval|range)/g, "1m"));
     for (const [, label] of legendFormat.matchAll(/{{(\w+)}}/g)) assert.ok(metric[label], `${label} of ${expr}`);

@@ -3,7 +3,7 @@
 const host = String.raw`([a-zA-Z0-9][-.a-zA-Z0-9]*|\[[a-fA-F0-9:]+\])(:[0-9]+)?/`;
 const part = "[a-z0-9]([-._a-z0-9]*[a-z0-9])?";
 const tag = String.raw`\w[-.\w]*`;
-const digest = "sha256:[a-f0-9]{64}";
+const digest = "sha(256:[a-f0-9]{64}|512:[a-f0-9]{128})";
 const repository = `(${host})?${part}(/${part})*`;
 
 export const imagePatterns = {

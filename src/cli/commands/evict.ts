@@ -21,7 +21,7 @@ export function define(command: Command): void {
     .description("Removes an image from the nodes, unless it is in use, pinned or still wanted, and says who holds it.")
     .argument("<image>", "with its tag or digest, or an image ID", checked(nameOrId))
     .option("--dry-run", "report what would happen, and remove nothing")
-    .option("--timeout-seconds <n>", "how long to wait for the nodes", integer(1, evictionLifeSeconds / 2), 60)
+    .option("--timeout-seconds <seconds>", "how long to wait for the nodes", integer(1, evictionLifeSeconds / 2), 60)
     .addOption(outputOption("text", "json"));
   addNodeFlags(command).action((image: string, flags: Flags) =>
     withFleet(command, flags, async (client, choice) => {

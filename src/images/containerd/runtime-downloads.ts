@@ -43,7 +43,7 @@ function holdOn(first: OpenIngest, since: number, reopen: (life: number) => Prom
     async renew() {
       const now = performance.now();
       if (now < endsAt - renewBeforeMs) return true;
-      const life = Math.min(Math.max(now - since, lifeMs.least), lifeMs.most);
+      const life = Math.min(Math.max(Math.round(now - since), lifeMs.least), lifeMs.most);
       ingest?.close();
       [ingest, endsAt] = [undefined, now + life];
       ingest = await reopen(life);

@@ -128,7 +128,7 @@ spec:
                               type: string
                               minLength: 1
                               maxLength: 200
-                              pattern: ^(\w[-.\w]*|(\w[-.\w]*@)?sha256:[a-f0-9]{64})$
+                              pattern: ^(\w[-.\w]*|(\w[-.\w]*@)?sha(256:[a-f0-9]{64}|512:[a-f0-9]{128}))$
                               description: "A tag, a digest or both: v3, sha256:... or v3@sha256:.... With both, the digest decides."
                             createdAt:
                               description: "When the entry was added. For your records: it changes nothing."
