@@ -337,7 +337,12 @@ describe("an ImageCache", { concurrency: true }, () => {
   test("is refused with a reason when its spec makes no sense", async () => {
     await cluster.kubectl("apply", "--dry-run=server", "-f", join(projectRoot, "config/samples/imagecache.yaml"));
     const spec512 = { images: [`app@sha512:${"a".repeat(128)}`] };
-    await cluster.api("POST", `${caches}?dryRun=All`, { apiVersion, kind: "ImageCache", metadata: { name: "good" }, spec: spec512 });
+    await cluster.api("POST", `${caches}?dryRun=All`, {
+      apiVersion,
+      kind: "ImageCache",
+      metadata: { name: "good" },
+      spec: spec512,
+    });
     for (const schedule of ["5/15 00-06 L,15W jan-MAR *", "0 3 ? */2 MON-FRI,6#2", "@Daily"]) {
       const cache = { apiVersion, kind: "ImageCache", metadata: { name: "good" }, spec: { images: [], schedule } };
       await cluster.api("POST", `${caches}?dryRun=All`, cache);

@@ -1,4 +1,5 @@
-import { lstat, opendir } from "node:fs/promises";
+import type { Stats } from "node:fs";
+import { lstat, readdir } from "node:fs/promises";
 import { join } from "node:path";
 import { unlessMissing } from "../../linux/missing.ts";
 import type { Digest } from "../../oci/digest.ts";
@@ -22,23 +23,23 @@ export async function footprintOf(
     if (stats) parts.set(`blob ${digest}`, { kind: "blob", bytes: stats.blocks * bytesPerBlock, inodes: 1 });
   }
   for (const chainId of layers) {
-    const blocks = new Map<number, number>();
-    await walk(layout.layer(chainId), blocks, signal);
-    for (const inode of blocks.keys()) {
-      if (counted.has(inode)) blocks.delete(inode);
-      counted.add(inode);
-    }
-    const bytes = bytesPerBlock * blocks.values().reduce((sum, each) => sum + each, 0);
-    parts.set(`layer ${chainId}`, { kind: "layer", bytes, inodes: blocks.size });
+    const part = { kind: "layer" as const, bytes: 0, inodes: 0 };
+    await walk(layout.layer(chainId), signal, (stats) => {
+      if (counted.has(stats.ino)) return;
+      if (stats.nlink > 1 && !stats.isDirectory()) counted.add(stats.ino);
+      part.bytes += stats.blocks * bytesPerBlock;
+      part.inodes++;
+    });
+    parts.set(`layer ${chainId}`, part);
   }
   return parts;
 }
 
-/** Notes the blocks of each inode. What cannot be read, as without root, goes uncounted. */
-async function walk(path: string, blocks: Map<number, number>, signal: AbortSignal): Promise<void> {
+/** What cannot be read, as without root, goes uncounted. */
+async function walk(path: string, signal: AbortSignal, count: (stats: Stats) => void): Promise<void> {
   signal.throwIfAborted();
   const stats = await lstat(path).catch(() => undefined);
-  if (stats) blocks.set(stats.ino, stats.blocks);
-  const entries = stats?.isDirectory() ? await opendir(path).catch(() => undefined) : undefined;
-  for await (const { name } of entries ?? []) await walk(join(path, name), blocks, signal);
+  if (stats) count(stats);
+  const names = stats?.isDirectory() ? await readdir(path).catch(() => []) : [];
+  for (const name of names) await walk(join(path, name), signal, count);
 }

@@ -144,9 +144,10 @@ export class LayerWriter implements TarVisitor, Disposable {
   /** The real directory that `name` leads to, made if need be. */
   #parent(name: ByteString): ByteString {
     if (this.#directories.isOpen(name)) return name;
-    this.#queue?.drain();
+    const isNew = this.#branchesOff(name);
+    if (!isNew) this.#queue?.drain();
     let path = "";
-    for (const part of resolveIn(this.#root, name).split("/")) {
+    for (const part of (isNew ? name : resolveIn(this.#root, name)).split("/")) {
       path = joinPath(path, part);
       if (this.#directories.open(path)) continue;
       if (!this.#whiteouts.has(path) && statIn(this.#root, path)) {
@@ -157,6 +158,13 @@ export class LayerWriter implements TarVisitor, Disposable {
       this.#directories.imply(path);
     }
     return path;
+  }
+
+  /** Nothing of `name` exists past its open directories, so no symlink or queued file is in its way. */
+  #branchesOff(name: ByteString): boolean {
+    const [parent] = splitPath(name);
+    if (!this.#directories.isOpen(parent)) return this.#branchesOff(parent);
+    return !this.#queue?.has(name) && !statIn(this.#root, name);
   }
 
   #entry(parent: ByteString, base: ByteString, entry: TarEntry): void {
