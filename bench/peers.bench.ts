@@ -15,14 +15,15 @@ import { Scope } from "../test/support/scope.ts";
 import { pullsTaking, startSimulatedFleet } from "../test/support/simulated-fleet.ts";
 import { toolFile } from "../test/support/tools.ts";
 import { until } from "../test/support/wait.ts";
-import { chosen, median, memoryMiB } from "./support/measure.ts";
+import { chosen, cpuSeconds, median, memoryMiB } from "./support/measure.ts";
 import { simulateRollout } from "./support/peer-simulation.ts";
 
 const count = Number(process.env.NODES ?? 16);
-const bytesPerSecond = 10_000_000;
+// With a larger image on faster links, the daemons would wait for the two cores and not for each other.
+const bytesPerSecond = 2_500_000;
 const wait = (what, probe) => until(what, probe, { timeoutMs: 900_000, intervalMs: 200 });
 
-const programs = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+const programs = ["kube-scheduler", "kubectl"];
 const manifest = image(
   programs.map((name) => layer([{ name, content: readFileSync(toolFile(`cluster/bin/${name}`)) }])),
 );
@@ -62,11 +63,12 @@ async function startNodes(owner, prefix, length, options = {}) {
 /** When each node logged that it has the image. The log is read, since asking the API so often would cost CPU. */
 async function warm(cache, nodes, spec = {}) {
   const endOf = ({ daemon }) => JSON.parse(/^.*"image is on the node".*$/m.exec(daemon.stderr)[0]).time;
-  const [began, before] = [Date.now(), layerBytes()];
+  const cpu = () => nodes.reduce((sum, { daemon }) => sum + cpuSeconds(daemon.pid), 0);
+  const [began, before, cpuBefore] = [Date.now(), layerBytes(), cpu()];
   await applyCache(cluster, cache, { images: [name], nodeNames: nodes.map((node) => node.name), ...spec });
   const ends = await wait("the nodes", () => nodes.map((node) => (new Date(endOf(node)) - began) / 1000));
   const peak = Math.max(...nodes.map(({ daemon }) => memoryMiB(daemon.pid, "VmHWM")));
-  return { ends, seconds: Math.max(...ends), copies: (layerBytes() - before) / size, peak };
+  return { ends, seconds: Math.max(...ends), copies: (layerBytes() - before) / size, peak, cpu: cpu() - cpuBefore };
 }
 
 const figures = {};
@@ -75,6 +77,7 @@ const alone = await (async () => {
   return await warm("alone", await startNodes(own, "alone", 1, { peers: false }));
 })();
 figures["one node alone (s)"] = alone.seconds;
+figures["its CPU (s)"] = alone.cpu;
 figures["its peak memory (MiB)"] = alone.peak;
 
 async function clusterWideWatches() {
@@ -87,7 +90,7 @@ const phases = {
     const watches = await clusterWideWatches();
     const all = await startNodes(own, "on", count + 1);
     const nodes = all.slice(0, count);
-    const { seconds, copies, peak, ends } = await warm("on", nodes);
+    const { seconds, copies, peak, ends, cpu } = await warm("on", nodes);
     const parents = await Promise.all(nodes.map(async (node) => (await node.get()).spec.requests[0].sources?.[0]));
     const lags = parents.map((parent, at) => ends[at] - ends[nodes.findIndex((node) => node.name === parent)]);
     await wait(
@@ -99,6 +102,7 @@ const phases = {
       "peers on, against one node alone": seconds / alone.seconds,
       "peers on, registry copies": copies,
       "peers on, peak memory (MiB)": peak,
+      "peers on, CPU of all daemons (s)": cpu,
       // The root's children are left out: they are the first to share a link, so they end well after it.
       "a hop (s)": median(lags.filter((_, at) => parents[at] && parents[at] !== nodes[0].name)),
       "a later node, registry copies": (await warm("on", all)).copies,
