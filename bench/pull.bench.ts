@@ -139,12 +139,21 @@ async function measure(way, image, repository) {
     result.disk = Number.parseInt(await run("du", ["-sB1", directory])) / (image.compressed + image.unpacked);
     result.peak = memoryMiB(programs[0].pid, "VmHWM");
     result.cached = image.files < 100 ? (await cachedBytes(directory)) / (image.compressed + image.unpacked) : NaN;
+    result.read = image.files < 100 ? await secondsToReadFiles(directory) : NaN;
     result.busy = JSON.parse(/"busySeconds":(\{.*?\})/.exec(programs[0].stderr)?.[1] ?? "null");
     for (const program of programs) await program.stop();
   }
   // Free the space and keep the inodes: ext4 is slow to allocate among freshly freed ones, which would tax the next run.
   await run("find", [directory, "-type", "f", "-size", "+32k", "-exec", "truncate", "--size=0", "{}", "+"]);
   return result;
+}
+
+/** What a pod waits for if it reads all of a new image's large files. */
+async function secondsToReadFiles(directory) {
+  const start = performance.now();
+  const files = ["-type", "f", "-size", "+1M", "-not", "-path", "*/blobs/*"];
+  await run("find", [directory, ...files, "-exec", "dd", "if={}", "of=/dev/null", "bs=1M", "status=none", ";"]);
+  return (performance.now() - start) / 1000;
 }
 
 const rounded = (value, digits) => (Number.isFinite(value) ? Number(value.toFixed(digits)) : "-");
@@ -161,6 +170,7 @@ function report(results) {
       "CPU s": rounded(of(way, "cpu"), 1),
       "peak MiB": rounded(Math.max(...runs.map(({ peak }) => peak)), 0),
       "cached %": rounded(100 * of(way, "cached"), 1),
+      "first read s": rounded(of(way, "read"), 1),
     },
   ]);
   console.table(Object.fromEntries(rows));

@@ -9,6 +9,9 @@ const witnesses = 8;
 /** The rate of a request that was over sooner, and smaller than this, shows only the latency. */
 const tellingBytes = 32 << 10;
 
+/** On a crowded link bytes come in bursts, so a request must fall behind by more than a few of those. */
+const behindBytes = 256 << 10;
+
 /** How a request has been doing. */
 export interface Pace {
   readonly bytesPerMs: number;
@@ -26,12 +29,14 @@ export interface Suspect extends Pace {
  * A request that is about to end, or has only waited as long as the others did, is left alone.
  */
 export function isStraggler({ bytesPerMs, ageMs, bytesLeft }: Suspect, others: readonly Pace[]): boolean {
-  const usual = (key: keyof Pace) => {
-    const values = others.slice(0, witnesses).map((other) => other[key]);
-    return values.sort((a, b) => a - b)[values.length >> 1] ?? 0;
-  };
-  const patienceMs = windowMs + 2 * usual("latencyMs");
-  return bytesPerMs * slowerBy < usual("bytesPerMs") && ageMs >= patienceMs && bytesLeft > bytesPerMs * patienceMs;
+  const patienceMs = windowMs + 2 * usual(others, "latencyMs");
+  const isSlow = bytesPerMs * slowerBy < usual(others, "bytesPerMs");
+  return isSlow && ageMs >= patienceMs && bytesLeft > bytesPerMs * patienceMs;
+}
+
+function usual(others: readonly Pace[], key: keyof Pace): number {
+  const values = others.slice(0, witnesses).map((other) => other[key]);
+  return values.sort((a, b) => a - b)[values.length >> 1] ?? 0;
 }
 
 /** What a download keeps up to date about one request. */
@@ -48,6 +53,8 @@ interface Watched {
   readonly startedAt: number;
   /** At the last few ticks. */
   readonly marks: { time: number; offset: number; isHeldBack: boolean }[];
+  /** What the others have each received for as long as this one has been slow. */
+  behind: number;
 }
 
 /** Watches the requests for blobs to one host. */
@@ -59,7 +66,7 @@ export class StragglerWatch {
 
   watch(transfer: Transfer): Disposable {
     const first = { time: performance.now(), offset: transfer.cursor.start };
-    const watched = { startedAt: first.time, marks: [] };
+    const watched = { startedAt: first.time, marks: [], behind: 0 };
     this.#inFlight.set(transfer, watched);
     this.#timer ??= setInterval(() => this.#tick(), tickMs).unref();
     const end = () => {
@@ -83,11 +90,15 @@ export class StragglerWatch {
       if (!marks[0] || marks.length <= windowTicks) return [];
       const pace = paceSince(marks[0], transfer, watched);
       const isOurDoing = marks.filter((mark) => mark.isHeldBack).length > windowTicks / 2;
-      return [{ ...pace, ageMs: time - startedAt, bytesLeft: cursor.end - cursor.start, transfer, isOurDoing }];
+      const bytesLeft = cursor.end - cursor.start;
+      return [{ ...pace, ageMs: time - startedAt, bytesLeft, transfer, watched, isOurDoing }];
     });
     for (const suspect of measured) {
       const others = [...measured.filter((other) => other !== suspect), ...this.#ended];
-      if (!suspect.isOurDoing && isStraggler(suspect, others)) suspect.transfer.onStraggling();
+      const { watched } = suspect;
+      if (suspect.isOurDoing || !isStraggler(suspect, others)) watched.behind = 0;
+      else watched.behind += usual(others, "bytesPerMs") * (watched.behind === 0 ? windowMs : tickMs);
+      if (watched.behind >= behindBytes) suspect.transfer.onStraggling();
     }
   }
 }
