@@ -68,7 +68,7 @@ controller:
   # One leads, and the others stand by.
   replicas: 2
   resources:
-    requests: {cpu: 20m, memory: 128Mi}
+    requests: {cpu: 20m, memory: 192Mi}
   nodeSelector: {}
   # It also tolerates the start-up taint, nodeimage.dev/warming, which it removes.
   tolerations: []
@@ -123,7 +123,7 @@ daemon:
     port: 9713
   # A CPU limit slows pulls, and also lowers the number of threads that unpack.
   resources:
-    requests: {cpu: 20m, memory: 128Mi}
+    requests: {cpu: 20m, memory: 160Mi}
   nodeSelector: {}
   # It tolerates the start-up taint whatever this says.
   tolerations:

@@ -788,7 +788,7 @@ spec:
           resources:
             requests:
               cpu: 20m
-              memory: 128Mi
+              memory: 160Mi
           ports:
             - name: metrics
               containerPort: 9712
@@ -932,7 +932,7 @@ spec:
           resources:
             requests:
               cpu: 20m
-              memory: 128Mi
+              memory: 192Mi
           ports:
             - name: metrics
               containerPort: 8080
