@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { isStraggler, StragglerWatch } from "./stragglers.ts";
+import { isStraggler, StragglerWatch, usualPace } from "./stragglers.ts";
 
 const fast = { bytesPerMs: 25_000, latencyMs: 30 };
 const slow = { bytesPerMs: 20, latencyMs: 30 };
@@ -17,7 +17,7 @@ for (const [what, expected, changes, others] of [
   ["to a host that always answers late", false, { bytesPerMs: 0 }, times(7, { ...fast, latencyMs: 1500 })],
 ]) {
   test(`a slow request ${what} is ${expected ? "a" : "no"} straggler`, () =>
-    assert.equal(isStraggler(Object.assign({ ...suspect }, changes), others), expected));
+    assert.equal(isStraggler(Object.assign({ ...suspect }, changes), usualPace(others)), expected));
 }
 
 /** Which of eight requests are hedged in a minute, if `receive` gives the bytes of each in each quarter of a second. */

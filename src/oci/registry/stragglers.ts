@@ -24,19 +24,20 @@ export interface Suspect extends Pace {
   readonly bytesLeft: number;
 }
 
-/**
- * `others` are the latest requests to the host, those in flight first. If the link is the limit, they are slow too.
- * A request that is about to end, or has only waited as long as the others did, is left alone.
- */
-export function isStraggler({ bytesPerMs, ageMs, bytesLeft }: Suspect, others: readonly Pace[]): boolean {
-  const patienceMs = windowMs + 2 * usual(others, "latencyMs");
-  const isSlow = bytesPerMs * slowerBy < usual(others, "bytesPerMs");
+/** A request that is about to end, or has only waited as long as is usual, is left alone. */
+export function isStraggler({ bytesPerMs, ageMs, bytesLeft }: Suspect, usual: Pace): boolean {
+  const patienceMs = windowMs + 2 * usual.latencyMs;
+  const isSlow = bytesPerMs * slowerBy < usual.bytesPerMs;
   return isSlow && ageMs >= patienceMs && bytesLeft > bytesPerMs * patienceMs;
 }
 
-function usual(others: readonly Pace[], key: keyof Pace): number {
-  const values = others.slice(0, witnesses).map((other) => other[key]);
-  return values.sort((a, b) => a - b)[values.length >> 1] ?? 0;
+/** `others` are the latest requests to the host, those in flight first. If the link is the limit, they are slow too. */
+export function usualPace(others: readonly Pace[]): Pace {
+  const median = (key: keyof Pace) => {
+    const values = others.slice(0, witnesses).map((other) => other[key]);
+    return values.sort((a, b) => a - b)[values.length >> 1] ?? 0;
+  };
+  return { bytesPerMs: median("bytesPerMs"), latencyMs: median("latencyMs") };
 }
 
 /** What a download keeps up to date about one request. */
@@ -94,10 +95,10 @@ export class StragglerWatch {
       return [{ ...pace, ageMs: time - startedAt, bytesLeft, transfer, watched, isOurDoing }];
     });
     for (const suspect of measured) {
-      const others = [...measured.filter((other) => other !== suspect), ...this.#ended];
+      const usual = usualPace([...measured.filter((other) => other !== suspect), ...this.#ended]);
       const { watched } = suspect;
-      if (suspect.isOurDoing || !isStraggler(suspect, others)) watched.behind = 0;
-      else watched.behind += usual(others, "bytesPerMs") * (watched.behind === 0 ? windowMs : tickMs);
+      if (suspect.isOurDoing || !isStraggler(suspect, usual)) watched.behind = 0;
+      else watched.behind += usual.bytesPerMs * (watched.behind === 0 ? windowMs : tickMs);
       if (watched.behind >= behindBytes) suspect.transfer.onStraggling();
     }
   }
