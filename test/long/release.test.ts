@@ -50,7 +50,7 @@ async function assertWarms(name) {
     spec: { images: [image] },
   });
   const succeeded = async () =>
-    (await cluster.api("GET", `/apis/nodeimage.dev/v1alpha1/imagecaches/${name}`)).status.succeeded;
+    (await cluster.api("GET", `/apis/nodeimage.dev/v1alpha1/imagecaches/${name}`)).status.succeeded === 1;
   await until("the node to have the image", succeeded, { timeoutMs: 200_000 });
   const { nodes } = JSON.parse(await nodeimage("status", "--image", image, "-o", "json"));
   assert.partialDeepStrictEqual(nodes, [{ name: nodeName, images: [{ image, phase: "Succeeded" }] }]);
