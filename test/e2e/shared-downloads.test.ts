@@ -22,9 +22,9 @@ async function startNode(version, title = `containerd-${version}`) {
   const node = await lookInto(scope, containerd);
 
   /** One layer, which we and the runtime each get through a proxy of their own. */
-  return async function meet(t, seed, engine = {}) {
+  return async function meet(t, seed, engine = {}, size = 3 * MB) {
     const own = testScope(t);
-    const built = sampleImage(`${seed} ${version}`, 3 * MB);
+    const built = sampleImage(`${seed} ${version}`, size);
     const [layer] = built.layers;
     const name = await registry.push(`shared:${seed}-${version}`, built);
     const side = async () => {
@@ -87,6 +87,18 @@ describe("a layer that both want", { concurrency: true }, () => {
       assert.ok(store.progress.at(-1).busySeconds.kubelet > 0);
     });
   }
+
+  test("is not held if it is tiny", async (t) => {
+    const { node, layer, ours, theirs, store } = await meetOn1(t, "tiny", {}, 200_000);
+    const rest = Promise.withResolvers();
+    ours.fault({ holdAt: { offset: 100_000, until: rest.promise } });
+    const pulling = store.pull(ours.name);
+    await ours.begun();
+    assert.deepEqual(await node.api.content.listStatuses([`ref==layer-${layer.digest}`], never), []);
+    await node.pull(theirs.name);
+    rest.resolve();
+    assert.equal((await pulling).method, "stream");
+  });
 
   for (const signal of ["SIGKILL", "SIGSTOP"]) {
     test(`is let go by a process that gets ${signal}`, async (t) => {

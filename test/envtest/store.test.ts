@@ -126,6 +126,19 @@ describe("the native store", { concurrency: 3 }, () => {
     await pull;
   });
 
+  test("commits the low ones of many small layers while larger ones above have yet to arrive", async (t) => {
+    const { store, proxy, push } = await setUp(t);
+    const layers = Array.from({ length: 48 }, (_, at) => bigLayer(`low-${at}`, 1000 + 100 * at));
+    const rest = Promise.withResolvers();
+    for (const { digest } of layers.slice(32)) {
+      proxy.inject({ name: digest }, { holdAt: { offset: 100, until: rest.promise } });
+    }
+    const pulling = store.pull(await push(image(layers)));
+    await until("the low layers", () => storeFiles(store.dataDir, "layers/sha256").length >= 24);
+    rest.resolve();
+    await pulling;
+  });
+
   test("asks for no manifest and no blob when a tag has not moved, and follows one that has", async (t) => {
     const { store, proxy, push } = await setUp(t);
     const name = await push(index([sampleImage("before")]), "moving:v1");

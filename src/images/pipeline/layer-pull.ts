@@ -31,13 +31,16 @@ export interface PullContext extends Pick<OwnDownload, "worked" | "isCapped"> {
   /** Throws if the target would copy the pull's blobs to a file system that has no room for them. */
   readonly assertBlobsFit: () => void;
   readonly keepsPageCache: boolean;
-  /** The queue in which a blob of this size waits to download. */
-  readonly downloads: (size: number) => PQueue;
+  readonly downloads: { readonly small: PQueue; readonly large: PQueue };
   readonly unpacks: PQueue;
   readonly busy: BusyTime;
 }
 
 type OpenBlob = Pick<BlobSource, "fd" | "follow">;
+
+const smallBlobBytes = 4 << 20;
+/** Making the runtime wait costs it two synced writes, which take about as long as a second download of this much. */
+const sharedBlobBytes = 256 << 10;
 
 /** The blob's bytes were wrong. */
 const corrupt = Symbol("corrupt");
@@ -67,11 +70,22 @@ export class LayerPull {
     const hasArrived = async (signal: AbortSignal) => (await target.findBlob(layer, signal)) !== undefined;
     const own = { layer, worked, isCapped, hasArrived, received: () => this.#downloaded };
     // No runtime can use an artifact's layers.
-    if (target.runtimeDownloads && !layer.placement) this.#shared = new SharedDownload(target.runtimeDownloads, own);
+    if (target.runtimeDownloads && !layer.placement && layer.size >= sharedBlobBytes) {
+      this.#shared = new SharedDownload(target.runtimeDownloads, own);
+    }
   }
 
   get isNeeded(): boolean {
     return this.#needsUnpack || this.#needsBlob;
+  }
+
+  get #isSmall(): boolean {
+    return this.layer.size < smallBlobBytes;
+  }
+
+  /** The largest takes longest, and goes first. Small ones go from the bottom up, so that their commits can begin. */
+  get #priority(): number {
+    return this.#isSmall ? -this.#parents.length : this.layer.size;
   }
 
   get #isRawFile(): boolean {
@@ -104,12 +118,14 @@ export class LayerPull {
     };
   }
 
-  /** Finds out what is there already. */
-  async survey(signal: AbortSignal): Promise<void> {
+  /** Finds out what is there already. Gives the blob's file, if it is wanted and the target has it. */
+  async survey(signal: AbortSignal): Promise<string | undefined> {
     const { target } = this.#context;
     this.#needsUnpack = !this.#isRawFile && !(await target.hasLayer(this.#chainId, signal));
-    this.#needsBlob = this.#wantsBlob && !(await target.findBlob(this.layer, signal));
+    const stored = this.#wantsBlob ? await target.findBlob(this.layer, signal) : undefined;
+    this.#needsBlob = this.#wantsBlob && !stored;
     if (this.#needsBlob) await this.#readJournal();
+    return stored;
   }
 
   /** After a survey, removes the copy that a pull left if it died just after the target took the blob. */
@@ -122,9 +138,6 @@ export class LayerPull {
     const { work, workers, target } = this.#context;
     const directory = work.path("staging", this.#chainId);
     using _lock = await this.#lock("staging", this.#chainId, signal);
-    // Whoever had the lock may have done some of the work.
-    await this.survey(signal);
-    await this.dropLeftover();
     try {
       const notes = await this.#fetchOrWait(signal);
       await parentCommitted;
@@ -151,7 +164,7 @@ export class LayerPull {
 
   /** While the runtime downloads the layer, this holds neither a slot nor the blob's lock. */
   async #fetchOrWait(signal: AbortSignal): Promise<LayerNotes | undefined> {
-    while (this.isNeeded) {
+    for (;;) {
       try {
         return await this.#fetch(signal);
       } catch (error) {
@@ -159,20 +172,20 @@ export class LayerPull {
       }
       using _timing = this.#context.busy.during("kubelet");
       await this.#shared?.waitForRuntime((bytes) => (this.#downloaded = bytes), signal);
-      await this.survey(signal);
-      await this.dropLeftover();
     }
-    return undefined;
   }
 
   /** Leaves the blob with the target and, if the layer needs unpacking, its files in staging. */
   async #fetch(signal: AbortSignal): Promise<LayerNotes | undefined> {
-    const { work, target, repository, downloads } = this.#context;
+    const { work, repository, downloads } = this.#context;
     const { digest } = this.layer;
-    using firstSlot = await slot(downloads(this.layer.size), this.layer.size, signal);
+    using firstSlot = await slot(this.#isSmall ? downloads.small : downloads.large, this.#priority, signal);
     using _lock = await this.#lock("ingest", digest, signal);
 
-    const stored = await target.findBlob(this.layer, signal);
+    // Whoever had the locks may have done some of the work.
+    const stored = await this.survey(signal);
+    if (stored) await PartialBlob.remove(work.path("ingest", digest));
+    if (!this.isNeeded) return undefined;
     if (stored) {
       firstSlot[Symbol.dispose]();
       const outcome = await this.#fromStored(stored, signal);
@@ -195,8 +208,6 @@ export class LayerPull {
   async #fromStored(path: string, signal: AbortSignal): Promise<LayerNotes | undefined | typeof corrupt> {
     await using file = await unlessMissing(open(path, "r"));
     if (!file) return corrupt;
-    this.#needsBlob = false;
-    if (!this.#needsUnpack) return undefined;
     const follow = (listener: (bytes: number) => void) => {
       listener(this.layer.size);
       return new DisposableStack();
@@ -269,7 +280,7 @@ export class LayerPull {
     const { work, workers, unpacks, diskLimit, keepsPageCache, busy } = this.#context;
     // A layer that still waits for the registry must not keep a slot from one that has arrived.
     await startOf(blob, signal);
-    using _slot = await slot(unpacks, blob.size, signal);
+    using _slot = await slot(unpacks, this.#priority, signal);
 
     const unpacked = (this.#unpacked = { bytesRead: 0, bytesWritten: 0 });
     const countBusy = busy.ofLayer();

@@ -40,7 +40,6 @@ export interface AdmittedLayers extends Disposable {
 
 /** A large blob fills many connections by itself. A small one is one request, whose time is mostly latency. */
 const parallelDownloads = { large: 4, small: 16 };
-const smallBlobBytes = 4 << 20;
 const progressEveryMs = 200;
 
 /** After these failures, what a pull has fetched is of no use or is in the way. After any other it is kept. */
@@ -68,7 +67,7 @@ export async function admitLayers(
     workers,
     diskLimit: disk.limit,
     keepsPageCache,
-    downloads: (size: number) => (size < smallBlobBytes ? small : large),
+    downloads: { small, large },
     // A layer's stages keep about two threads busy.
     unpacks: new PQueue({ concurrency: Math.max(Math.min(workers.size, 2), workers.size >> 1) }),
     busy: new BusyTime(),
