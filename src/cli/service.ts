@@ -8,6 +8,7 @@ import { Metrics } from "../telemetry/metrics.ts";
 import { Readiness, serveTelemetry, type ListenAddress } from "../telemetry/server.ts";
 import { systemClock, type Clock } from "../time/clock.ts";
 import { addClusterFlags, listenAddress, logLevelOption, type ClusterFlags } from "./flags.ts";
+import { keepHeapSmall } from "./heap.ts";
 import { version } from "./version.ts";
 
 export interface ServiceFlags extends ClusterFlags {
@@ -56,6 +57,7 @@ export async function runService(
   flags: ServiceFlags,
   main: (service: Service) => Promise<void>,
 ): Promise<void> {
+  keepHeapSmall();
   const log = createLogger(flags.logLevel);
   const signal = stopSignal(log);
   const { kubeconfig, context, metricsAddress } = flags;

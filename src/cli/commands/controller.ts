@@ -3,7 +3,6 @@ import { hostname } from "node:os";
 import type { Command } from "commander";
 import { runControllers } from "../../controllers/manager.ts";
 import { integer } from "../flags.ts";
-import { keepHeapSmall } from "../heap.ts";
 import { addServiceFlags, runService, type ServiceFlags } from "../service.ts";
 
 interface Flags extends ServiceFlags {
@@ -29,7 +28,6 @@ export function define(command: Command): void {
     .option("--no-hub", "follow no EdgeClusters, and so need neither their CRD nor their rights")
     .action((flags: Flags) =>
       runService({ component: "nodeimage-controller" }, flags, ({ signal, ...service }) => {
-        keepHeapSmall();
         const identity = `${hostname()}_${randomUUID()}`;
         const features = { upgrades: flags.upgrades, hub: flags.hub };
         return runControllers({ ...service, identity, features, nodeGraceMs: flags.nodeGraceSeconds * 1000 }, signal);

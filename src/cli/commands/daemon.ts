@@ -4,7 +4,6 @@ import { roomPolicies, type RoomPolicy } from "../../daemon/retention/room-maker
 import { PullQueue } from "../../images/pull-queue.ts";
 import { addEngineOptions, openEngine, type EngineOptions } from "../engine.ts";
 import { integer } from "../flags.ts";
-import { keepHeapSmall } from "../heap.ts";
 import { nodeName } from "../names.ts";
 import { addPeerFlags, peerSettings, type PeerFlags } from "../peer-flags.ts";
 import { addServiceFlags, runService, type ServiceFlags } from "../service.ts";
@@ -55,7 +54,6 @@ export function define(command: Command): void {
     .description("Pulls the images that this node's NodeImage asks for, and reports each pull in its status.")
     .action((flags: DaemonFlags) => {
       const { nodeName, dataDir, maxPinnedPercent, makeRoom, kubeletRootDir } = flags;
-      keepHeapSmall();
       const queue = new PullQueue(flags.maxParallelPulls);
       return runService({ component: "nodeimage-daemon", host: nodeName }, flags, async ({ signal, ...service }) => {
         await using upgradeHandler = await openUpgrader(flags, queue, service);

@@ -9,7 +9,6 @@ import { createReporter } from "../../reporter/reporter.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { integer } from "../flags.ts";
 import { clusterName, namespaceName } from "../names.ts";
-import { keepHeapSmall } from "../heap.ts";
 import { addServiceFlags, runService, type Service, type ServiceFlags } from "../service.ts";
 import { version } from "../version.ts";
 
@@ -48,7 +47,6 @@ export function define(command: Command): void {
     .option("--event-ttl-seconds <seconds>", "how long after it was last seen an Event is reported", integer(1), 3600)
     .action((flags: Flags) => {
       const url = checkSinks(flags, command);
-      keepHeapSmall();
       return runService({ component }, flags, (service) => report(flags, url, service));
     });
 }
