@@ -1,10 +1,10 @@
 // Keeps an image that was pulled with a Secret as private as if a pod had pulled it.
 import type { Entry } from "../entries/entry.ts";
 import type { WantedPull } from "../entries/wanted.ts";
-import type { PulledImage, PullRequest } from "../images/pull.ts";
+import type { LocalImage, PulledImage, PullRequest } from "../images/pull.ts";
 import type { Puller } from "../images/puller.ts";
-import { PrivateArtifact, PullError } from "../oci/pull-error.ts";
-import type { Reference } from "../oci/reference.ts";
+import { NameTaken, PrivateArtifact, PullError } from "../oci/pull-error.ts";
+import { canonicalName, type Reference } from "../oci/reference.ts";
 import type { KubeletChecks } from "./kubelet-checks.ts";
 import { readLogins, type PullLogins, type ReadSecret } from "./pull-secrets.ts";
 
@@ -15,6 +15,8 @@ export interface AccessOptions {
   readonly kubelet: KubeletChecks | undefined;
   readonly puller: Pick<Puller, "head">;
   readonly readSecret: ReadSecret;
+  /** Whether somebody else counts on the open image of this name. */
+  readonly isHeldOpen: (name: string, signal: AbortSignal) => Promise<boolean>;
 }
 
 export class ImageAccess {
@@ -34,34 +36,38 @@ export class ImageAccess {
   ): Promise<PulledImage> {
     const hasPrivateLogin = request.credentials.length > (openCredentials?.length ?? 0);
     if (!hasPrivateLogin || !(await this.#options.kubelet?.areOn(signal))) return pull(request);
-    if (openCredentials) {
-      try {
-        return await pull({ ...request, credentials: openCredentials });
-      } catch (error) {
-        if (!isRefusal(error)) throw error;
-      }
-    }
-    return pull({ ...request, private: true }).catch(async (error: unknown) => {
-      if (!(error instanceof PrivateArtifact) || openCredentials) throw error;
-      // A Secret may cover a whole registry, and with it artifacts that anybody may read.
-      return pull({ ...request, credentials: [] }).catch((open: unknown) =>
-        Promise.reject(isRefusal(open) ? error : open),
+    const openly = (credentials: PullRequest["credentials"]) =>
+      pull({ ...request, credentials }).catch((error: unknown) =>
+        isRefusal(error) ? undefined : Promise.reject(error),
       );
-    });
+    const open = openCredentials && (await openly(openCredentials));
+    if (open) return open;
+    try {
+      return await pull({ ...request, private: true });
+    } catch (error) {
+      if (!(error instanceof PrivateArtifact || error instanceof NameTaken)) throw error;
+      // A Secret may cover a whole registry, and with it what anybody may read.
+      const asAnybody = !openCredentials && (await openly([]));
+      if (asAnybody) return asAnybody;
+      const name = canonicalName(request.reference);
+      if (error instanceof PrivateArtifact || (await this.#options.isHeldOpen(name, signal))) throw error;
+      return pull({ ...request, private: true, takesName: true });
+    }
   }
 
   /**
    * Whether an image that the daemon recorded is open to every pod, and should not be: it was pulled before the kubelet
-   * began to check, by release 0.1.0, or for an entry that no longer has `access: AnyPod`.
+   * began to check, by release 0.1.0, or for an entry that no longer has `access: AnyPod`. `named` says that the daemon
+   * gave it its name for this entry, and so with this entry's Secret.
    */
-  async isWronglyOpen(wanted: WantedPull, image: PulledImage, signal: AbortSignal): Promise<boolean> {
+  async isWronglyOpen(wanted: WantedPull, image: LocalImage, named: boolean, signal: AbortSignal): Promise<boolean> {
     const { reference, settings, entries } = wanted;
     const { kubelet } = this.#options;
     if (!kubelet || image.private || reference instanceof PullError) return false;
     if (settings.pullSecrets.length === 0 || settings.openSecrets?.length) return false;
     if (entries.every((entry) => this.#needNoSecret.get(entry) === image.id)) return false;
     if (!(await kubelet.areOn(signal)) || (await kubelet.cover(image.id))) return false;
-    if (await this.#needsSecret(reference, settings, image, signal)) return true;
+    if (await this.#needsSecret(reference, settings, named && !image.artifact, signal)) return true;
     for (const entry of entries) this.#needNoSecret.set(entry, image.id);
     return false;
   }
@@ -70,14 +76,14 @@ export class ImageAccess {
   async #needsSecret(
     reference: Reference,
     settings: WantedPull["settings"],
-    { artifact }: PulledImage,
+    usedEntry: boolean,
     signal: AbortSignal,
   ): Promise<boolean> {
     const { puller, readSecret } = this.#options;
     const { credentials, problem } = await readLogins(reference, settings, readSecret, signal);
     if (problem?.recovery === "waiting") throw problem;
     if (credentials.length === 0 && !problem) return false;
-    if (!artifact && !settings.openSecrets && (credentials.length > 0 || !settings.secretsOptional)) return true;
+    if (usedEntry && !settings.openSecrets && (credentials.length > 0 || !settings.secretsOptional)) return true;
     // It may have been pulled with no Secret, which is enough if the registry agrees.
     try {
       return (await puller.head({ reference, credentials: [] }, signal)) === undefined;

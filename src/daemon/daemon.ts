@@ -1,5 +1,4 @@
 // The daemon of a node that keeps images: it pulls what its NodeImage asks for, and keeps or removes what it pulled.
-import { wantedImages, type WantedPull } from "../entries/wanted.ts";
 import type { PullQueue } from "../images/pull-queue.ts";
 import type { PullRequest } from "../images/pull.ts";
 import type { Puller } from "../images/puller.ts";
@@ -9,16 +8,15 @@ import { pause, type Clock } from "../time/clock.ts";
 import { ImageAccess } from "./access.ts";
 import { inventoryOf, takeCensus } from "./census/census.ts";
 import { InventoryPublisher } from "./census/publisher.ts";
+import { ImageCloser } from "./closer.ts";
 import { secretReader } from "./cluster.ts";
 import { answerEvictions } from "./evictions.ts";
 import { Inventory } from "./inventory.ts";
 import { KubeletChecks } from "./kubelet-checks.ts";
-import { ProblemLog } from "./problem-log.ts";
 import type { Peering, PeerSettings } from "./peering.ts";
 import { pullReporter } from "./pull-reporter.ts";
 import { PullSet } from "./pull-set.ts";
 import { waitsForRuntime } from "./pull-state.ts";
-import type { Pull } from "./pull.ts";
 import { ClaimsFile } from "./retention/claims-file.ts";
 import { Retention, type RetentionSettings } from "./retention/retention.ts";
 import { runShell, type Reconciler, type ShellHooks, type ShellOptions } from "./shell.ts";
@@ -65,8 +63,8 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
   const reporter = pullReporter({ log, metrics, clock, recordEvent: hooks.recordEvent });
   const readSecret = secretReader(client, namespace);
   const kubelet = store.name === "native" ? undefined : new KubeletChecks(options);
-  const access = new ImageAccess({ kubelet, puller, readSecret });
-  const problems = new ProblemLog(log);
+  const isHeldOpen = (name: string, signal: AbortSignal) => closer.isHeldOpen(name, signal);
+  const access = new ImageAccess({ kubelet, puller, readSecret, isHeldOpen });
   const peering: Peering | undefined =
     options.peers &&
     (await (
@@ -86,7 +84,8 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
       head: (request, signal) => puller.head(request, signal),
       pull(request, slot, signal) {
         const pull = (chosen: PullRequest) => puller.pull(chosen, slot, signal);
-        return access.pull(request, (chosen) => retention.track(chosen, pull, signal), signal);
+        const head = (chosen: PullRequest) => puller.head(chosen, signal);
+        return access.pull(request, (chosen) => retention.track(chosen, { pull, head }, signal), signal);
       },
     },
     clock,
@@ -99,6 +98,7 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
     },
     onNotice: ({ wanted }, reason, message) => reporter.notice(wanted, reason, message),
   });
+  const closer: ImageCloser = new ImageCloser({ access, retention, inventory, pullSet, log, reporter });
   // Before the first status, from which the controller learns that this node can be a source.
   await peering?.tend(AbortSignal.any([opening, AbortSignal.timeout(firstLookMs)]));
   observePulls(metrics, pullSet, queue);
@@ -112,27 +112,8 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
     const images = await retention.reconcile();
     if (!images) return;
     const ids = pullSet.pulls.flatMap(({ wanted }) => images.get(wanted.key)?.id ?? []);
-    await pullSet.recheckImages(images, await inventory.damaged(ids, signal));
-    for (const pull of pullSet.pulls)
-      await problems.attempt("cannot close an image", closeIfOpen(pull, signal), signal);
-  }
-
-  /** Only an image that the daemon itself put there. */
-  async function closeIfOpen(pull: Pull, signal: AbortSignal): Promise<void> {
-    const { wanted, state } = pull;
-    const { image } = state;
-    if (!image || (image.method === "present" && !retention.named(wanted.key, image.id))) return;
-    const { source } = pullSet;
-    if (!(await access.isWronglyOpen(withSharers(wanted), image, signal)) || pullSet.source !== source) return;
-    if (!(await retention.close(wanted.key, signal))) return;
-    reporter.notice(wanted, "ImageClosed", "it was open to every pod, and now pods need their own credentials");
-    await pull.recheckImage();
-  }
-
-  /** One namespace does not close an image that another, or the platform, may have open. */
-  function withSharers(wanted: WantedPull): WantedPull {
-    const sharers = pullSet.pulls.filter((pull) => pull.wanted.key === wanted.key && pull.entitled);
-    return (sharers.length > 1 && wantedImages(sharers.flatMap((pull) => pull.wanted.entries))[0]) || wanted;
+    await pullSet.recheckImages(images, await inventory.damaged(ids, signal), (name) => retention.isPrivate(name));
+    await closer.closeWronglyOpen(images, signal);
   }
 
   async function watchDisk(signal: AbortSignal): Promise<void> {

@@ -9,7 +9,7 @@ import { shorten } from "../telemetry/format.ts";
 import { messageOf } from "../telemetry/logger.ts";
 import type { ShellOptions } from "./shell.ts";
 
-/** `target` is a canonical name or an image ID. */
+/** `target` is a canonical name, a digest or an image ID. */
 export type Evict = (target: string, dryRun: boolean, signal: AbortSignal) => Promise<ImageEvictionStatus>;
 
 export function answerEvictions({ nodeName, client, log, metrics, clock }: ShellOptions, evict: Evict): Runnable[] {

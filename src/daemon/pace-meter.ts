@@ -31,7 +31,8 @@ export class PaceMeter {
 
   get pace(): Pace {
     const [first, last] = [this.#samples[0], this.#samples.at(-1)];
-    if (!first || !last) return { waitingFor: this.#wait };
+    // Before its first report, a pull asks the registry what the name is.
+    if (!first || !last) return { waitingFor: this.#wait ?? "Network" };
     return last.at - first.at < windowMs.least ? {} : paceBetween(first, last);
   }
 }

@@ -73,7 +73,7 @@ function node({ slots = 2, clock = new ManualClock(), present = new Map(), regis
     registry,
     async remove(tag) {
       present.delete(tag);
-      await set.recheckImages(new Map(), new Set());
+      await set.recheckImages(new Map(), new Set(), () => false);
       await clock.advance(0);
     },
     status,
@@ -102,7 +102,7 @@ const has = assert.partialDeepStrictEqual;
 
 test("progress is in bytes, and reaches 100 only with success", async () => {
   const n = await pulling();
-  assert.equal(n.tag().progress, undefined);
+  assert.deepEqual([n.tag().progress, n.tag().waitingFor], [undefined, "Network"]);
   n.calls[0].request.onProgress({ bytesTotal: 100, bytesDone: 40, bytesUnpacked: 0 });
   has(n.tag(), { phase: "Pulling", progress: 40, bytesDone: 40, bytesTotal: 100, attempts: 1 });
   n.calls[0].request.onProgress({ bytesTotal: 100, bytesDone: 100, bytesUnpacked: 50 });
@@ -191,6 +191,36 @@ test("a pull that advances never times out, whether it downloads, unpacks or is 
   has(n.tag(), { phase: "Pulling", attempts: 1 });
   assert.equal(n.calls.length, 1);
 });
+
+for (const wait of ["Lock", "Queue"]) {
+  test(`a pull that waits for a ${wait} does not time out, and has its whole time after`, async () => {
+    const n = await pulling({ pullPolicy: { timeoutSeconds: 10, backoffLimit: 0 } });
+    const { onWait } = n.calls[0].request;
+    onWait(wait);
+    await n.clock.advance(60 * minutes);
+    onWait(undefined);
+    await n.clock.advance(9000);
+    has(n.tag(), { phase: "Pulling", attempts: 1 });
+    await n.clock.advance(1000);
+    has(n.tag(), { phase: "Failed", reason: "Timeout" });
+  });
+}
+
+for (const [waits, phase] of [
+  [["lock"], "Pulling"],
+  [["kubelet"], "Pulling"],
+  [["lock", "download"], "Failed"],
+]) {
+  test(`a pull whose layers stand still at ${waits.join(" and ")} is ${phase} after its timeout`, async () => {
+    const n = await pulling({ pullPolicy: { timeoutSeconds: 10, backoffLimit: 0 } });
+    for (const seconds of [0, 6, 12]) {
+      const busySeconds = { lock: 0, kubelet: 0, download: 0, ...Object.fromEntries(waits.map((at) => [at, seconds])) };
+      n.calls[0].request.onProgress({ ...bytes(0), busySeconds });
+      await n.clock.advance(6000);
+    }
+    has(n.tag(), { phase });
+  });
+}
 
 test("an attempt that gained ground costs no retry and no pause, and one that only made it up again does", async () => {
   const n = await pulling({ pullPolicy: { timeoutSeconds: 10, backoffLimit: 0 } });
@@ -324,6 +354,7 @@ test("a restart changes nothing in the status, whatever the phase", async () => 
   old.calls[2].request.onProgress({ bytesTotal: 100, bytesDone: 40, bytesUnpacked: 0 });
   const n = await restarted(old, tags);
   assert.equal(n.first, undefined, "nothing is reported before the store has been checked");
+  n.calls[0].request.onProgress({ bytesTotal: 100, bytesDone: 40, bytesUnpacked: 0 });
   assert.deepEqual(JSON.parse(JSON.stringify(n.status())), n.stored);
   assert.deepEqual(n.open(), ["c", "d"]);
 });
@@ -416,7 +447,7 @@ test("one look finds every damaged image, however many the node has", async () =
   await n.apply(tags.map((tag) => ({ tag })));
   n.present.delete("t99");
   const listed = new Map(tags.map((tag) => [`r.test/app:${tag}`, imageOf(tag)]));
-  await n.set.recheckImages(listed, new Set([imageOf("t99").id]));
+  await n.set.recheckImages(listed, new Set([imageOf("t99").id]), () => false);
   await n.clock.advance(0);
   assert.deepEqual(n.open(), ["t99"]);
 });

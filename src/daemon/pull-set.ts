@@ -120,12 +120,14 @@ export class PullSet {
     await Promise.all(this.pulls.map((pull) => pull.recheckSecrets(readOnce)));
   }
 
-  /** Finds the images that have gone from the node, in whole or in part. `damaged` holds image IDs. */
-  async recheckImages(images: ImagesByName, damaged: ReadonlySet<string>): Promise<void> {
+  /** Finds the images that have gone from the node, in whole or in part, or were opened or closed. `damaged` holds IDs. */
+  async recheckImages(images: ImagesByName, damaged: ReadonlySet<string>, isPrivate: (name: string) => boolean) {
     for (const pull of this.pulls) {
       if (!pull.keptWarm) continue;
       const id = images.get(pull.wanted.key)?.id;
-      if (id === undefined || id !== pull.state.image?.id || damaged.has(id)) await pull.recheckImage();
+      const { image } = pull.state;
+      const isAsKnown = image && image.id === id && !!image.private === isPrivate(pull.wanted.key);
+      if (!isAsKnown || damaged.has(image.id)) await pull.recheckImage();
     }
   }
 

@@ -1,7 +1,7 @@
 // The life of one pull, as a pure state machine. Times are in milliseconds since the epoch.
 import type { PullPhase } from "../api/v1alpha1/index.ts";
 import type { MergedSettings } from "../entries/wanted.ts";
-import type { LocalImage, Progress, PulledImage } from "../images/pull.ts";
+import type { LocalImage, Progress, PulledImage, Wait } from "../images/pull.ts";
 import { PullError } from "../oci/pull-error.ts";
 import { backoffDelay, type Backoff } from "../time/backoff.ts";
 import { timestamp } from "../time/clock.ts";
@@ -52,6 +52,8 @@ interface Attempt {
   /** When it last downloaded or unpacked anything. */
   readonly advancedAt?: number;
   readonly gainedGround?: boolean;
+  /** It waits for another pull, which has a timeout of its own. */
+  readonly isInLine?: boolean;
 }
 
 export type PullEvent =
@@ -62,12 +64,13 @@ export type PullEvent =
   | { readonly type: "progressed"; readonly progress: Progress }
   /** The runtime's own pull, whose bytes are not counted, is still at work. */
   | { readonly type: "advanced" }
+  | { readonly type: "waits"; readonly wait: Wait | undefined }
   | { readonly type: "succeeded"; readonly image: PulledImage }
   | { readonly type: "failed"; readonly error: PullError }
   /** The node no longer has the image that succeeded. It may have another under the name. */
   | { readonly type: "displaced"; readonly image: LocalImage | undefined }
-  /** Its image has been made private. */
-  | { readonly type: "closed" }
+  /** Its image has been made private, or opened for another entry. */
+  | { readonly type: "accessChanged"; readonly private: LocalImage["private"] }
   /** With no digest, only a pull can tell whether the tag has moved. */
   | { readonly type: "checked"; readonly digest: string | undefined }
   /** Starts the next check of a tag that is refreshed, ahead of its time. */
@@ -130,6 +133,8 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
       return progressed(state, event.progress, now);
     case "advanced":
       return { ...state, attempt: state.attempt && { ...state.attempt, advancedAt: now } };
+    case "waits":
+      return { ...state, attempt: state.attempt && waitFor(event.wait, state.attempt, now) };
     case "succeeded":
       return succeed(count(state), event.image, now);
     case "failed":
@@ -141,12 +146,12 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
       return attemptFailed(state, event.error, settings, moment);
     case "displaced":
       if (!event.image) return removed(state, moment);
-      if (settings.tenant) return newPull(true);
+      if (settings.tenant || (event.image.private && settings.openSecrets)) return newPull(true);
       return succeed({ ...state, tagDigest: undefined }, { ...event.image, method: "present" }, now);
     case "refused":
       return fail(state, event.error, moment);
-    case "closed":
-      return { ...state, image: state.image && { ...state.image, private: true } };
+    case "accessChanged":
+      return { ...state, image: state.image && { ...state.image, private: event.private } };
     case "checked": {
       const { digest: tagDigest } = event;
       const moved = !tagDigest || (tagDigest !== state.image?.digest && tagDigest !== state.tagDigest);
@@ -190,7 +195,7 @@ function deadlineAt({ round }: PullState, { activeDeadlineSeconds = Infinity }: 
 }
 
 function timeoutAt({ attempt }: PullState, { timeoutSeconds }: MergedSettings): number {
-  return (attempt?.advancedAt ?? attempt?.start ?? Infinity) + timeoutSeconds * 1000;
+  return !attempt || attempt.isInLine ? Infinity : (attempt.advancedAt ?? attempt.start) + timeoutSeconds * 1000;
 }
 
 function showRetryAt({ attempt, phase }: PullState): number {
@@ -262,12 +267,25 @@ function inspected(state: PullState, image: LocalImage | undefined, now: number)
   return { ...succeed(state, { ...image, method: "present" }, now), checkedAt: 0, tagDigest: undefined };
 }
 
+function waitFor(wait: Wait | undefined, attempt: Attempt, now: number): Attempt {
+  return { ...attempt, isInLine: wait === "Lock" || wait === "Queue", ...(attempt.isInLine && { advancedAt: now }) };
+}
+
+/** Another pull, ours or the kubelet's, has its layers. One that also downloads must get on with that. */
+function waitedForLayers({ busySeconds: before }: Progress, { busySeconds: after }: Progress): boolean {
+  if (!before || !after || after.download > before.download) return false;
+  return after.lock > before.lock || after.kubelet > before.kubelet;
+}
+
 /** An attempt's first report tells what was there before it. */
 function progressed(state: PullState, progress: Progress, now: number): PullState {
   const { attempt, mostBytes = 0 } = state;
   if (!attempt) return state;
   const last = attempt.progress ?? progress;
-  const advanced = progress.bytesDone > last.bytesDone || progress.bytesUnpacked > last.bytesUnpacked;
+  const advanced =
+    progress.bytesDone > last.bytesDone ||
+    progress.bytesUnpacked > last.bytesUnpacked ||
+    waitedForLayers(last, progress);
   const gainedGround = attempt.gainedGround || progress.bytesDone > Math.max(last.bytesDone, mostBytes);
   return {
     ...state,

@@ -130,7 +130,8 @@ export class Pull {
     const image = await this.#find(this.#reference(), signal).catch(() => this.#state.image);
     if (signal.aborted) return;
     if (image && image.id === this.#state.image?.id) {
-      if (image.private && !this.#state.image.private) this.#dispatch({ type: "closed" });
+      if (image.private !== this.#state.image.private)
+        this.#dispatch({ type: "accessChanged", private: image.private });
       return;
     }
     if (!this.keptWarm) return;
@@ -277,7 +278,7 @@ export class Pull {
           onWait: (wait) => {
             if (signal.aborted) return;
             this.meter.waitsFor(wait);
-            this.#context.onChange(this, this.#state);
+            this.#dispatch({ type: "waits", wait });
           },
           onResolved: (digest) => {
             if (!signal.aborted) this.#dispatch({ type: "resolved", digest });

@@ -42,6 +42,8 @@ export interface PullRequest {
   readonly credentials: readonly Credential[];
   /** Make it one of the store's `privateImages`, unless the runtime knows it by this name already. */
   readonly private?: boolean;
+  /** A private pull may take its name from another image that is open. Otherwise it fails with `NameTaken`. */
+  readonly takesName?: boolean;
   /** Passed to CRI. */
   readonly sandbox?: { readonly labels?: Record<string, string>; readonly annotations?: Record<string, string> };
   /** Called a few times a second while bytes move, and never while the runtime pulls. */

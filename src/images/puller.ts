@@ -7,6 +7,7 @@ import type { ResolvedImage } from "../oci/registry/repository.ts";
 import type { Engine } from "./engine.ts";
 import { counted } from "./layer-source.ts";
 import { admitLayers, isWorthResuming } from "./pipeline/pipeline.ts";
+import { sizeHinter } from "./pipeline/size-hints.ts";
 import { makeNoRoom, withRoom, type MakeRoom } from "./pipeline/with-room.ts";
 import type { PullQueue, Slot } from "./pull-queue.ts";
 import type { PulledImage, PullRequest } from "./pull.ts";
@@ -32,8 +33,8 @@ export class Puller<Store extends Destination = Destination> {
    */
   async pull(request: PullRequest, slot: Slot, signal: AbortSignal): Promise<PulledImage> {
     // Blobs that are kept only for other nodes go before any image.
-    const makeRoom: MakeRoom = async (refusal, stop) => {
-      if (!(await request.sharing?.freeDisk(stop))) await (request.makeRoom ?? makeNoRoom)(refusal, stop);
+    const makeRoom: MakeRoom = async (refusal, stop, lookCloser) => {
+      if (!(await request.sharing?.freeDisk(stop))) await (request.makeRoom ?? makeNoRoom)(refusal, stop, lookCloser);
     };
     for (;;) {
       const stop = AbortSignal.any([signal, slot.preempted]);
@@ -108,8 +109,11 @@ export class Puller<Store extends Destination = Destination> {
       if (layers) log.debug({ digest: image.target.digest, busySeconds: layers.busy.seconds() }, "fetched layers");
       return layers !== undefined;
     };
+    const { layerSizes } = intake.pipeline.disk;
+    const makeRoom: MakeRoom = (refusal, stop) =>
+      (request.makeRoom ?? makeNoRoom)(refusal, stop, sizeHinter(image.layers, repository, layerSizes));
     try {
-      const fetched = await withRoom(admitAndFetch, request.makeRoom, signal);
+      const fetched = await withRoom(admitAndFetch, makeRoom, signal);
 
       // Commit: give the image its name.
       return await delivery.commit(fetched, signal);

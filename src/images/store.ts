@@ -5,6 +5,7 @@ import { PullError } from "../oci/pull-error.ts";
 import type { Reference } from "../oci/reference.ts";
 import type { ResolvedImage, ResolveOptions } from "../oci/registry/repository.ts";
 import type { RuntimeRegistryConfig } from "../oci/registry/runtime-config.ts";
+import type { Volume } from "./pipeline/disk-guard.ts";
 import type { LayerTarget } from "./pipeline/layer-target.ts";
 import type { Pipeline } from "./pipeline/pipeline.ts";
 import type { LocalImage, PulledImage, PullRequest } from "./pull.ts";
@@ -68,8 +69,11 @@ export interface PrivateImages {
   list(signal: AbortSignal): Promise<PrivateImage[]>;
   /** Frees what nothing else uses. One that is absent is no error. */
   release(name: string, signal: AbortSignal): Promise<void>;
-  /** Makes an open image private. Containers that use it run on. False if that cannot be done. */
-  close(name: string, signal: AbortSignal): Promise<boolean>;
+  /**
+   * Makes an open image private, but for its other tags and the digests in `staying`. Containers that use it run on.
+   * False if that cannot be done.
+   */
+  close(name: string, staying: ReadonlySet<string>, signal: AbortSignal): Promise<boolean>;
 }
 
 /** Where a node keeps images. Every method rejects with a PullError, or with its signal's reason. */
@@ -98,6 +102,8 @@ export interface ImageStore {
   abandon(reference: Reference, signal: AbortSignal): Promise<void>;
   /** The file system that images fill. Undefined if this process cannot see it. */
   diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined>;
+  /** The same, and any other that holds a part of the private images. */
+  volumes?(signal: AbortSignal): Promise<Volume[]>;
   close(): Promise<void>;
 }
 

@@ -82,6 +82,14 @@ export class PrivateArtifact extends PullError {
   }
 }
 
+/** A private image has no record, so pods would go on running the image that has one under its name. */
+export class NameTaken extends PullError {
+  constructor() {
+    const why = "The tag has moved, and the node keeps its earlier image open for another entry or for a pin";
+    super("AccessNotEnforceable", `name the image by its digest, or set access: AnyPod. ${why}`);
+  }
+}
+
 /** A Helm chart or another artifact. A runtime would "pull" it, and no container could start from it. */
 export class NotAnImage extends PullError {
   constructor(message: string) {

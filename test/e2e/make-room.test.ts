@@ -18,6 +18,7 @@ const shared = testScope();
 const [cluster, registry] = await Promise.all([startCluster(shared), startRegistry(shared)]);
 const lab = { cluster, registry, kubeconfig: await daemonKubeconfig(cluster) };
 const MB = 1 << 20;
+const sizeHintBytes = 6;
 const waiting = { phase: "Waiting", reason: "DiskPressure" };
 
 /** On a disk of 100 MiB. Each of `tags` takes 8 MiB, and they arrive in this order. */
@@ -57,7 +58,7 @@ describe("making room", { concurrency: 4 }, () => {
       await node.apply([{ tag: "wanted" }, { tag: "new" }]);
       await node.tag("new", { phase: "Succeeded", attempts: 1 });
       await untilIds(node, wanted, b, fresh);
-      assert.equal(node.proxy.bytesServed({ name: fresh.layers[0].digest }), fresh.layers[0].size);
+      assert.equal(node.proxy.bytesServed({ name: fresh.layers[0].digest }), fresh.layers[0].size + sizeHintBytes);
       assert.ok(node.disk.usedPercent() <= 80);
       const removed = async () => (await node.events("MadeRoom")).map((each) => /:(\w+) to make room/.exec(each)[1]);
       await until("an Event for each", async () => (await removed()).sort().join() === "a,c");
@@ -89,6 +90,26 @@ describe("making room", { concurrency: 4 }, () => {
     await node.apply([{ tag: "new" }]);
     await node.tag("new", { phase: "Succeeded" });
     await untilIds(node, images["their-pinned"], images["their-a"], fresh);
+  });
+
+  test("nothing goes, and nothing is downloaded, for a small download that unpacks to too much", async (t) => {
+    const node = await startNode(t, "containerd", "expands", ["a", "b"]);
+    node.disk.fillTo(82);
+    const [layer] = (await node.push("new", expanding("new", 20))).layers;
+    await node.apply([{ tag: "new" }]);
+    assert.match((await node.tag("new", waiting)).message, /needs at least 22\.\d MB/);
+    await untilIds(node, ...Object.values(node.images));
+    assert.equal(node.proxy.bytesServed({ name: layer.digest }), sizeHintBytes);
+  });
+
+  test("room is made all the same where the registry serves no ranges", async (t) => {
+    const node = await startNode(t, "containerd", "no-ranges", ["a", "b", "c"]);
+    node.disk.fillTo(82);
+    node.proxy.inject({ kind: "blob" }, { requestHeaders: { range: undefined } });
+    const fresh = await node.push("new", expanding("new", 10));
+    await node.apply([{ tag: "new" }]);
+    await node.tag("new", { phase: "Succeeded", attempts: 1 });
+    await untilIds(node, node.images.c, fresh);
   });
 
   test("blobs that are kept for peers go before any image", async (t) => {

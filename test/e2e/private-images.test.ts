@@ -3,17 +3,19 @@ import assert from "node:assert/strict";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
+import { apiVersion } from "../../src/api/v1alpha1/index.ts";
 import { ContainerdPrivateImages } from "../../src/images/containerd/private-images.ts";
 import { Connection } from "../../src/images/runtime/connection.ts";
 import { chainIds, digestOf } from "../../src/oci/digest.ts";
 import { startCluster } from "../support/cluster.ts";
 import { applyImages, daemonKubeconfig, nodeImagesPath, watchNode } from "../support/daemon.ts";
 import { account, dockerConfig, startDistribution } from "../support/distribution.ts";
-import { sampleImage } from "../support/image.ts";
-import { discardingLayers, startDaemonNode, untilIds } from "../support/lab/daemon-node.ts";
+import { index, sampleImage } from "../support/image.ts";
+import { discardingLayers, smallDisk, startDaemonNode, untilIds } from "../support/lab/daemon-node.ts";
 import { isolate } from "../support/lab/isolate.ts";
 import { freePort, run } from "../support/process.ts";
 import { never } from "../support/pulling.ts";
+import { startRegistry } from "../support/registry.ts";
 import { testScope } from "../support/scope.ts";
 import { nodeimage } from "../support/tools.ts";
 import { until } from "../support/wait.ts";
@@ -28,8 +30,8 @@ const MB = 1 << 20;
 const isPrivate = { phase: "Succeeded", access: "WithCredentials" };
 const isOpen = { phase: "Succeeded", access: undefined };
 
-async function startNode(t, backend, name, { checks = true, ...options } = {}) {
-  const node = await startDaemonNode(lab, t, backend, name, options);
+async function startNode(t, backend, name, { checks = true, registry = lab.registry, ...options } = {}) {
+  const node = await startDaemonNode({ ...lab, registry }, t, backend, name, options);
   await cluster.api("POST", "/api/v1/namespaces/nodeimage-system/secrets", {
     metadata: { name },
     type: "kubernetes.io/dockerconfigjson",
@@ -39,6 +41,17 @@ async function startNode(t, backend, name, { checks = true, ...options } = {}) {
   const more = {
     pullSecrets: [{ name }],
     want: (tags) => node.apply(tags, { pullSecrets: [{ name }] }),
+    /** With no tag, the team asks for nothing. */
+    async askAsTeam(tag?, more?) {
+      const tenant = { namespace: "red", maxBytes: 10 * MB, maxEntries: 1, maxRequests: 1 };
+      const request = { owner: "red", images: [`${node.app}:${tag}`], tenant, pullSecrets: [{ name }], ...more };
+      await cluster.apply({
+        apiVersion,
+        kind: "NodeImage",
+        metadata: { name },
+        spec: { requests: tag ? [request] : [] },
+      });
+    },
     beginChecks: () => mkdirSync(records, { recursive: true }),
     /** What the kubelet does for a pod that has the Secret. */
     async pullAsPod(tag) {
@@ -125,6 +138,87 @@ describe("a private image", { concurrency: 3 }, () => {
     assert.equal((await node.recorded()).length, 6);
   });
 
+  test("is closed for an entry that came back without AnyPod, and for one that waits", async (t) => {
+    const node = await startNode(t, "containerd", "back", { diskMB: 20, flags: ["--max-disk-percent", "80"] });
+    await Promise.all(["back", "waits"].map((tag) => node.push(tag)));
+    const waits = { tag: "waits", pullPolicy: { refreshSeconds: 1 } };
+    await node.want([{ tag: "back" }, waits].map((tag) => ({ ...tag, access: "AnyPod" })));
+    await node.ready();
+    await node.push("waits", sampleImage("huge", 9 * MB));
+    await node.want([{ ...waits, access: "AnyPod" }]);
+    await node.tag("waits", { reason: "DiskPressure" });
+    await node.status("the entry to go", ({ desired }) => desired === 1);
+
+    await node.want([{ tag: "back" }, waits]);
+    await node.tag("back", isPrivate);
+    await until("no record to be left", async () => (await node.recorded()).length === 0);
+  });
+
+  test("stays open by its digest for an entry that allows that", async (t) => {
+    const node = await startNode(t, "containerd", "digest");
+    const { digest, config } = await node.push("v1");
+    const byDigest = { tag: digest, access: "AnyPod", pin: true };
+    await node.want([{ tag: "v1", access: "AnyPod" }, byDigest]);
+    await node.ready();
+    await node.want([{ tag: "v1" }, byDigest]);
+    node.proxy.inject({ name: digest }, { status: 503 });
+    await node.tag("v1", isPrivate);
+    assert.deepEqual(await node.recorded(), [`${node.app}@${digest}`, config.digest]);
+  });
+
+  test("shows as open while a team may have it open, and closes after", async (t) => {
+    const node = await startNode(t, "containerd", "shown");
+    await node.push("v1");
+    await node.want([{ tag: "v1" }]);
+    await node.tag("v1", isPrivate);
+    await node.askAsTeam("v1", { access: "AnyPod" });
+    await node.tag("v1", { ...isOpen, namespace: undefined });
+    await node.askAsTeam();
+    await node.tag("v1", { ...isPrivate, namespace: undefined });
+    assert.deepEqual(await node.recorded(), []);
+  });
+
+  test("takes no name from an open entry or from somebody's pin when the tag has moved", async (t) => {
+    const node = await startNode(t, "containerd", "taken");
+    const [, pinned] = await Promise.all(["open", "pinned", "loose"].map((tag) => node.push(tag)));
+    for (const tag of ["pinned", "loose"]) await node.pullAsPod(tag);
+    await node.look.api.images.updateLabels(pinned.config.digest, { "io.cri-containerd.pinned": "pinned" }, never);
+    await node.want([{ tag: "open", access: "AnyPod" }]);
+    await node.ready();
+    const before = await node.recorded();
+    const ofTeam = (tag, line) => node.askAsTeam(tag).then(() => node.tag(tag, { namespace: "red", ...line }));
+
+    await node.push("pinned", index([pinned]));
+    await ofTeam("pinned", isOpen);
+    for (const tag of ["open", "pinned"]) {
+      await node.push(tag, sampleImage(`moved ${tag}`));
+      await ofTeam(tag, { phase: "Failed", reason: "AccessNotEnforceable" });
+    }
+    assert.deepEqual(await node.recorded(), before);
+
+    const moved = await node.push("loose", sampleImage("moved"));
+    await ofTeam("loose", { ...isPrivate, digest: moved.digest });
+    assert.ok(!(await node.recorded()).includes(`${node.app}:loose`));
+  });
+
+  test("is none if anybody may read it and others have its name", async (t) => {
+    const open = await startRegistry(testScope(t));
+    const node = await startNode(t, "containerd", "public", { registry: open });
+    await node.push("v1");
+    await node.look.cri.pullImage({ image: { image: `${node.app}:v1` } }, never);
+    const moved = await node.push("v1", sampleImage("moved"));
+    await node.askAsTeam("v1");
+    await node.tag("v1", { ...isOpen, digest: moved.digest });
+    const heads = () => node.proxy.matching({ method: "HEAD", name: "v1" }).length;
+    const before = heads();
+    await node.daemon.stop();
+    await node.start();
+    await until("the daemon to ask whether it needs a login", () => heads() > before);
+    await node.want([{ tag: "v1" }]);
+    await node.tag("v1", { ...isOpen, namespace: undefined });
+    assert.equal((await node.look.cri.imageStatus(`${node.app}:v1`, never)).id, moved.config.digest);
+  });
+
   test("outlasts a one-off entry and a week, until the kubelet knows it or nodeimage is uninstalled", async (t) => {
     const node = await startNode(t, "containerd", "after");
     await Promise.all(["run", "idle"].map((tag) => node.push(tag)));
@@ -200,10 +294,11 @@ describe("a private image", { concurrency: 3 }, () => {
     await node.want([...fitting, { tag: "c" }]);
     const { message } = await node.tag("c", { phase: "Waiting", reason: "DiskPressure" });
     assert.match(message, /it takes 8\.\d MB.*--max-pinned-percent/);
-    const asked = node.proxy.requests.length;
+    const gets = () => node.proxy.matching({ method: "GET" }).length;
+    const asked = gets();
     await node.want([...fitting, { tag: "c", pullPolicy: { backoffLimit: 9 } }]);
     await until("a second try", () => node.daemon.stderr.match(/"reason":"DiskPressure"/g).length > 1);
-    assert.equal(node.proxy.requests.length, asked);
+    assert.equal(gets(), asked);
 
     await node.want([fitting[0], { tag: "c" }]);
     await node.tag("c", isPrivate);
@@ -213,6 +308,31 @@ describe("a private image", { concurrency: 3 }, () => {
     await untilIds(node, a);
     await node.tag("c", { phase: "Waiting", reason: "DiskPressure" });
     await until("an Event", async () => (await node.events("GaveUpImage")).some((each) => /:c: the disk/.test(each)));
+  });
+
+  test("that is over the budget follows its tag to one that fits", async (t) => {
+    const node = await startNode(t, "containerd", "mended", { diskMB: 100, flags: ["--max-pinned-percent", "5"] });
+    await node.push("v1", sampleImage("large", 4 * MB));
+    await node.want([{ tag: "v1" }]);
+    await node.tag("v1", { phase: "Waiting", reason: "DiskPressure" });
+    const small = await node.push("v1");
+    await node.tag("v1", { ...isPrivate, digest: small.digest });
+  });
+
+  test("is given up when the content store's own volume is nearly full", async (t) => {
+    const node = await startNode(t, "containerd", "content", { diskMB: 100, flags: ["--max-disk-percent", "80"] });
+    await node.daemon.stop();
+    await node.containerd.stop();
+    const volume = await smallDisk(testScope(t), "size=50m");
+    const content = join(node.containerd.root, "io.containerd.content.v1.content");
+    await run("mount", ["--bind", "--mkdir", volume.path, content]);
+    await node.containerd.start();
+    await node.start();
+    await node.push("v1", sampleImage("v1", 4 * MB));
+    await node.want([{ tag: "v1" }]);
+    await node.tag("v1", isPrivate);
+    volume.fillTo(84);
+    await untilIds(node);
   });
 
   test("is served to a peer, also after a restart", async (t) => {

@@ -57,10 +57,9 @@ export function watchNode(cluster, name, repository, context = () => "") {
         conditions.some((each) => each.type === "Ready" && each.status === "True"),
       ),
     async tag(tag, fields, check = (_tag) => true) {
-      const find = (status) => status.imageStatuses?.[repository]?.tags.find((each) => each.tag === tag);
-      const matches = (found) => found && Object.entries(fields).every(([key, value]) => found[key] === value);
-      const what = `${tag} to have ${JSON.stringify(fields)}`;
-      return find(await node.status(what, (status) => matches(find(status)) && check(find(status))));
+      const matches = (found) => Object.entries({ tag, ...fields }).every(([key, value]) => found[key] === value);
+      const find = (status) => status.imageStatuses?.[repository]?.tags.find((each) => matches(each) && check(each));
+      return find(await node.status(`${tag} to have ${JSON.stringify(fields)}`, find));
     },
   };
   return node;

@@ -8,6 +8,7 @@ import {
   type NodeInventory,
   type NodeInventoryStatus,
 } from "../../api/v1alpha1/index.ts";
+import { requestOutcomes } from "../../entries/reports.ts";
 import { ignoreConflict } from "../../kube/api-error.ts";
 import { Cache } from "../../kube/cache.ts";
 import { ownerReference } from "../../kube/resource.ts";
@@ -37,7 +38,9 @@ export class InventoryPublisher implements Runnable {
   #owner: NodeImage | undefined;
   #truth: NodeInventoryStatus | undefined;
   #budget = fullBudget;
-  #lookedAt: number;
+  #milestone: unknown;
+  /** While pulls run, the next look waits until then. */
+  #dueAt = -Infinity;
   #stale = false;
   #urgent = false;
 
@@ -46,7 +49,6 @@ export class InventoryPublisher implements Runnable {
     this.#options = options;
     this.#cache = new Cache(client, nodeInventoryKind, { fieldSelector: `metadata.name=${nodeName}`, log, clock });
     this.#problems = new ProblemLog(log);
-    this.#lookedAt = clock.monotonic();
     const show = (field: keyof DiskUse) => (gauge: { set(value: number): void; remove(): void }) =>
       this.#truth ? gauge.set(this.#truth[field] ?? 0) : gauge.remove();
     metrics.gauge(
@@ -66,6 +68,10 @@ export class InventoryPublisher implements Runnable {
   /** The inventory is collected with its NodeImage, and there is none without one. */
   follow(nodeImage: NodeImage | undefined): void {
     this.#owner = nodeImage;
+    // Whoever waited for a request, or has removed one, looks at the inventory next.
+    const milestone = nodeImage && [nodeImage.metadata.generation, requestOutcomes(nodeImage)];
+    if (!isDeepStrictEqual(milestone, this.#milestone)) [this.#stale, this.#dueAt] = [true, -Infinity];
+    this.#milestone = milestone;
   }
 
   /** The node's images may have changed. */
@@ -85,7 +91,7 @@ export class InventoryPublisher implements Runnable {
     const publish = async (stop: AbortSignal) => {
       await this.#cache.whenSynced(stop);
       for (; !stop.aborted; await pause(clock, tickMs, stop)) {
-        if (this.#stale && (!isPulling() || clock.monotonic() - this.#lookedAt > whilePullingMs)) await this.#refresh();
+        if (this.#stale && (!isPulling() || clock.monotonic() > this.#dueAt)) await this.#refresh();
       }
     };
     await runTogether([this.#cache, { run: publish }], signal);
@@ -96,7 +102,7 @@ export class InventoryPublisher implements Runnable {
     const { signal } = this.#stopping;
     const urgent = this.#urgent;
     this.#urgent = this.#stale = false;
-    this.#lookedAt = this.#options.clock.monotonic();
+    this.#dueAt = this.#options.clock.monotonic() + whilePullingMs;
     const truth = await this.#problems.attempt("cannot take stock of the images", this.#options.look(signal), signal);
     if (!truth) return;
     this.#truth = truth;
@@ -110,7 +116,10 @@ export class InventoryPublisher implements Runnable {
     if (!this.#owner || !this.#cache.synced || isDeepStrictEqual(stored?.status, status)) return;
     const size = JSON.stringify(status).length;
     const wait = urgent ? 0 : waitMs(this.#budget, size, clock.monotonic(), inventoryShare);
-    if (wait > 0) return void (this.#stale ||= wait <= inventoryShare.intervalMs);
+    if (wait > 0) {
+      if (wait <= inventoryShare.intervalMs) [this.#stale, this.#dueAt] = [true, -Infinity];
+      return;
+    }
     const ownerReferences = [ownerReference(nodeImageKind, this.#owner)];
     const { metadata } =
       stored ?? (await client.create(nodeInventoryKind, { metadata: { name, ownerReferences } }, { signal }));

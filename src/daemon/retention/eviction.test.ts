@@ -4,13 +4,14 @@ import { wantedPulls } from "../../entries/wanted.ts";
 import { planEviction } from "./eviction.ts";
 
 const [id, digest] = ["sha256:1", "r.test/app@sha256:2"];
-const plan = (target, names, { pinned = false, users = [], spec = {}, inGrace = [] } = {}) =>
+const plan = (target, names, { pinned = false, users = [], spec = {}, inGrace = [], privateImages = [] } = {}) =>
   planEviction(target, {
     nodeName: "n",
     images: [{ id, names, pinned, size: 1 }],
     users: new Map(users.length > 0 ? [[id, new Set(users)]] : []),
     wanted: wantedPulls(spec),
     inGrace,
+    privateImages,
   });
 
 test("a tag takes the image along only if it is its last, and a digest or an ID takes every name", () => {
@@ -20,12 +21,22 @@ test("a tag takes the image along only if it is its last, and a digest or an ID 
     [v1, [v1, v2, digest], "Untagged", [v1]],
     [v1, [v1, other, digest], "Untagged", [v1, digest]],
     [digest, [v1, other, digest], "Removed", [v1, other, digest]],
+    ["sha256:2", [v1, digest], "Removed", [v1, digest]],
     [id, [], "Removed", []],
   ]) {
     const { answer, removal } = plan(target, names);
     assert.deepEqual([answer.outcome, removal], [outcome, { id, names: going, whole: outcome === "Removed" }]);
   }
   assert.deepEqual(plan(v2, [v1]), { answer: { outcome: "Absent" } });
+});
+
+test("a private image is found by its digest, which is not among its names", () => {
+  const name = "r.test/app:v1";
+  const privateImages = [{ id, name, digest: "sha256:2" }];
+  for (const target of [digest, "sha256:2"]) {
+    assert.deepEqual(plan(target, [name], { privateImages }).removal, { id, names: [name], whole: true });
+  }
+  assert.equal(plan("r.test/other@sha256:2", [name], { privateImages }).answer.outcome, "Absent");
 });
 
 test("an image that is held under any name keeps all of them, and the holders are named", () => {

@@ -2,13 +2,14 @@
 import { mostHolders, type ImageEvictionStatus } from "../../api/v1alpha1/index.ts";
 import { wantersByName } from "../../entries/wanters.ts";
 import type { WantedPull } from "../../entries/wanted.ts";
-import type { ImageUsers, ListedImage, Removal } from "../../images/store.ts";
+import type { ImageUsers, ListedImage, PrivateImage, Removal } from "../../images/store.ts";
 import { repositoryOf } from "../../oci/reference.ts";
 import { shorten } from "../../telemetry/format.ts";
 
 export interface NodeFacts {
   readonly nodeName: string;
   readonly images: readonly ListedImage[];
+  readonly privateImages: readonly PrivateImage[];
   readonly users: ImageUsers;
   readonly wanted: Iterable<WantedPull>;
   /** The names of a deleted NodeImage's entries, which may yet come back. */
@@ -21,9 +22,10 @@ export interface EvictionPlan {
   readonly removal?: Removal;
 }
 
-/** `target` is a canonical name or an image ID. An image that is held under any name keeps all of them. */
-export function planEviction(target: string, { nodeName, images, users, wanted, inGrace }: NodeFacts): EvictionPlan {
-  const image = images.find(({ id, names }) => id === target || names.includes(target));
+/** `target` is a canonical name, a digest or an image ID. An image that is held under any name keeps all of them. */
+export function planEviction(target: string, facts: NodeFacts): EvictionPlan {
+  const { nodeName, users, wanted, inGrace } = facts;
+  const image = findImage(target, facts);
   const names = image?.names ?? [target];
   const byName = wantersByName(wanted, nodeName);
   const wanters = names.flatMap((name) => byName.get(name) ?? (inGrace.includes(name) ? `NodeImage/${nodeName}` : []));
@@ -32,13 +34,20 @@ export function planEviction(target: string, { nodeName, images, users, wanted, 
   if (!image) return { answer: { outcome: "Absent" } };
   if (image.pinned) return { answer: { outcome: "Pinned", message: "the runtime or another program has pinned it" } };
 
-  const staying = target === image.id || target.includes("@") ? [] : namesBeside(target, names);
+  const staying = names.includes(target) && !target.includes("@") ? namesBeside(target, names) : [];
   const going = names.filter((name) => !staying.includes(name));
   const removal = { id: image.id, names: going, whole: staying.length === 0 };
   if (removal.whole) return { answer: { outcome: "Removed" }, removal };
   const others = staying.filter((name) => !name.includes("@"));
   const message = shorten(`the image stays as ${(others.length > 0 ? others : staying).join(", ")}`, 512);
   return { answer: { outcome: "Untagged", message }, removal };
+}
+
+/** A private image is listed under its name alone. */
+function findImage(target: string, { images, privateImages }: NodeFacts): ListedImage | undefined {
+  const matches = (name: string) => name === target || name.endsWith(`@${target}`);
+  const kept = privateImages.find(({ name, digest }) => matches(`${repositoryOf(name)}@${digest}`));
+  return images.find(({ id, names }) => id === target || id === kept?.id || names.some(matches));
 }
 
 /** A pull by tag also records the digest, which goes with the repository's last tag. */

@@ -1,7 +1,6 @@
 // The kubelet's clean-up cannot see a private image, so the daemon does that work for them.
-import type { WantedPull } from "../../entries/wanted.ts";
-import type { Destination, Footprint, ListedImage, PrivateImage, PrivateImages } from "../../images/store.ts";
-import { diskRoom } from "../../oci/disk-limit.ts";
+import type { Destination, Footprint, ListedImage, Part, PrivateImage, PrivateImages } from "../../images/store.ts";
+import { diskRoom, type DiskLimit } from "../../oci/disk-limit.ts";
 import { PullError } from "../../oci/pull-error.ts";
 import type { RecordEvent } from "../shell.ts";
 import type { Wanted } from "./claims.ts";
@@ -13,7 +12,7 @@ const giveUpAbovePercent = 3;
 
 export interface PrivateRetentionOptions {
   readonly images: PrivateImages;
-  readonly store: Pick<Destination, "diskLimit" | "inUse" | "blobs">;
+  readonly store: Pick<Destination, "volumes" | "inUse" | "blobs">;
   readonly pinner: Pinner;
   readonly footprints: Footprints;
   readonly recordEvent: RecordEvent;
@@ -26,7 +25,7 @@ export class PrivateRetention {
   #wanted: PrivateImage[] = [];
   #unwanted: PrivateImage[] = [];
   /** By name: images that were pulled and did not fit the budget, so that they are not fetched again in vain. */
-  readonly #overBudget = new Map<string, { footprint: Footprint; versions: string }>();
+  readonly #overBudget = new Map<string, { footprint: Footprint; digest: string | undefined }>();
 
   constructor(options: PrivateRetentionOptions) {
     this.#options = options;
@@ -34,6 +33,11 @@ export class PrivateRetention {
 
   get isEmpty(): boolean {
     return this.#wanted.length + this.#unwanted.length === 0;
+  }
+
+  /** Of the names that are needed. */
+  has(name: string): boolean {
+    return this.#wanted.some((image) => image.name === name);
   }
 
   /** Lets go of an image whose name a pod has moved on, and of one that is not needed here and that the kubelet knows. */
@@ -61,53 +65,54 @@ export class PrivateRetention {
 
   /** Gives up the images that the budget has refused. True if there was one. */
   async enforceBudget(refused: ReadonlyMap<string, string>, wanted: Wanted, signal: AbortSignal): Promise<boolean> {
-    for (const [name, { versions }] of this.#overBudget) {
-      if (versions !== versionsOf(wanted.get(name))) this.#overBudget.delete(name);
-    }
+    for (const name of this.#overBudget.keys()) if (!wanted.has(name)) this.#overBudget.delete(name);
     const over = [...this.#wanted, ...this.#unwanted].filter(({ id }) => refused.has(id));
     const footprints = await this.#options.footprints.of(
       over.map(({ id }) => id),
       signal,
     );
     for (const image of over) {
-      const [pull, footprint] = [wanted.get(image.name), footprints.get(image.id)];
-      if (pull && footprint) this.#overBudget.set(image.name, { footprint, versions: versionsOf(pull) });
+      const footprint = footprints.get(image.id);
+      if (wanted.has(image.name) && footprint) this.#overBudget.set(image.name, { footprint, digest: image.digest });
       await this.#giveUp(image, refused.get(image.id) ?? "", signal);
     }
     return over.length > 0;
   }
 
-  /** Throws if the image of this name is known not to fit the budget. */
-  assertFits(name: string): void {
+  /** Rejects if the image of this name is known not to fit the budget, and the name still points at that one. */
+  async assertFits(name: string, digestNow: () => Promise<string | undefined>): Promise<void> {
     const known = this.#overBudget.get(name);
     const refusal = known && this.#options.pinner.refusalOf(known.footprint);
-    if (refusal) throw new PullError("DiskPressure", `a private image counts as pinned: ${refusal}`);
+    if (refusal && known.digest === (await digestNow())) {
+      throw new PullError("DiskPressure", `a private image counts as pinned: ${refusal}`);
+    }
     this.#overBudget.delete(name);
   }
 
   /** Gives up images while the disk is nearly full: the unwanted first, then by priority. True if any went. */
   async relieve(pinned: ReadonlySet<string>, wanted: Wanted, signal: AbortSignal): Promise<boolean> {
-    const { store } = this.#options;
-    if (!(await this.#isNearlyFull(signal))) return false;
+    const { store, footprints } = this.#options;
+    let crowded = await this.#onNearlyFullVolumes(signal);
+    if (crowded.length === 0) return false;
     // What is kept only for other nodes goes first. The next call sees whether that was enough.
     if (await (await store.blobs?.(signal))?.kept?.release("all", signal)) return false;
     const inUse = await store.inUse(signal);
     const priority = ({ name }: PrivateImage) => wanted.get(name)?.settings.priority ?? 0;
     const order = [...this.#unwanted, ...this.#wanted.toSorted((a, b) => priority(a) - priority(b))];
     const free = order.filter(({ id }) => !pinned.has(id) && !inUse.has(id));
+    let gaveUp = false;
     for (const image of free) {
+      const [footprint] = (await footprints.of([image.id], signal)).values();
+      if (!footprint?.values().some(({ kind }) => crowded.includes(kind))) continue;
       await this.#giveUp(image, "the disk is nearly full; set pin: true to keep it", signal);
-      if (!(await this.#isNearlyFull(signal))) break;
+      gaveUp = true;
+      crowded = await this.#onNearlyFullVolumes(signal);
     }
-    return free.length > 0;
+    return gaveUp;
   }
 
-  async #isNearlyFull(signal: AbortSignal): Promise<boolean> {
-    const limit = await this.#options.store.diskLimit(signal);
-    if (!limit || limit.maxPercent === 100) return false;
-    const maxPercent = Math.min(limit.maxPercent + giveUpAbovePercent, (limit.maxPercent + 100) / 2);
-    const { bytes, inodes } = diskRoom({ ...limit, maxPercent });
-    return bytes < 0 || inodes < 0;
+  async #onNearlyFullVolumes(signal: AbortSignal): Promise<Part["kind"][]> {
+    return ((await this.#options.store.volumes?.(signal)) ?? []).filter(isNearlyFull).flatMap(({ holds }) => holds);
   }
 
   async #giveUp(image: PrivateImage, why: string, signal: AbortSignal): Promise<void> {
@@ -118,7 +123,9 @@ export class PrivateRetention {
   }
 }
 
-/** A new version may be a smaller image. Empty for an image that is not wanted. */
-function versionsOf(pull: WantedPull | undefined): string {
-  return [...new Set(pull?.entries.map(({ version }) => version))].sort((a, b) => a - b).join();
+function isNearlyFull(limit: DiskLimit): boolean {
+  if (limit.maxPercent === 100) return false;
+  const maxPercent = Math.min(limit.maxPercent + giveUpAbovePercent, (limit.maxPercent + 100) / 2);
+  const { bytes, inodes } = diskRoom({ ...limit, maxPercent });
+  return bytes < 0 || inodes < 0;
 }

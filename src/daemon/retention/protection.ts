@@ -82,9 +82,19 @@ export class Protection {
     return this.#private?.isEmpty === false;
   }
 
-  /** Throws if the private image of this name is known not to fit the budget. */
-  assertFits(name: string): void {
-    this.#private?.assertFits(name);
+  isPrivate(name: string): boolean {
+    return this.#private?.has(name) ?? false;
+  }
+
+  /** See `PrivateRetention.assertFits`. */
+  async assertFits(name: string, digestNow: () => Promise<string | undefined>): Promise<void> {
+    await this.#private?.assertFits(name, digestNow);
+  }
+
+  async isPinnedByOthers(name: string, signal: AbortSignal): Promise<boolean> {
+    const { store } = this.#options;
+    const image = byName(await store.list(signal)).get(name);
+    return !!image?.pinned && !(await store.pins?.own(signal))?.includes(image.id);
   }
 
   /** Gives up private images while the disk is nearly full. True if any went. */
@@ -94,18 +104,17 @@ export class Protection {
 
   /**
    * Takes an open name from the pods that have no credentials. Where the store cannot keep the image private, it is
-   * removed, once no container uses it. An image that somebody else has pinned stays as it is.
+   * removed, once no container uses it. An image that somebody else has pinned stays as it is, and so do the names in
+   * `staying`.
    */
-  async close(name: string, signal: AbortSignal): Promise<boolean> {
+  async close(name: string, staying: ReadonlySet<string>, signal: AbortSignal): Promise<boolean> {
     const { store } = this.#options;
     const image = byName(await store.list(signal)).get(name);
-    if (!image) return false;
-    const isOurPin = (await store.pins?.own(signal))?.includes(image.id);
-    if (image.pinned && !isOurPin) return false;
-    if (await store.privateImages?.close(name, signal)) return true;
+    if (!image || (await this.isPinnedByOthers(name, signal))) return false;
+    if (await store.privateImages?.close(name, staying, signal)) return true;
     if ((await store.inUse(signal)).has(image.id)) return false;
-    if (isOurPin) await store.pins?.release(image.id, signal);
-    const whole = image.names.every((each) => each === name || each.includes("@"));
+    const whole = image.names.every((each) => each === name || (each.includes("@") && !staying.has(each)));
+    if (whole && image.pinned) await store.pins?.release(image.id, signal);
     return store.remove({ id: image.id, names: whole ? image.names : [name], whole }, signal);
   }
 

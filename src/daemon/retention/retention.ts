@@ -13,6 +13,7 @@ import { byName, type ImagesByName, type Inventory } from "../inventory.ts";
 import { ProblemLog } from "../problem-log.ts";
 import type { RecordEvent, ShellHooks } from "../shell.ts";
 import type { PinStatus } from "../status.ts";
+import type { Brought } from "./brought.ts";
 import type { ClaimsFile } from "./claims-file.ts";
 import { beginPull, followNode, followSpec, inGrace, type Claim, type Wanted } from "./claims.ts";
 import { planEviction } from "./eviction.ts";
@@ -34,6 +35,12 @@ export interface RetentionOptions extends RetentionSettings, ShellHooks {
   readonly file: ClaimsFile;
   readonly clock: Clock;
   readonly log: Logger;
+}
+
+interface Fetcher {
+  readonly pull: (request: PullRequest) => Promise<PulledImage>;
+  /** What the name points at in the registry. */
+  readonly head: (request: PullRequest) => Promise<string | undefined>;
 }
 
 /** A pull can fail for these reasons after the runtime has recorded the image. */
@@ -93,30 +100,32 @@ export class Retention {
   }
 
   /** Runs one attempt to pull `name`, and notes what it brings. The image has its pin by the time this resolves. */
-  async track(request: PullRequest, pull: (request: PullRequest) => Promise<PulledImage>, signal: AbortSignal) {
+  async track(request: PullRequest, { pull, head }: Fetcher, signal: AbortSignal): Promise<PulledImage> {
     const name = canonicalName(request.reference);
-    if (request.private) this.#protection.assertFits(name);
+    if (request.private) await this.#protection.assertFits(name, () => head(request));
     const image = await this.#record(name, () => pull({ ...request, makeRoom: this.makeRoom }), signal);
-    if (image.private) this.#protection.assertFits(name);
+    if (image.private) await this.#protection.assertFits(name, async () => image.digest);
     else await this.#options.store.privateImages?.release(name, signal);
     return image;
   }
 
   /** Removes images that nothing wants, as far as the policy allows. */
-  readonly makeRoom: MakeRoom = (refusal, signal) => {
+  readonly makeRoom: MakeRoom = async (refusal, signal, lookCloser) => {
     const isNeeded = (name: string) =>
       !this.#spec || this.#wanted().has(name) || this.#claimsInGrace().some((claim) => claim.name === name);
-    return this.#options.inventory.exclusively(() => this.#room.makeRoom(refusal, isNeeded, signal));
+    const make = () => this.#room.makeRoom(refusal, isNeeded, lookCloser !== undefined, signal);
+    if (await this.#options.inventory.exclusively(make)) await lookCloser?.(signal);
   };
 
-  /** Removes a name or an image ID for an ImageEviction, unless something holds it. */
+  /** Removes a name, a digest or an image ID for an ImageEviction, unless something holds it. */
   evict(target: string, dryRun: boolean, signal: AbortSignal): Promise<ImageEvictionStatus> {
     const { nodeName, store, inventory } = this.#options;
     return inventory.exclusively(async () => {
       if (!this.#spec) return { outcome: "Failed", message: "the daemon has yet to read its NodeImage" };
       const [images, users] = await Promise.all([inventory.list(signal), store.inUse(signal)]);
+      const privateImages = (await store.privateImages?.list(signal)) ?? [];
       const held = { wanted: this.#wanted().values(), inGrace: this.#claimsInGrace().map(({ name }) => name) };
-      const { answer, removal } = planEviction(target, { nodeName, images, users, ...held });
+      const { answer, removal } = planEviction(target, { nodeName, images, privateImages, users, ...held });
       if (dryRun || !removal || (await store.remove(removal, signal))) return answer;
       return { outcome: "Failed", message: "the runtime cannot remove this name alone, or the image has just changed" };
     });
@@ -135,16 +144,30 @@ export class Retention {
     return { pinnedNames, disk: { imageBytes: totalBytes(footprints.values()), ...this.#protection.usage } };
   }
 
-  /** Whether the daemon gave this image this name. */
+  /** Whether the daemon gave this image this name, for an entry that is still there. */
   named(name: string, id: string): boolean {
     return this.#claims.some(
       (claim) => claim.name === name && claim.images.some((each) => each.id === id && each.ownsName),
     );
   }
 
+  /** Set if the daemon brought this image for an entry of this name, however long ago. */
+  brought(name: string, id: string): Brought | undefined {
+    return this.#room.brought.find((image) => image.id === id && image.names.includes(name));
+  }
+
+  /** As of the last round. */
+  isPrivate(name: string): boolean {
+    return this.#protection.isPrivate(name);
+  }
+
+  isPinnedByOthers(name: string, signal: AbortSignal): Promise<boolean> {
+    return this.#protection.isPinnedByOthers(name, signal);
+  }
+
   /** See `Protection.close`. */
-  async close(name: string, signal: AbortSignal): Promise<boolean> {
-    const closed = await this.#options.inventory.exclusively(() => this.#protection.close(name, signal));
+  async close(name: string, staying: ReadonlySet<string>, signal: AbortSignal): Promise<boolean> {
+    const closed = await this.#options.inventory.exclusively(() => this.#protection.close(name, staying, signal));
     if (closed) await this.reconcile();
     return closed;
   }

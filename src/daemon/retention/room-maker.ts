@@ -52,18 +52,19 @@ export class RoomMaker {
     this.#brought = noteBrought(this.#brought, claims).filter(({ id }) => present.has(id));
   }
 
-  /** See `MakeRoom`. `isNeeded` tells the names that entries want. */
-  async makeRoom(refusal: NoRoom, isNeeded: (name: string) => boolean, signal: AbortSignal) {
+  /** See `MakeRoom`. `isNeeded` tells the names that entries want. True if images went, or with `dryRun` would go. */
+  async makeRoom(refusal: NoRoom, isNeeded: (name: string) => boolean, dryRun: boolean, signal: AbortSignal) {
     const { store, footprints, makeRoom, clock, log, recordEvent } = this.#options;
     const { shortage } = refusal;
     const images = await store.list(signal);
     const candidates = await this.#candidates(images, isNeeded, signal);
     const measured = candidates.unused.length > 0 ? images.map(({ id }) => id) : [];
     const disk = { ...shortage, footprints: await footprints.of(measured, signal), shortfalls: shortage.shortfalls() };
-    if (disk.shortfalls.length === 0) return;
+    if (disk.shortfalls.length === 0) return false;
 
     let removed = false;
     const going = planRoom(candidates[makeRoom], disk);
+    if (dryRun && going.length > 0) return true;
     for (const { id, names } of going.flatMap((each) => images.filter((image) => image.id === each))) {
       // An edit or a container may have come meanwhile.
       if (names.some(isNeeded) || !(await store.remove({ id, names, whole: true }, signal))) break;
@@ -77,6 +78,7 @@ export class RoomMaker {
     while (shortage.shortfalls().length > 0 && clock.monotonic() < deadline && !signal.aborted) {
       await pause(clock, 100, signal);
     }
+    return true;
   }
 
   /** The IDs that each policy may remove, in the order in which they go. */

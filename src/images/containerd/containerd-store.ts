@@ -8,7 +8,7 @@ import type { CriStore } from "../cri/cri-store.ts";
 import type { RuntimePuller } from "../cri/runtime-puller.ts";
 import type { Engine } from "../engine.ts";
 import { chainOfConfig } from "../image-config.ts";
-import { DiskGuard } from "../pipeline/disk-guard.ts";
+import { DiskGuard, type Volume } from "../pipeline/disk-guard.ts";
 import type { Pipeline } from "../pipeline/pipeline.ts";
 import { Sweeper } from "../pipeline/sweeper.ts";
 import { WorkArea } from "../pipeline/work-area.ts";
@@ -122,6 +122,10 @@ export class ContainerdStore implements Destination {
 
   diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined> {
     return this.#cri.diskLimit(signal);
+  }
+
+  volumes(signal: AbortSignal): Promise<Volume[]> {
+    return this.runtime.volumes(signal);
   }
 
   async list(signal: AbortSignal): Promise<ListedImage[]> {

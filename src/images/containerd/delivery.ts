@@ -1,6 +1,6 @@
 // One image's way into containerd: a lease, its documents, its layers, and last its records.
 import { digestOf, type Digest } from "../../oci/digest.ts";
-import { PrivateArtifact, PullError } from "../../oci/pull-error.ts";
+import { NameTaken, PrivateArtifact, PullError } from "../../oci/pull-error.ts";
 import { canonicalName, type Reference } from "../../oci/reference.ts";
 import type { ResolvedImage } from "../../oci/registry/repository.ts";
 import { retry } from "../../time/backoff.ts";
@@ -46,6 +46,9 @@ export async function beginDelivery(
   using locks = new DisposableStack();
   locks.use(await work.lock("pull", digestOf(name), signal, async () => request.onWait?.("Lock")));
   request.onWait?.(undefined);
+  const openImage = async (stop: AbortSignal) => request.private && store.privateImages.openUnder(name, stop);
+  const open = await openImage(signal);
+  if (open && open !== image.config.digest && !request.takesName) throw new NameTaken();
   // The tag may have moved since an unfinished pull.
   const wanted = image.layers.map(({ digest }) => digest);
   await dropDownloads(api, work, name, wanted, signal);
@@ -70,6 +73,8 @@ export async function beginDelivery(
     const archives = artifact ? chain.slice(0, -1).map((id, at) => [`${snapshotLabel}${snapshotter}/${at}`, id]) : [];
     const labels = Object.fromEntries([[snapshotLabel + snapshotter, top], ...archives]) as Labels;
     if (top) await api.content.updateLabels(image.config.digest, labels, stop);
+    // Whoever opened it decides whether it stays open.
+    if ((await openImage(stop)) === local.id) return { ...local, method: "present" };
     if (request.private) {
       const blobs = [...documentsOf(image), ...(target.keepsBlobs ? image.layers : [])].map(({ digest }) => digest);
       await store.privateImages.keep(name, local, partsOf(blobs, top), stop);

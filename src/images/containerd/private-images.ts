@@ -64,17 +64,16 @@ export class ContainerdPrivateImages implements PrivateImages {
     return lease?.labels[label.digest];
   }
 
-  /** Another lease must hold `parts` meanwhile. A record of the name would have pods run an older image, and goes. */
+  /** The ID of the image that the runtime has under this name, unless a pod took that from a private one. */
+  async openUnder(name: string, signal: AbortSignal): Promise<string | undefined> {
+    const [listed, kept] = await Promise.all([this.#cri.imageStatus(name, signal), this.find(name, signal)]);
+    return listed?.id === kept?.id ? undefined : listed?.id;
+  }
+
+  /** Another lease must hold `parts` meanwhile. A record of an older image under the name would be run, and goes. */
   async keep(name: string, image: LocalImage, parts: readonly LeaseResource[], signal: AbortSignal): Promise<void> {
     const listed = await this.#cri.imageStatus(name, signal);
-    // The name goes last, so that after a crash the image is still seen to be open.
-    const aliases = listed?.id === image.id ? aliasesOf(name, listed) : [];
-    for (const each of [...aliases, name]) await this.#api.images.delete(each, signal);
-    const deadline = systemClock.monotonic() + reportedWithinMs;
-    // CRI hears of it through an event.
-    while ((await this.#cri.imageStatus(name, signal)) && systemClock.monotonic() < deadline) {
-      await pause(systemClock, 20, signal);
-    }
+    if (listed && listed.id !== image.id) await this.#deleteRecord(name, signal);
     const earlier = await this.#leases(name, signal);
     const since = earlier.findLast(({ labels }) => labels[label.id] === image.id)?.labels[label.since];
     const labels = {
@@ -91,7 +90,7 @@ export class ContainerdPrivateImages implements PrivateImages {
     for (const { id } of await this.#leases(name, signal)) await this.#api.leases.delete(id, signal, { sync: true });
   }
 
-  async close(name: string, signal: AbortSignal): Promise<boolean> {
+  async close(name: string, staying: ReadonlySet<string>, signal: AbortSignal): Promise<boolean> {
     const { images, leases } = this.#api;
     const [record, listed] = await Promise.all([
       unless("Unimplemented", images.get(name, signal)),
@@ -107,6 +106,9 @@ export class ContainerdPrivateImages implements PrivateImages {
 
     const bridge = await leases.create("", expiresAt(new Date(this.#clock.now() + 3600_000)), signal);
     for (const part of parts) await leases.addResource(bridge.id, part, signal);
+    // The name goes last, so that after a crash the image is still seen to be open.
+    for (const alias of aliasesOf(name, listed, staying)) await images.delete(alias, signal);
+    await this.#deleteRecord(name, signal);
     await this.keep(name, image, parts, signal);
     await leases.delete(bridge.id, signal);
     return true;
@@ -121,6 +123,15 @@ export class ContainerdPrivateImages implements PrivateImages {
       const newest = leases.at(-1);
       if (!newest || this.#clock.now() - takenAt(newest) < renewAfterMs) continue;
       await this.#replace(leases, newest.labels, await this.#api.leases.listResources(newest.id, signal), signal);
+    }
+  }
+
+  async #deleteRecord(name: string, signal: AbortSignal): Promise<void> {
+    await this.#api.images.delete(name, signal);
+    const deadline = systemClock.monotonic() + reportedWithinMs;
+    // CRI hears of it through an event.
+    while ((await this.#cri.imageStatus(name, signal)) && systemClock.monotonic() < deadline) {
+      await pause(systemClock, 20, signal);
     }
   }
 
@@ -149,11 +160,15 @@ export function partsOf(blobs: readonly string[], topSnapshot: string | undefine
 }
 
 /** The records that came with `name`, and by which a pod could still run the image: its digests, and its ID. */
-function aliasesOf(name: string, image: { id: string; repoTags: string[]; repoDigests: string[] }): string[] {
+function aliasesOf(
+  name: string,
+  image: { id: string; repoTags: string[]; repoDigests: string[] },
+  staying: ReadonlySet<string>,
+): string[] {
   const otherTags = image.repoTags.filter((tag) => tag !== name);
   const repository = repositoryOf(name);
   if (otherTags.some((tag) => repositoryOf(tag) === repository)) return [];
-  const digests = image.repoDigests.filter((digest) => repositoryOf(digest) === repository);
+  const digests = image.repoDigests.filter((digest) => repositoryOf(digest) === repository && !staying.has(digest));
   const isLast = otherTags.length === 0 && digests.length === image.repoDigests.length;
   return [...(isLast ? [image.id] : []), ...digests.filter((digest) => digest !== name)];
 }

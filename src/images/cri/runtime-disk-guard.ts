@@ -29,6 +29,10 @@ export class RuntimeDiskGuard {
     return this.#guard?.limit;
   }
 
+  get volumes(): Volume[] {
+    return this.#guard?.volumes ?? [];
+  }
+
   /** There is no limit if this process cannot see the runtime's image file system. */
   async follow(path: string | undefined, contentDir: () => Promise<string | undefined>): Promise<void> {
     if (!path || !(await exists(path).catch(() => false))) {

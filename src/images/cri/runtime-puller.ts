@@ -4,6 +4,7 @@ import { canonicalName } from "../../oci/reference.ts";
 import type { Credential } from "../../oci/registry/repository.ts";
 import { pause, systemClock } from "../../time/clock.ts";
 import type { Engine } from "../engine.ts";
+import type { Volume } from "../pipeline/disk-guard.ts";
 import type { LocalImage, PulledImage, PullRequest } from "../pull.ts";
 import { GrpcError } from "../runtime/grpc-error.ts";
 import type { BeyondCri } from "./beyond-cri.ts";
@@ -56,6 +57,11 @@ export class RuntimePuller {
   async diskLimit(signal: AbortSignal): Promise<DiskLimit | undefined> {
     await this.#followDisk(signal);
     return this.#disk.limit;
+  }
+
+  async volumes(signal: AbortSignal): Promise<Volume[]> {
+    await this.#followDisk(signal);
+    return this.#disk.volumes;
   }
 
   /** Gives the runtime's image file system. */

@@ -1,8 +1,14 @@
 import { PullError } from "../../oci/pull-error.ts";
 import { NoRoom } from "./disk-guard.ts";
 
-/** Resolves once it has freed something, or the pull fits. Otherwise it rejects, and says what would help. */
-export type MakeRoom = (refusal: NoRoom, signal: AbortSignal) => Promise<void>;
+/** Finds out more of what a pull needs, without downloading it. */
+export type LookCloser = (signal: AbortSignal) => Promise<void>;
+
+/**
+ * Resolves once it has freed something, or the pull fits. Otherwise it rejects, and says what would help. Given
+ * `lookCloser`, it calls that in place of removing an image, and is then asked again.
+ */
+export type MakeRoom = (refusal: NoRoom, signal: AbortSignal, lookCloser?: LookCloser) => Promise<void>;
 
 export const makeNoRoom: MakeRoom = (refusal) => Promise.reject(refusal);
 
