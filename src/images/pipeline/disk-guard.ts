@@ -106,7 +106,7 @@ export class DiskGuard {
     const amount = ({ bytes, inodes }: Space) => (short.bytes > 0 ? formatBytes(bytes) : `${Math.ceil(inodes)} inodes`);
     const state = short.bytes > 0 ? `is ${Math.round(room.usedPercent)}% full` : "has too few inodes";
     const facts = [
-      `the image needs at least ${amount(own)}`,
+      own.bytes > 1 ? `the image needs at least ${amount(own)}` : "the image's size is not known",
       ...(others.bytes > 0 ? [`other pulls need ${amount(others)}`] : []),
       `and ${volume.path} ${state}: ${amount(short)} short under the limit of ${volume.maxPercent}%`,
     ];
