@@ -1,6 +1,6 @@
 // What the commands share that ask about some of a cluster's nodes.
 import type { Command } from "commander";
-import { isNotFound } from "../kube/api-error.ts";
+import { hasStatus, isNotFound } from "../kube/api-error.ts";
 import { connect, type KubeClient } from "../kube/client.ts";
 import { createLogger, type LogLevel } from "../telemetry/logger.ts";
 import { exitWhenOutputCloses } from "./closed-output.ts";
@@ -19,13 +19,14 @@ export interface NodeFlags extends ClusterFlags {
 export function addNodeFlags(command: Command): Command {
   command
     .option("-l, --selector <labels>", "only nodes with these labels, such as pool=gpu")
-    .option("--node <name>", "only this node (repeatable)", repeated(nodeName));
+    .option("--node <node>", "only this node (repeatable)", repeated(nodeName));
   return addClusterFlags(command).addOption(logLevelOption("warn"));
 }
 
+/** `role` is the ClusterRole to ask for if the API server refuses. */
 export async function withFleet(
   command: Command,
-  { kubeconfig, context, selector, node = [], logLevel }: NodeFlags,
+  { kubeconfig, context, selector, node = [], logLevel, role }: NodeFlags & { role?: string },
   action: (client: KubeClient, choice: NodeChoice) => Promise<void>,
 ): Promise<void> {
   exitWhenOutputCloses();
@@ -35,6 +36,9 @@ export async function withFleet(
     await action(client, { nodes: node, labelSelector: selector });
   } catch (error) {
     refuseBadSelector(command, selector, error);
+    if (role && hasStatus(error, 403)) {
+      throw new Error(`${command.name()} takes the ClusterRole ${role} (${error.message})`, { cause: error });
+    }
     if (!isNotFound(error)) throw error;
     throw new Error("this cluster lacks a kind of nodeimage.dev: install nodeimage first, or upgrade it", {
       cause: error,

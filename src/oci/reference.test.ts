@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import * as fc from "fast-check";
 import { imagePatterns } from "../api/v1alpha1/index.ts";
-import { canonicalName, parseReference, referenceOf } from "./reference.ts";
+import { canonicalName, nameOrId, parseReference, referenceOf } from "./reference.ts";
 
 const seeded = { seed: 20_261_225, numRuns: 1000 };
 const digest = `sha256:${"a".repeat(64)}`;
@@ -21,6 +21,16 @@ test("fills in what a short name leaves out", () => {
   ]) {
     assert.equal(canonicalName(parseReference(text)), expected);
   }
+});
+
+test("what is removed goes by a whole digest, and a part of one is never taken for a name", () => {
+  for (const text of [digest, digest.slice(7)]) assert.equal(nameOrId(text), digest);
+  assert.equal(nameOrId(`r.test/app:v1@${digest}`), `r.test/app@${digest}`);
+  assert.equal(nameOrId("sha256:5000/app:v1"), "sha256:5000/app:v1");
+  for (const text of ["sha256:8637d7c36add", "8637d7c36add", "app@sha256:8637d7c36add", digest.slice(0, -1)]) {
+    assert.throws(() => nameOrId(text), /only the start of a digest: "nodeimage images \S+ -o json"/);
+  }
+  for (const text of ["sha256:", "sha256:8637D7", `${digest}a`]) assert.throws(() => nameOrId(text), /not a digest/);
 });
 
 test("says what is wrong with a name", () => {

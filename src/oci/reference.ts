@@ -64,9 +64,36 @@ export function canonicalName(reference: Reference): string {
   return `${repositoryName(reference)}${reference.digest ? `@${reference.digest}` : `:${reference.tag}`}`;
 }
 
-/** A canonical name, or an image ID. What is removed must be named exactly, so no tag does not mean `latest`. */
+/** Of a name that is a digest or ends in one, whole or cut short. Twelve or more digits alone are a SHA-256. */
+export function splitAtDigest(text: string): { named: string | undefined; digest: string } | undefined {
+  if (/^[0-9a-f]{12,64}$/.test(text)) return { named: undefined, digest: `sha256:${text}` };
+  const [, named, digest] = /^(?:([^@]+)@)?(sha256:[0-9a-f]{1,64}|sha512:[0-9a-f]{1,128})$/.exec(text) ?? [];
+  return digest === undefined ? undefined : { named, digest };
+}
+
+/** `parseReference` would take `sha256:8637d7c36add` for a tag of the repository `sha256`. */
+export function refuseCutDigest(text: string): void {
+  const digest = splitAtDigest(text)?.digest;
+  if (digest && !isDigest(digest)) {
+    const advice = `"nodeimage images ${text} -o json" shows all of it`;
+    throw new PullError("InvalidReference", `${quote(text)} has only the start of a digest: ${advice}`);
+  }
+  if (!digest && /^sha(256|512):[^/]*$/i.test(text)) {
+    throw new PullError(
+      "InvalidReference",
+      `${quote(text)} is not a digest: write sha256: and 64 lower-case hex digits`,
+    );
+  }
+}
+
+/**
+ * A canonical name, or a bare digest: an image's ID or its manifest's. What is removed must be named exactly, so no tag
+ * does not mean `latest`.
+ */
 export function nameOrId(text: string): string {
-  if (isDigest(text)) return text;
+  refuseCutDigest(text);
+  const { named, digest } = splitAtDigest(text) ?? {};
+  if (digest && named === undefined) return digest;
   const name = canonicalName(parseReference(text));
   if (hasTagOrDigest(text)) return name;
   throw new PullError("InvalidReference", `${quote(text)} names a repository: add a tag, such as :latest, or a digest`);

@@ -34,8 +34,25 @@ await cluster.apply(
     subjects: [{ kind: "User", name: role }],
   })),
 );
+// This user has all that evicting and looking take, but cannot see caches or jobs.
+const rbac = { apiVersion: "rbac.authorization.k8s.io/v1", metadata: { name: "blind" } };
+await cluster.apply(
+  {
+    ...rbac,
+    kind: "ClusterRole",
+    rules: [
+      { apiGroups: ["nodeimage.dev"], resources: ["nodeimages", "nodeinventories", "imageevictions"], verbs: ["*"] },
+    ],
+  },
+  {
+    ...rbac,
+    kind: "ClusterRoleBinding",
+    roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "blind" },
+    subjects: [{ kind: "User", name: "blind" }],
+  },
+);
 const users = Object.fromEntries(
-  await Promise.all(roles.map(async (role) => [role, await cluster.userKubeconfig(role)])),
+  await Promise.all([...roles, "blind"].map(async (role) => [role, await cluster.userKubeconfig(role)])),
 );
 const as = (role, ...args) => attempt(process.execPath, [nodeimage, ...args, "--kubeconfig", users[role]]);
 const json = async (role, ...args) => JSON.parse((await as(role, ...args, "-o", "json")).stdout);
@@ -130,7 +147,7 @@ test("status and metrics give the disk that the images take", async () => {
   await Promise.all(["a", "b"].map((name) => untilListed(name, `${app}:slow`)));
   assert.match(
     (await as("viewer", "status")).stdout,
-    /^Downloaded: 8\.0 MB from registries\.\nDisk: these images take 16\.\d MB\.$/m,
+    /^Downloaded: the images that are wanted now took 8\.0 MB from registries\.\nDisk: these images take 16\.\d MB\.$/m,
   );
 });
 
@@ -179,14 +196,15 @@ test("images finds what anybody pulled, the nodes that lack it, and a tag that m
   );
 });
 
+async function outcomes(...args) {
+  const { code, stdout } = await as("evictor", "evict", ...args, "-o", "json");
+  return [
+    code,
+    ...JSON.parse(stdout).nodes.map(({ name, outcome, heldBy = [] }) => [name, outcome, ...heldBy].join(" ")),
+  ];
+}
+
 test("evict takes a role of its own, spares what is wanted, and reports each node", async () => {
-  const outcomes = async (...args) => {
-    const { code, stdout } = await as("evictor", "evict", ...args, "-o", "json");
-    return [
-      code,
-      ...JSON.parse(stdout).nodes.map(({ name, outcome, heldBy = [] }) => [name, outcome, ...heldBy].join(" ")),
-    ];
-  };
   const [editor, tenant, tenantLooking, dryRun, wanted] = await Promise.all([
     as("editor", "evict", `${app}:moving`),
     as("aggregate-to-edit", "evict", `${app}:moving`),
@@ -194,7 +212,8 @@ test("evict takes a role of its own, spares what is wanted, and reports each nod
     outcomes(`${app}:moving`, "--dry-run", "-l", "pool=live"),
     outcomes(`${app}:slow`, "--node", "a"),
   ]);
-  assert.match(editor.stderr, /takes the ClusterRole nodeimage-evictor/);
+  for (const { stderr } of [editor, tenant]) assert.match(stderr, /takes the ClusterRole nodeimage-evictor/);
+  assert.match(tenantLooking.stderr, /takes the ClusterRole nodeimage-viewer/);
   for (const { code, stdout } of [editor, tenant, tenantLooking]) assert.deepEqual([code, stdout], [1, ""]);
   assert.deepEqual(dryRun, [0, "a Removed", "b Removed"]);
   assert.deepEqual(wanted, [1, "a Wanted ImageCache/web"]);
@@ -203,6 +222,107 @@ test("evict takes a role of its own, spares what is wanted, and reports each nod
   assert.deepEqual((await json("evictor", "images", `${app}:moving`)).images[0].missing, ["a", "b"]);
   assert.deepEqual((await cluster.api("GET", path("imageevictions"))).items, []);
   assert.equal((await as("evictor", "evict", app)).code, 2);
+});
+
+test("a user who cannot see caches is warned, and cannot evict; an owner's name is exact", async () => {
+  const [status, images, evict, misspelt] = await Promise.all([
+    as("blind", "status", `--image=${app}:slow`),
+    as("blind", "images"),
+    as("blind", "evict", `${app}:unknown`),
+    as("viewer", "status", "--owner=imagecache/Web"),
+  ]);
+  for (const { stderr } of [status, images, evict]) assert.match(stderr, /you may not list .*ImageCache/);
+  assert.deepEqual([status.code, images.code, evict.code, evict.stdout], [0, 0, 1, ""]);
+  assert.match(misspelt.stderr, /ImageCache\/Web does not exist/);
+});
+
+test("an image is found by its digest, and by a name that nothing asks for", async () => {
+  const [{ digest, imageID }] = (await json("viewer", "images", `${app}:slow`)).images;
+  const short = digest.slice(0, 19);
+  const [found, status, ...refused] = await Promise.all([
+    json("viewer", "images", short, imageID),
+    json("viewer", "status", "--image", imageID),
+    as("evictor", "evict", short),
+    as("viewer", "status", "--image", short),
+  ]);
+  assert.deepEqual(
+    new Set(found.images.map(({ image, present, wantedBy }) => [image, present, wantedBy])),
+    new Set([digest, imageID].map((image) => [image, ["a", "b"], ["ImageCache/web"]])),
+  );
+  assert.partialDeepStrictEqual(status.images, [{ image: `${app}:slow`, desired: 3, succeeded: 2 }]);
+  for (const { code, stderr } of refused) {
+    assert.equal(code, 2);
+    assert.match(stderr, /only the start of a digest: "nodeimage images sha256:\w{12} -o json"/);
+  }
+});
+
+test("evict spares what a job or a team's cache has yet to bring, and a stopped job blames no untried node", async () => {
+  const shared = sampleImage("shared");
+  await registry.push("app:shared", shared);
+  await Promise.all([pullByHand("a", `${app}:shared`), pullByHand("b", `${app}@${shared.digest}`)]);
+  const answer = Promise.withResolvers();
+  proxy.inject({ kind: "manifest" }, ({ path }) => path.endsWith("/absent") && { hold: answer.promise });
+  const nodeNames = ["a", "b"];
+  await cluster.apply(
+    {
+      apiVersion,
+      kind: "ImagePrePullJob",
+      metadata: { name: "once" },
+      spec: {
+        imagePrePullTemplate: {
+          images: [`${app}:absent`, `${app}:shared`],
+          nodeNames,
+          concurrency: 1,
+          checkItems: [],
+          retryTimes: 0,
+        },
+      },
+    },
+    {
+      apiVersion,
+      kind: "NamespacedImageCache",
+      metadata: { name: "held", namespace: "default" },
+      spec: { images: [`${app}@${shared.digest}`], nodeNames: ["b"], suspend: true },
+    },
+  );
+  const [job, team] = ["ImagePrePullJob/once", "NamespacedImageCache/default/held"];
+  const untilCounted = (object, counts) =>
+    until(`${object} to count ${JSON.stringify(counts)}`, async () => {
+      assert.partialDeepStrictEqual((await cluster.api("GET", path(object))).status, counts);
+      return true;
+    });
+  await untilCounted("imageprepulljobs/once", { active: 1, waiting: 1 });
+  await untilCounted("namespaces/default/namespacedimagecaches/held", { pending: 1 });
+  await untilListed("b", `${app}@${shared.digest}`);
+
+  const [byTag, byDigest, hinted, pending, looked] = await Promise.all([
+    outcomes(`${app}:shared`, "--node=b"),
+    outcomes(shared.digest, "--node=b"),
+    json("evictor", "evict", `${app}:other`, "--node=b"),
+    json("viewer", "status", "--owner=nic/default/held", "--state=pending"),
+    json("viewer", "images", `${app}:shared`, "--node=b"),
+  ]);
+  assert.deepEqual(
+    [byTag, byDigest],
+    [
+      [1, `b Wanted ${job}`],
+      [1, `b Wanted ${team}`],
+    ],
+  );
+  assert.match(hinted.nodes[0].message, new RegExp(`no tag here: ${shared.digest}$`));
+  assert.partialDeepStrictEqual(pending.nodes, [{ name: "b", state: "Pending" }]);
+  assert.partialDeepStrictEqual(looked.images, [
+    { wantedBy: [job], untagged: [{ digest: shared.digest, nodes: ["b"] }] },
+  ]);
+
+  answer.resolve();
+  await untilCounted("imageprepulljobs/once", { state: "Failed", failed: 1, skipped: 1 });
+  const { stdout } = await as("viewer", "status", "--owner", job);
+  assert.match(stdout, /^2 images on 2 nodes: 1 failed, 1 skipped\n\nJobFailed: \S+ failed on a\n.*\nSkipped: b\n/);
+  assert.match(stdout, /^ImagePrePullJob\/once +0\/2 +1 /m);
+  await cluster.api("DELETE", path("namespaces/default/namespacedimagecaches/held"));
+  assert.deepEqual(await outcomes(`${app}@${shared.digest}`, "--node=b"), [0, "b Removed"]);
+  await until("b's list to follow", async () => !JSON.stringify(await inventory("b")).includes(shared.digest));
 });
 
 test("an inventory is not written at rest or by a restart, and comes back if it is deleted", async () => {

@@ -1,12 +1,11 @@
 import type { Command } from "commander";
-import { nodeInventoryKind } from "../../api/v1alpha1/index.ts";
 import { checked, outputOption, repeated } from "../flags.ts";
 import { renderImages } from "../images/render.ts";
 import { reportImages, wantsOf } from "../images/report.ts";
 import { addNodeFlags, terminalWidth, withFleet, type NodeFlags } from "../node-flags.ts";
-import { byNodeName, readNodes } from "../status/follow.ts";
-import { imageMatcher, type ImageMatcher } from "../status/node-report.ts";
-import { readOwners } from "../status/read-owners.ts";
+import { readInventories, readNodes } from "../status/follow.ts";
+import { imageMatcher, type ImageMatcher } from "../status/image-matcher.ts";
+import { readOwners, warnOfForbidden } from "../status/read-owners.ts";
 
 interface Flags extends NodeFlags {
   output: "text" | "wide" | "json";
@@ -17,17 +16,21 @@ const namesOnTerminal = 20;
 export function define(command: Command): void {
   command
     .description("Lists the images that are on the nodes, whoever pulled them, and the nodes that lack one.")
-    .argument("[image...]", "only these images, or with no tag these repositories", repeated(checked(imageMatcher)))
+    .argument(
+      "[image...]",
+      "only these images, digests or IDs, or with no tag these repositories",
+      repeated(checked(imageMatcher)),
+    )
     .addOption(outputOption("text", "wide", "json"));
   addNodeFlags(command).action((matchers: ImageMatcher[], flags: Flags) =>
-    withFleet(command, flags, async (client, choice) => {
-      const { owners } = await readOwners(client, []);
+    withFleet(command, { ...flags, role: "nodeimage-viewer" }, async (client, choice) => {
+      const owners = await readOwners(client, [], { withJobs: true });
       const [wants, inventories] = await Promise.all([
-        readNodes(client, choice, (nodeImage) => wantsOf(nodeImage, owners)),
-        client.list(nodeInventoryKind, byNodeName(choice)),
+        readNodes(client, choice, (nodeImage) => wantsOf(nodeImage, owners.owners)),
+        readInventories(client, choice),
       ]);
-      const byNode = new Map(inventories.map(({ metadata, status }) => [metadata.name, status]));
-      const report = reportImages(wants, byNode, matchers);
+      warnOfForbidden(owners, "those that have yet to reach a node are left out");
+      const report = reportImages(wants, inventories, matchers);
       if (flags.output === "json") return console.log(JSON.stringify(report, undefined, 2));
       const wide = flags.output === "wide";
       const names = wide || !process.stdout.isTTY ? Infinity : namesOnTerminal;

@@ -4,8 +4,9 @@ import { addClusterFlags, checked, integer, logLevelOption, outputOption, repeat
 import { namespaceName, nodeName } from "../names.ts";
 import { terminalWidth, untilInterrupted, withFleet, type NodeFlags } from "../node-flags.ts";
 import { followFleet, readFleet, type Query } from "../status/follow.ts";
+import { exactImageMatcher, type ImageMatcher } from "../status/image-matcher.ts";
 import { showNamespace } from "../status/namespace.ts";
-import { imageMatcher, nodeStates, requestOwner, type ImageMatcher, type NodeState } from "../status/node-report.ts";
+import { nodeStates, requestOwner, type NodeState } from "../status/node-report.ts";
 import { render, type Layout } from "../status/render.ts";
 import { jsonOutput, logOutput, screenOutput } from "../status/watch-output.ts";
 import { shortName } from "../status/words.ts";
@@ -36,7 +37,7 @@ export function define(command: Command): void {
     .option(
       "--image <name>",
       "only this image, or with no tag this repository (repeatable)",
-      repeated(checked(imageMatcher)),
+      repeated(checked(exactImageMatcher)),
     )
     .option(
       "--owner <kind/name>",
@@ -51,7 +52,8 @@ export function define(command: Command): void {
     .action((nodes: string[], flags: Flags) => {
       const { namespace, image = [], owner = [], state = [] } = flags;
       if (namespace && nodes.length > 0) command.error("error: give nodes or --namespace, not both");
-      return withFleet(command, { ...flags, node: nodes }, (client, choice) => {
+      const role = namespace ? undefined : "nodeimage-viewer";
+      return withFleet(command, { ...flags, node: nodes, role }, (client, choice) => {
         if (!namespace)
           return (flags.watch ? watch : print)(
             client,

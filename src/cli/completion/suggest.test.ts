@@ -3,7 +3,9 @@ import { test } from "node:test";
 import { createProgram } from "../program.ts";
 import { suggest } from "./suggest.ts";
 
-const program = await createProgram("nodeimage", (name) => ["status", "fleet", "convert"].includes(name));
+const program = await createProgram("nodeimage", (name) =>
+  ["status", "fleet", "convert", "evict", "images"].includes(name),
+);
 
 for (const [line, expected] of [
   ["con", ["controller", "convert"]],
@@ -16,6 +18,8 @@ for (const [line, expected] of [
   ["status -o ", ["text", "wide", "json"]],
   ["status --output=j", ["json"]],
   ["status -w a b ", "node"],
+  ["evict --node ", "node"],
+  ["images --node=", "node"],
   ["status --kubeconfig ", "file"],
   ["convert -- -", "file"],
   ["stauts ", []],

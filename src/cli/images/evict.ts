@@ -6,19 +6,21 @@ import {
   taskLabelValue,
   taskNodeLabel,
   type ImageEvictionStatus,
+  type InventoryImage,
   type NodeImage,
 } from "../../api/v1alpha1/index.ts";
 import { controllerReason } from "../../controllers/node-image/status.ts";
 import { unavailableReasons } from "../../controllers/rollout/availability.ts";
 import { writeEach } from "../../controllers/rollout/starter.ts";
-import { hasStatus } from "../../kube/api-error.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import { collectionPath } from "../../kube/resource.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { pause, systemClock } from "../../time/clock.ts";
-import { canonicalOrSame } from "../status/node-report.ts";
+import { canonicalOrSame, namesOfHeld, withBareDigest } from "../status/image-matcher.ts";
 import type { Owner } from "../status/owners.ts";
+import { someOf } from "../status/words.ts";
+import { untaggedBeside } from "./untagged.ts";
 
 /** Worst first. After those from `Untagged` on, the node does not have the name. */
 export const outcomes = [
@@ -40,7 +42,7 @@ export interface NodeOutcome extends Omit<ImageEvictionStatus, "outcome"> {
 }
 
 export interface Eviction {
-  /** A canonical name, or an image ID. */
+  /** A canonical name, or a bare digest. */
   readonly image: string;
   readonly dryRun: boolean;
   readonly timeoutSeconds: number;
@@ -53,7 +55,12 @@ export function isGone({ outcome }: NodeOutcome): boolean {
 }
 
 /** The outcome, where the node need not be asked; otherwise its name. */
-export function outcomeUnasked(nodeImage: NodeImage, image: string, owners: readonly Owner[]): NodeOutcome | string {
+export function outcomeUnasked(
+  nodeImage: NodeImage,
+  image: string,
+  owners: readonly Owner[],
+  held: readonly InventoryImage[],
+): NodeOutcome | string {
   const { name } = nodeImage.metadata;
   const ready = findCondition(nodeImage.status?.conditions, "Ready");
   if (controllerReason(nodeImage)) return { name, outcome: "Unavailable", message: ready?.message };
@@ -61,11 +68,18 @@ export function outcomeUnasked(nodeImage: NodeImage, image: string, owners: read
   if (!nodeImage.status?.backend) {
     return { name, outcome: "Skipped", message: "a remote node keeps no images: evict in its own cluster" };
   }
-  // The node does not know of a cache that has yet to reach it.
-  const coming = owners.filter((owner) =>
-    owner.expects(nodeImage)?.images.some((each) => canonicalOrSame(each.image) === image),
-  );
+  // The node does not know of a cache or job that has yet to reach it.
+  const names = held.filter((each) => namesOfHeld(each).includes(image)).flatMap((each) => each.names);
+  const isIt = (wanted: string) => names.includes(wanted) || withBareDigest(wanted).includes(image);
+  const coming = owners.filter((owner) => owner.mayAsk(nodeImage).map(canonicalOrSame).some(isIt));
   return coming.length > 0 ? { name, outcome: "Wanted", heldBy: coming.map(({ report }) => report.owner) } : name;
+}
+
+/** A node that lacks a tag may have the image under its digest. */
+export function withHint(answer: NodeOutcome, image: string, held: readonly InventoryImage[]): NodeOutcome {
+  const digests = answer.outcome === "Absent" ? untaggedBeside(image, held) : [];
+  if (digests.length === 0) return answer;
+  return { ...answer, message: `its repository has images with no tag here: ${someOf(digests, 2)}` };
 }
 
 /** Gives the answers so far if `signal` aborts. It takes its requests back, so that no node acts on one later. */
@@ -86,10 +100,8 @@ export async function askNodes(
 
   const [first, ...rest] = nodes;
   if (first === undefined) return [];
-  await create(first).catch((error: unknown) => {
-    if (!hasStatus(error, 403)) throw error;
-    throw new Error(`evicting takes the ClusterRole nodeimage-evictor (${error.message})`);
-  });
+  // Alone, so that a user who may not evict gets one refusal.
+  await create(first);
   const answers = new Map<string, ImageEvictionStatus>();
   try {
     await writeEach(rest, create);

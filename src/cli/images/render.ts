@@ -28,8 +28,13 @@ export function renderImages({ nodes, images }: ImagesReport, { width, names, li
   const on = (all: readonly string[]) => `${plural(all.length, "node")}: ${someOf(all, names)}`;
   const unknown = [...new Set(images.flatMap((row) => row.unknown))];
   const notes = [
-    ...images.flatMap(({ image, missing, otherDigests }) => [
+    ...images.flatMap(({ image, missing, otherDigests, names: known = [], untagged = [] }) => [
+      ...(known.length > 0 ? [`${shortName(image)} goes by ${someOf(known.map(shortName), names)}`] : []),
       ...(listsMissing && missing.length > 0 ? [`${shortName(image)} is missing on ${on(missing)}`] : []),
+      ...(untagged.length > 0
+        ? ["Its repository has images with no tag there, as a pod leaves that runs one by digest:"]
+        : []),
+      ...untagged.map((other) => `  ${other.digest} on ${on(other.nodes)}`),
       ...otherDigests.map((other) => `${shortName(image)} is ${shortName(other.digest)} on ${on(other.nodes)}`),
     ]),
     ...(unknown.length > 0 ? [`There is no full list from a live daemon on ${on(unknown)}`] : []),

@@ -4,10 +4,12 @@ import { controllerReason } from "../../controllers/node-image/status.ts";
 import { currentLine, reportsOf } from "../../entries/reports.ts";
 import { wantedPulls } from "../../entries/wanted.ts";
 import { wantersByName } from "../../entries/wanters.ts";
+import { isDigest } from "../../oci/digest.ts";
 import { repositoryOf } from "../../oci/reference.ts";
 import { compare } from "../status/fleet-report.ts";
-import { canonicalOrSame, type ImageMatcher } from "../status/node-report.ts";
+import { canonicalOrSame, namesOfHeld, withBareDigest, type ImageMatcher } from "../status/image-matcher.ts";
 import type { Owner } from "../status/owners.ts";
+import { untaggedBeside } from "./untagged.ts";
 
 /** What a node's NodeImage and its owners say. */
 export interface NodeWants {
@@ -36,6 +38,10 @@ export interface ImageRow {
   wantedBy: string[];
   /** The present nodes on which the name means another image. */
   otherDigests: { digest: string; nodes: string[] }[];
+  /** Of a bare digest: the names that the image has on the nodes. */
+  names?: string[];
+  /** Of a tag that was asked about: its repository's images with no tag, on the nodes that miss it. */
+  untagged?: { digest: string; nodes: string[] }[];
 }
 
 export interface ImagesReport {
@@ -48,7 +54,7 @@ export function wantsOf(nodeImage: NodeImage, owners: readonly Owner[]): NodeWan
   const pulls = wantedPulls(nodeImage.spec);
   const wanters = wantersByName(pulls, name);
   for (const owner of owners) {
-    for (const image of owner.expects(nodeImage)?.images.map((each) => canonicalOrSame(each.image)) ?? []) {
+    for (const image of owner.mayAsk(nodeImage).map(canonicalOrSame)) {
       wanters.set(image, [...(wanters.get(image) ?? []), owner.report.owner]);
     }
   }
@@ -65,6 +71,8 @@ export function wantsOf(nodeImage: NodeImage, owners: readonly Owner[]): NodeWan
   return { name, silent: controllerReason(nodeImage) !== undefined, wanters, kept };
 }
 
+type Inventories = ReadonlyMap<string, NodeInventoryStatus | undefined>;
+
 interface Holding {
   node: string;
   image: InventoryImage;
@@ -73,21 +81,25 @@ interface Holding {
 /** With no `matchers`, every image that a node has or should have. */
 export function reportImages(
   wants: readonly NodeWants[],
-  inventories: ReadonlyMap<string, NodeInventoryStatus | undefined>,
+  inventories: Inventories,
   matchers: readonly ImageMatcher[],
 ): ImagesReport {
   const nodes = wants.toSorted((a, b) => compare(a.name, b.name));
   const holdings = new Map<string, Holding[]>();
   const wanters = new Map<string, Set<string>>();
   const rows = new Set<string>();
+  function want(name: string, owners: readonly string[] = []): void {
+    for (const owner of owners) wanters.set(name, (wanters.get(name) ?? new Set<string>()).add(owner));
+  }
   for (const { name: node, silent, wanters: wanted, kept } of nodes) {
     for (const [name, owners] of wanted) {
       rows.add(name);
-      for (const owner of owners) wanters.set(name, (wanters.get(name) ?? new Set<string>()).add(owner));
+      for (const each of withBareDigest(name)) want(each, owners);
     }
     for (const [name, image] of silent ? [] : imagesByName(inventories.get(node)?.images ?? [], kept)) {
       const hasTag = image.names.some((each) => !each.includes("@"));
-      if (name === image.id ? image.names.length === 0 : !hasTag || !name.includes("@")) rows.add(name);
+      if (isDigest(name) ? image.names.length === 0 : !hasTag || !name.includes("@")) rows.add(name);
+      for (const other of image.names) want(name, wanted.get(other));
       if (!holdings.get(name)?.push({ node, image })) holdings.set(name, [{ node, image }]);
     }
   }
@@ -96,8 +108,9 @@ export function reportImages(
     !silent && inventories.get(name) && !inventories.get(name)?.omitted;
   const certain = new Set(nodes.filter(isCertain).map(({ name }) => name));
   const chosen = matchers.flatMap((matcher) => {
-    const found = [...rows].filter((name) => matcher.matches(name));
-    return found.length > 0 ? found : [matcher.name];
+    const among = (names: Iterable<string>) => [...names].filter((name) => matcher.matches(name));
+    const found = [among(rows), among([...holdings.keys(), ...wanters.keys()])];
+    return found.find(({ length }) => length > 0) ?? [matcher.name];
   });
   const images = [...(matchers.length > 0 ? new Set(chosen) : rows)].sort(compare).map((image): ImageRow => {
     const held = holdings.get(image) ?? [];
@@ -105,13 +118,15 @@ export function reportImages(
     const absent = nodes.map(({ name }) => name).filter((name) => !present.has(name));
     const where = (flag: "pinned" | "inUse" | "private") => held.flatMap((each) => (each.image[flag] ? each.node : []));
     const [usual, ...others] = versionsOf(image, held);
+    const missing = absent.filter((name) => certain.has(name));
+    const untagged = matchers.some(({ name }) => name === image) ? untaggedOn(missing, image, inventories) : [];
     return {
       image,
       digest: usual?.digest,
       imageID: usual?.held[0]?.image.id,
       sizeBytes: usual?.held[0]?.image.sizeBytes,
       present: [...present],
-      missing: absent.filter((name) => certain.has(name)),
+      missing,
       unknown: absent.filter((name) => !certain.has(name)),
       pinned: where("pinned"),
       inUse: where("inUse"),
@@ -121,16 +136,28 @@ export function reportImages(
         digest: digest ?? own[0]?.image.id ?? "",
         nodes: own.map(({ node }) => node),
       })),
+      ...(isDigest(image) && { names: [...new Set(held.flatMap((each) => each.image.names))].sort(compare) }),
+      ...(untagged.length > 0 && { untagged }),
     };
   });
   return { nodes: nodes.length, images };
 }
 
-/** By each name, and by ID. */
+function untaggedOn(nodes: readonly string[], tag: string, inventories: Inventories) {
+  const found = nodes.flatMap((node) =>
+    untaggedBeside(tag, inventories.get(node)?.images).map((digest) => ({ digest, node })),
+  );
+  return [...Map.groupBy(found, ({ digest }) => digest)].map(([digest, own]) => ({
+    digest,
+    nodes: own.map(({ node }) => node),
+  }));
+}
+
+/** By all that each goes by. */
 function imagesByName(listed: readonly InventoryImage[], kept: readonly InventoryImage[]): Map<string, InventoryImage> {
-  const named = new Map(listed.flatMap((image) => [image.id, ...image.names].map((name) => [name, image])));
+  const named = new Map(listed.flatMap((image) => namesOfHeld(image).map((name) => [name, image])));
   for (const image of kept) {
-    for (const name of image.names) if (named.get(name)?.id !== image.id) named.set(name, image);
+    for (const name of namesOfHeld(image)) if (named.get(name)?.id !== image.id) named.set(name, image);
   }
   return named;
 }
@@ -140,16 +167,20 @@ function imagesByName(listed: readonly InventoryImage[], kept: readonly Inventor
  * else the same ID, as after an import.
  */
 function versionsOf(name: string, held: readonly Holding[]): { digest: string | undefined; held: Holding[] }[] {
-  const prefix = `${repositoryOf(name)}@`;
+  const repository = repositoryOf(name);
   const digestsOf = ({ image }: Holding) =>
-    image.names.filter((each) => each.startsWith(prefix) && (each === name || !name.includes("@")));
+    image.names.flatMap((each) => {
+      const [named, digest] = each.split("@");
+      const fits = [image.id, each, digest].includes(name) || (named === repository && !name.includes("@"));
+      return digest && fits ? [digest] : [];
+    });
   const versions = [];
   for (let rest = held; rest.length > 0;) {
     const counts = Map.groupBy(rest.flatMap(digestsOf), (digest) => digest);
     const [digest] = [...counts].sort(([a, many], [b, more]) => more.length - many.length || compare(a, b))[0] ?? [];
     const seeds = digest ? rest.filter((each) => digestsOf(each).includes(digest)) : rest.slice(0, 1);
     const ids = new Set(seeds.map(({ image }) => image.id));
-    versions.push({ digest: digest?.slice(prefix.length), held: rest.filter(({ image }) => ids.has(image.id)) });
+    versions.push({ digest, held: rest.filter(({ image }) => ids.has(image.id)) });
     rest = rest.filter(({ image }) => !ids.has(image.id));
   }
   return versions.sort((a, b) => b.held.length - a.held.length);

@@ -9,7 +9,7 @@ export function costLines(report: FleetReport): string[] {
 function downloadLine({ downloaded: { bytesFromPeers, bytesFromRegistry } }: FleetReport): string | undefined {
   const total = bytesFromPeers + bytesFromRegistry;
   if (total === 0) return undefined;
-  const fromRegistries = `Downloaded: ${formatBytes(bytesFromRegistry)} from registries`;
+  const fromRegistries = `Downloaded: the images that are wanted now took ${formatBytes(bytesFromRegistry)} from registries`;
   if (bytesFromPeers === 0) return `${fromRegistries}.`;
   return `${fromRegistries} and ${formatBytes(bytesFromPeers)} from peers, which saved ${percent(bytesFromPeers / total)}.`;
 }

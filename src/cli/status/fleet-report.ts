@@ -1,6 +1,7 @@
 // Adds up the nodes' reports. This is what `nodeimage status -o json` prints.
 import type { DiskUse } from "../../api/v1alpha1/index.ts";
-import { canonicalOrSame, nodeStates } from "./node-report.ts";
+import { canonicalOrSame } from "./image-matcher.ts";
+import { nodeStates } from "./node-report.ts";
 import type { NodeReport, NodeState, Phase, PullReport } from "./node-report.ts";
 import type { Owner, OwnerReport } from "./owners.ts";
 
@@ -11,7 +12,7 @@ export interface Failure {
   message: string;
   /** The pulls have not failed for good: they wait for room, a rate limit or another attempt. */
   waiting: boolean;
-  /** Empty if the nodes are Unavailable. */
+  /** Empty if the nodes are Unavailable or Skipped. */
   images: string[];
   nodes: string[];
 }
@@ -27,6 +28,8 @@ export interface FleetReport {
   summary: Record<"nodes" | Lowercase<NodeState>, number>;
   /** The nodes in the summary that an owner counts, and does not name. */
   unnamed?: number;
+  /** The owners that count nodes without names, where the summary cannot include those. */
+  uncounted?: { owner: string; nodes: number }[];
   /** What the last download of each image took. */
   downloaded: { bytesFromPeers: number; bytesFromRegistry: number };
   disk?: Required<DiskUse>;
@@ -39,11 +42,21 @@ export interface FleetReport {
 /** Puts node-9 before node-10. */
 export const { compare } = new Intl.Collator("en", { numeric: true });
 
-/** With `whole`, the report is of all of that owner's nodes. */
+interface OwnersShown {
+  owners?: readonly OwnerReport[];
+  /** The report is of all of this owner's nodes. */
+  whole?: Owner | undefined;
+  /** Otherwise, those whose nodes may belong in it. */
+  partial?: readonly Owner[];
+}
+
 export function reportFleet(
   reports: Iterable<NodeReport>,
-  { owners = [], whole }: { owners?: readonly OwnerReport[]; whole?: Owner | undefined } = {},
+  { owners = [], whole, partial = [] }: OwnersShown = {},
 ): FleetReport {
+  const uncounted = partial.flatMap(({ report, unnamed: nodes }) =>
+    nodes > 0 ? [{ owner: report.owner, nodes }] : [],
+  );
   const byName = [...reports].sort((a, b) => compare(a.name, b.name));
   const unnamed = whole ? unnamedNodes(whole, byName) : [];
   const all = [...byName, ...unnamed];
@@ -56,12 +69,14 @@ export function reportFleet(
       nodes: all.length,
       failed: count("Failed"),
       unavailable: count("Unavailable"),
+      skipped: count("Skipped"),
       pulling: count("Pulling"),
       pending: count("Pending"),
       ready: count("Ready"),
       idle: count("Idle"),
     },
     ...(unnamed.length > 0 && { unnamed: unnamed.length }),
+    ...(uncounted.length > 0 && { uncounted }),
     downloaded: totals(pulls, "bytesFromPeers", "bytesFromRegistry"),
     ...(disks.length > 0 && { disk: totals(disks, "imageBytes", "pinnedBytes", "pinBudgetBytes") }),
     failures: failuresOf(byName),
@@ -82,6 +97,7 @@ function unnamedNodes({ report, images }: Owner, named: readonly NodeReport[]): 
   return [
     ...beyond(report.unavailable, "Unavailable", "Unknown"),
     ...beyond(report.failed, "Failed", "Failed"),
+    ...beyond(report.skipped ?? 0, "Skipped", "Skipped"),
     ...beyond(report.pending + report.pulling, "Pending", "Pending").slice(named.filter(isPulling).length),
     ...beyond(report.succeeded, "Ready", "Succeeded"),
   ].slice(0, Math.max(0, report.desired - named.length));
@@ -114,6 +130,7 @@ function imagesOf(nodes: readonly NodeReport[]): ImageReport[] {
       waiting: count("Waiting"),
       pending: count("Pending"),
       unknown: count("Unknown"),
+      skipped: count("Skipped"),
       progress: meanProgress(own),
       bytesTotal: own.find((pull) => pull.bytesTotal)?.bytesTotal,
     };
@@ -133,12 +150,12 @@ function failuresOf(nodes: readonly NodeReport[]): Failure[] {
 function failuresOn({ name, reason, message = "", images }: NodeReport): Failure[] {
   if (reason) return [{ reason, message, waiting: false, images: [], nodes: [name] }];
   return images
-    .filter((pull) => pull.phase === "Failed" || (pull.phase === "Waiting" && pull.reason))
+    .filter((pull) => pull.phase === "Failed" || pull.phase === "Skipped" || (pull.phase === "Waiting" && pull.reason))
     .map((pull) => ({
       reason: pull.reason ?? "PullFailed",
       message: pull.message ?? "",
       waiting: pull.phase === "Waiting",
-      images: [pull.image],
+      images: pull.phase === "Skipped" ? [] : [pull.image],
       nodes: [name],
     }));
 }

@@ -10,17 +10,20 @@ import {
 import { controllerReason } from "../../controllers/node-image/status.ts";
 import { currentLine, reportsOf } from "../../entries/reports.ts";
 import { wantedPulls } from "../../entries/wanted.ts";
-import { canonicalName, hasTagOrDigest, parseReference, repositoryName, repositoryOf } from "../../oci/reference.ts";
 import { findCondition } from "../../reconcile/conditions.ts";
+import { canonicalOrSame, namesOfAsked, withBareDigest, type ImageMatcher } from "./image-matcher.ts";
 import type { AskedNode, Owner } from "./owners.ts";
 
 /** Worst first, which is the order of every list. */
-export const nodeStates = ["Failed", "Unavailable", "Pulling", "Pending", "Ready", "Idle"] as const;
+export const nodeStates = ["Failed", "Unavailable", "Skipped", "Pulling", "Pending", "Ready", "Idle"] as const;
 export type NodeState = (typeof nodeStates)[number];
 
-/** `Unknown`: no daemon is alive, so what it last said may be untrue. `Pending`: the node has not been asked yet. */
-export type Phase = PullPhase | "Unknown" | "Pending";
-const phases: readonly Phase[] = ["Failed", "Unknown", "Pulling", "Waiting", "Pending", "Succeeded"];
+/**
+ * `Unknown`: no daemon is alive, so what it last said may be untrue. `Pending`: the node has not been asked yet.
+ * `Skipped`: a job stopped before the node's turn.
+ */
+export type Phase = PullPhase | "Unknown" | "Pending" | "Skipped";
+const phases: readonly Phase[] = ["Failed", "Unknown", "Skipped", "Pulling", "Waiting", "Pending", "Succeeded"];
 
 const reportedFields = [
   "progress",
@@ -58,7 +61,7 @@ export interface NodeReport {
 export interface NodeFacts extends AskedNode {
   /** Why no daemon speaks for the node. */
   absence: { reason: string; message: string } | undefined;
-  pulls: { report: PullReport; owners: string[] }[];
+  pulls: { report: PullReport; names: string[]; owners: string[] }[];
 }
 
 export interface Filter {
@@ -67,18 +70,6 @@ export interface Filter {
   images: readonly ImageMatcher[];
   owners: readonly string[];
   states: readonly NodeState[];
-}
-
-export interface ImageMatcher {
-  /** Canonical: an image, or a whole repository. */
-  readonly name: string;
-  matches(canonical: string): boolean;
-}
-
-/** A name with no tag or digest matches the whole repository. */
-export function imageMatcher(text: string): ImageMatcher {
-  const name = (hasTagOrDigest(text) ? canonicalName : repositoryName)(parseReference(text));
-  return { name, matches: (canonical) => canonical === name || repositoryOf(canonical) === name };
 }
 
 /** Takes our kinds as kubectl does: in the plural too, or with their group. Other programs may own requests as well. */
@@ -92,8 +83,10 @@ export function requestOwner(text: string): string {
   return `${ours?.kind ?? type}/${name}`;
 }
 
+/** Only the kind's case is free. */
 export function sameOwner(a: string, b: string): boolean {
-  return a.toLowerCase() === b.toLowerCase();
+  const spelt = (owner: string) => owner.replace(/^[^/]*/, (kind) => kind.toLowerCase());
+  return spelt(a) === spelt(b);
 }
 
 export function nodeFacts(nodeImage: NodeImage): NodeFacts {
@@ -108,27 +101,37 @@ export function nodeFacts(nodeImage: NodeImage): NodeFacts {
     absence: controllerReason(nodeImage) && findCondition(status?.conditions, "Ready"),
     pulls: wantedPulls(spec).map(({ key, entries }) => ({
       report: reportPull(key, entries.map(reports).map(currentLine)),
+      names: [
+        ...withBareDigest(key),
+        ...entries.flatMap(({ repository, tag }) => (tag.includes("@") ? namesOfAsked(`${repository}:${tag}`) : [])),
+      ],
       owners: entries.flatMap(({ owner }) => owner ?? []),
     })),
   };
+}
+
+/** `names` are those of one image. */
+export function choosesImage({ images }: Pick<Filter, "images">, names: readonly string[]): boolean {
+  return images.length === 0 || images.some((matcher) => names.some((name) => matcher.matches(name)));
 }
 
 /** Undefined if the filter leaves the node out. A node's state is that of the images which the filter leaves in. */
 export function reportNode(node: NodeFacts, filter: Filter, owners: readonly Owner[] = []): NodeReport | undefined {
   const { name } = node.metadata;
   if (filter.nodes.length > 0 && !filter.nodes.includes(name)) return undefined;
-  const isChosen = ({ image }: PullReport) =>
-    filter.images.length === 0 || filter.images.some((matcher) => matcher.matches(image));
   const isOwned = (by: string[]) =>
     filter.owners.length === 0 || filter.owners.some((owner) => by.some((each) => sameOwner(each, owner)));
 
-  const pulls = node.pulls.flatMap(({ report, owners: by }) => (isOwned(by) && isChosen(report) ? [report] : []));
+  const pulls = node.pulls.flatMap(({ report, names, owners: by }) =>
+    isOwned(by) && choosesImage(filter, names) ? [report] : [],
+  );
   let { absence } = node;
   for (const owner of owners.filter(({ report }) => isOwned([report.owner]))) {
     const { images = [], unavailable } = owner.expects(node) ?? {};
     const more = images
+      .filter(({ image }) => choosesImage(filter, namesOfAsked(image)))
       .map((each) => ({ ...each, image: canonicalOrSame(each.image) }))
-      .filter((each) => isChosen(each) && !pulls.some(({ image }) => image === each.image));
+      .filter((each) => !pulls.some(({ image }) => image === each.image));
     pulls.push(...more);
     if (unavailable && (more.length > 0 || filter.owners.length > 0)) {
       absence ??= { reason: "NodeUnavailable", message: unavailable };
@@ -151,14 +154,6 @@ function mergePulls(worst: PullReport, other: PullReport): PullReport {
   return { ...worst, bytesFromPeers: sum("bytesFromPeers"), bytesFromRegistry: sum("bytesFromRegistry") };
 }
 
-export function canonicalOrSame(image: string): string {
-  try {
-    return canonicalName(parseReference(image));
-  } catch {
-    return image;
-  }
-}
-
 /** A pull waits until the daemon has answered each entry that asks for it. */
 function reportPull(image: string, answers: readonly (TagStatus | undefined)[]): PullReport {
   const [line] = answers;
@@ -169,5 +164,9 @@ function reportPull(image: string, answers: readonly (TagStatus | undefined)[]):
 function stateOf(worstFirst: readonly PullReport[]): NodeState {
   const phase = worstFirst[0]?.phase;
   if (phase === undefined) return "Idle";
-  return phase === "Failed" || phase === "Pending" ? phase : phase === "Succeeded" ? "Ready" : "Pulling";
+  return phase === "Failed" || phase === "Pending" || phase === "Skipped"
+    ? phase
+    : phase === "Succeeded"
+      ? "Ready"
+      : "Pulling";
 }

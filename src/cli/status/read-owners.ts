@@ -2,6 +2,7 @@
 import {
   imageCacheKind,
   imagePrePullJobKind,
+  isFinished,
   namespacedImageCacheKind,
   type AnyImageCache,
 } from "../../api/v1alpha1/index.ts";
@@ -16,8 +17,12 @@ export interface Owners {
   readonly forbidden: readonly string[];
 }
 
-/** Those that are `named` as Kind/name, or else all caches. A job matters only to those who ask about it. */
-export async function readOwners(client: KubeClient, named: readonly string[]): Promise<Owners> {
+/** Those that are `named` as Kind/name, or else all caches and, `withJobs`, the jobs that have not finished. */
+export async function readOwners(
+  client: KubeClient,
+  named: readonly string[],
+  { withJobs = false } = {},
+): Promise<Owners> {
   const forbidden = new Set<string>();
   async function list<T extends KubeObject>(resource: Resource<T>, unnamed: ListOptions[]): Promise<T[]> {
     const prefix = `${resource.kind}/`;
@@ -37,9 +42,14 @@ export async function readOwners(client: KubeClient, named: readonly string[]): 
   const [caches, teams, jobs] = await Promise.all([
     list<AnyImageCache>(imageCacheKind, [{}]),
     list<AnyImageCache>(namespacedImageCacheKind, [{}]),
-    list(imagePrePullJobKind, []),
+    list(imagePrePullJobKind, withJobs ? [{ pageSize: 20 }] : []),
   ]);
-  return { owners: [...[...caches, ...teams].map(cacheOwner), ...jobs.map(jobOwner)], forbidden: [...forbidden] };
+  const chosenJobs = jobs.filter(({ status }) => named.length > 0 || !isFinished(status?.state));
+  return { owners: [...[...caches, ...teams].map(cacheOwner), ...chosenJobs.map(jobOwner)], forbidden: [...forbidden] };
+}
+
+export function warnOfForbidden({ forbidden }: Owners, consequence: string): void {
+  if (forbidden.length > 0) console.error(`nodeimage: you may not list ${forbidden.join(" or ")}, so ${consequence}`);
 }
 
 /** Undefined if the user may not. A kind that the cluster lacks has no objects. */

@@ -8,7 +8,7 @@ import { meanProgress, type Failure, type FleetReport, type ImageReport } from "
 import type { NodeReport, PullReport } from "./node-report.ts";
 import type { OwnerReport } from "./owners.ts";
 import { paceLines, paceWords } from "./pace.ts";
-import { paragraphs, plural, shortName } from "./words.ts";
+import { paragraphs, plural, shortName, someOf } from "./words.ts";
 
 export interface Layout {
   /** Infinity on a pipe. */
@@ -35,7 +35,7 @@ export function render(report: FleetReport, layout: Layout): string[] {
   const failureLimit = Math.ceil(limit / 4);
 
   return paragraphs([
-    wrap(report.summary.nodes > 0 ? headline(report) : (layout.nothing ?? "No nodes found."), width, "  "),
+    opening(report, layout).flatMap((line) => wrap(line, width, "  ")),
     [
       ...report.failures.slice(0, failureLimit).flatMap((failure) => failureLines(failure, width)),
       ...more(report.failures, failureLimit, "failure", width),
@@ -62,6 +62,16 @@ export function renderScreen(report: FleetReport, layout: Layout, height: number
 /** One line, for a log of changes. */
 export function nodeLine(node: NodeReport): string {
   return [node.name, node.state, readyCount(node), nodeDetail(node)].join("  ").trimEnd();
+}
+
+function opening(report: FleetReport, { nothing = "No nodes found." }: Layout): string[] {
+  const { summary, uncounted = [] } = report;
+  if (uncounted.length === 0) return [summary.nodes > 0 ? headline(report) : nothing];
+  const counts = uncounted.map(({ owner, nodes }) => `${plural(nodes, "more node")} of ${owner}`);
+  return [
+    summary.nodes > 0 ? headline(report) : "No node that can be named matches.",
+    `This may leave out nodes that a status counts without names: ${someOf(counts, 3)}.`,
+  ];
 }
 
 function headline({ summary: { nodes, ...states }, images }: FleetReport): string {

@@ -2,7 +2,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { requestHash } from "../../api/v1alpha1/index.ts";
 import { reportFleet } from "./fleet-report.ts";
-import { imageMatcher, nodeFacts, reportNode, requestOwner } from "./node-report.ts";
+import { imageMatcher } from "./image-matcher.ts";
+import { nodeFacts, reportNode, requestOwner } from "./node-report.ts";
 import { cacheOwner, jobOwner } from "./owners.ts";
 import { render, renderScreen } from "./render.ts";
 
@@ -75,7 +76,7 @@ test("a result about an earlier version, or an earlier form of a request, does n
   assert.equal(state(asking({})), "Ready");
   assert.equal(state(asking({ imagePullPolicy: "Always" })), "Pulling");
   assert.equal(state(asking({}), { owners: ["imagecache/web"] }), "Ready");
-  assert.equal(state(asking({}), { owners: ["imagecache/other"] }), undefined);
+  assert.equal(state(asking({}), { owners: ["imagecache/Web"] }), undefined);
 });
 
 test("a filter by image takes any spelling, and judges each node by that image alone", () => {
@@ -100,6 +101,7 @@ test("1,000 nodes with 50 images fit any screen, with their failures on top", ()
     nodes: 1000,
     failed: 10,
     unavailable: 0,
+    skipped: 0,
     pulling: 1,
     pending: 0,
     ready: 989,
@@ -150,6 +152,38 @@ test("every node that a cache has chosen counts, by name where that can be told"
   assert.deepEqual(states({ workloads: [{}] }), ["down Unavailable", "old Pending", "new Ready"]);
 });
 
+test("a team's cache names the nodes that its status names, and any report admits to the rest", () => {
+  const team = (status) =>
+    cacheOwner({
+      metadata: { name: "slow", namespace: "team" },
+      spec: { images: ["nginx:1"], labelSelector: { matchLabels: { pool: "a" } } },
+      status,
+    });
+  const [next, later, elsewhere] = [
+    ["next", "a"],
+    ["later", "a"],
+    ["elsewhere", "b"],
+  ].map(([name, pool]) => ({ metadata: { name, labels: { pool } } }));
+  const mayAsk = (cache) => [next, later, elsewhere].map((each) => cache.mayAsk(each).length > 0);
+  const [few, many] = [1, 3].map((pending) => team({ desired: pending, pending, unfinishedNodes: [{ name: "next" }] }));
+  assert.deepEqual([few.unnamed, mayAsk(few)], [0, [true, false, false]]);
+  assert.deepEqual([many.unnamed, mayAsk(many)], [2, [true, true, false]]);
+  assert.deepEqual(mayAsk(team({ observedGeneration: -1 })), [true, true, false]);
+
+  assert.equal(reportNode(nodeFacts(next), everything, [few]).state, "Pending");
+  assert.deepEqual(render(reportFleet([], { partial: [few, many] }), { ...pipe, nothing: "No node is Pending." }), [
+    "No node that can be named matches.",
+    "This may leave out nodes that a status counts without names: 2 more nodes of NamespacedImageCache/team/slow.",
+  ]);
+});
+
+test("an image that is asked for by tag and digest is found by either", () => {
+  const digest = `sha256:${"a".repeat(64)}`;
+  const pinned = { metadata: { name: "a" }, spec: { requests: [{ owner: "X/y", images: [`nginx:1@${digest}`] }] } };
+  const count = (name) => fleet([pinned], { images: [imageMatcher(name)] }).summary.nodes;
+  assert.deepEqual(["nginx:1", digest, `nginx@${digest}`, "nginx:2"].map(count), [1, 1, 1, 0]);
+});
+
 test("a job's nodes count before they are asked, and after it has taken its request back", () => {
   const line = (nodeName, state, reason?) => ({ nodeStatus: { nodeName, state, reason } });
   const lines = [
@@ -169,6 +203,10 @@ test("a job's nodes count before they are asked, and after it has taken its requ
     nodes.map(({ name, state }) => `${name} ${state}`),
     ["b Failed", "d Unavailable", "c Pending", "a Ready"],
   );
+  assert.deepEqual(
+    ["a", "b", "c", "d"].filter((name) => job.mayAsk(asked(name)).length > 0),
+    ["c", "d"],
+  );
 });
 
 test("one node's report says why its pulls are slow, what peers saved, and what the images cost", () => {
@@ -180,7 +218,7 @@ test("one node's report says why its pulls are slow, what peers saved, and what 
     "nginx:1: 12.0 MB/s from peers, 2m30s left, waiting for the network.",
     "Queued behind 1 pull: 1 image.",
     "",
-    "Downloaded: 100 MB from registries and 900 MB from peers, which saved 90%.",
+    "Downloaded: the images that are wanted now took 100 MB from registries and 900 MB from peers, which saved 90%.",
     "Disk: these images take 8.0 GB, and 4.0 GB is pinned or private. a has used the most of its pin budget: 80% of 5.0 GB.",
   ]);
 });
