@@ -82,9 +82,11 @@ const pullByHand = (node, image) =>
     image,
   ]);
 const inventory = (name) => cluster.api("GET", `${path("nodeinventories")}/${name}`);
-const untilListed = (name, image) =>
-  until(`${name} to list ${image}`, async () =>
-    (await inventory(name)).status.images.some(({ names }) => names.includes(image)),
+const untilListed = (name, image, options?) =>
+  until(
+    `${name} to list ${image}`,
+    async () => (await inventory(name)).status.images.some(({ names }) => names.includes(image)),
+    options,
   );
 const untilCache = (name, counts) =>
   until(`the cache ${name} to count ${JSON.stringify(counts)}`, async () => {
@@ -323,6 +325,20 @@ test("evict spares what a job or a team's cache has yet to bring, and a stopped 
   await cluster.api("DELETE", path("namespaces/default/namespacedimagecaches/held"));
   assert.deepEqual(await outcomes(`${app}@${shared.digest}`, "--node=b"), [0, "b Removed"]);
   await until("b's list to follow", async () => !JSON.stringify(await inventory("b")).includes(shared.digest));
+});
+
+test("an inventory has a finished cache's image while another pull goes on, which waits for the network", async (t) => {
+  const gate = Promise.withResolvers();
+  t.after(() => gate.resolve());
+  await Promise.all(["silent", "quick"].map((tag) => registry.push(`app:${tag}`, sampleImage(tag))));
+  proxy.inject({ name: "silent" }, { hold: gate.promise });
+  await applyCache(cluster, "silent", { images: [`${app}:silent`], nodeNames: ["a"] });
+  await until("the cause", async () => /waiting for the network/.test((await as("viewer", "status", "a")).stdout));
+  await applyCache(cluster, "quick", { images: [`${app}:quick`], nodeNames: ["a"] });
+  await untilCache("quick", { succeeded: 1 });
+  await untilListed("a", `${app}:quick`, { timeoutMs: 30_000 });
+  gate.resolve();
+  await untilListed("a", `${app}:silent`);
 });
 
 test("an inventory is not written at rest or by a restart, and comes back if it is deleted", async () => {
