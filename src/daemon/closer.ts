@@ -65,7 +65,7 @@ export class ImageCloser {
     if (id === undefined || !entitled || state.step === "pull" || reference instanceof PullError) return undefined;
     const brought = retention.brought(key, id);
     // A namespace has no say over what the platform has left.
-    const isOurs = retention.named(key, id) || (brought && (brought.ofTenants || !settings.tenant));
+    const isOurs = brought ? brought.ofTenants || !settings.tenant : retention.named(key, id);
     const image = isOurs ? (state.image ?? (await inventory.inspect(reference, signal))) : undefined;
     return image?.id === id ? image : undefined;
   }

@@ -359,6 +359,16 @@ test("a restart changes nothing in the status, whatever the phase", async () => 
   assert.deepEqual(n.open(), ["c", "d"]);
 });
 
+test("an entry that fails after it has succeeded says so, also after a restart", async () => {
+  const old = await pulling();
+  await old.calls[0].succeed();
+  assert.equal(old.tag().succeededBefore, undefined);
+  const tags = [{ tag: "a", version: 1 }];
+  await old.apply(tags);
+  await old.calls[1].fail("NotFound");
+  has((await restarted(old, tags)).tag(), { phase: "Failed", succeededBefore: true });
+});
+
 test("a restart tries at once what failed for want of a runtime", async () => {
   const old = node();
   const tags = [{ tag: "a", pullPolicy: { backoffLimit: 0 } }];

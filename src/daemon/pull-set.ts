@@ -1,7 +1,7 @@
 // All of a node's pulls, kept in step with its NodeImage.
 import PQueue from "p-queue";
 import type { NodeImage, ObservedRequest } from "../api/v1alpha1/index.ts";
-import { observedRequests, reportsOf, type Reports } from "../entries/reports.ts";
+import { hasSucceeded, observedRequests, reportsOf, type Reports } from "../entries/reports.ts";
 import { pullId, wantedImages, wantedPulls, type WantedPull } from "../entries/wanted.ts";
 import { keyOf } from "../kube/resource.ts";
 import { repositoryName } from "../oci/reference.ts";
@@ -87,7 +87,9 @@ export class PullSet {
 
   #start(wanted: WantedPull, reports: Reports, edited: boolean): Pull {
     const pull = new Pull(wanted, initialState(wanted, reports, edited, Math.random()), this.#contextOf(wanted));
-    pull.tally.restore(wanted.entries.map(reports).find(Boolean)?.line);
+    const line = wanted.entries.map(reports).find(Boolean)?.line;
+    pull.tally.restore(line);
+    pull.hasSucceeded = hasSucceeded(line);
     return pull;
   }
 

@@ -48,6 +48,8 @@ const checkTimeoutMs = 60_000;
 export class Pull {
   readonly tally = new DownloadTally();
   readonly meter = new PaceMeter();
+  /** Also under an earlier daemon. */
+  hasSucceeded = false;
   readonly #context: PullContext;
   #wanted: WantedPull;
   #state: PullState;
@@ -176,6 +178,7 @@ export class Pull {
   #enter(state: PullState, newStep: boolean): void {
     const before = this.#state;
     this.#state = state;
+    this.hasSucceeded ||= state.phase === "Succeeded";
     this.#admitted = state.image !== undefined || (this.#admitted && state.reason !== "LimitExceeded");
     if (state.phase === "Failed" && state.step !== "pull" && !this.#admitted) this.#context.quota?.release(this);
     if (newStep) this.#startStep();

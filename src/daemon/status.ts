@@ -27,6 +27,7 @@ export interface NodeState {
     readonly wanted: Pick<WantedPull, "key" | "entries">;
     readonly state: PullSummary & Pick<PullState, "attempt">;
     readonly unconfirmed?: boolean;
+    readonly hasSucceeded?: boolean;
     readonly tally?: { readonly downloaded: Downloaded | undefined };
     readonly meter?: { readonly pace: Pace };
   }[];
@@ -47,6 +48,7 @@ interface Line {
   readonly pin: PinStatus | undefined;
   readonly downloaded: Downloaded | undefined;
   readonly pace: Pace | undefined;
+  readonly hasSucceeded: boolean | undefined;
 }
 
 /**
@@ -61,10 +63,11 @@ export function statusOf(
   if (pulls.some(({ unconfirmed }) => unconfirmed)) return undefined;
   // A fixed order, so that neither a restart nor a new priority looks like a change.
   const lines = pulls
-    .flatMap(({ wanted, state, tally, meter }) => {
+    .flatMap(({ wanted, state, tally, meter, hasSucceeded }) => {
       const pace = state.phase === "Pulling" && state.attempt ? meter?.pace : undefined;
       const pin = state.phase === "Succeeded" ? pins?.get(wanted.key) : undefined;
-      return onePerLine(wanted.entries).map((entry) => ({ entry, state, pin, pace, downloaded: tally?.downloaded }));
+      const line = { state, pin, pace, hasSucceeded, downloaded: tally?.downloaded };
+      return onePerLine(wanted.entries).map((entry) => ({ entry, ...line }));
     })
     .sort(
       ({ entry: a }, { entry: b }) =>
@@ -94,7 +97,8 @@ function onePerLine(entries: readonly Entry[]): Entry[] {
   return [...Map.groupBy(entries, lineId).values()].flatMap((alike) => alike.slice(0, 1));
 }
 
-function tagStatus({ entry, state, pin, pace, downloaded }: Line, message: string | undefined): TagStatus {
+function tagStatus(line: Line, message: string | undefined): TagStatus {
+  const { entry, state, pin, pace, downloaded, hasSucceeded } = line;
   const { phase, reason, attempts, startTime, completionTime, image } = state;
   return {
     tag: entry.tag,
@@ -102,6 +106,7 @@ function tagStatus({ entry, state, pin, pace, downloaded }: Line, message: strin
     phase,
     version: entry.owner === undefined ? entry.version : undefined,
     attempts,
+    ...(hasSucceeded && phase !== "Succeeded" && { succeededBefore: true }),
     startTime: startTime === undefined ? undefined : timestamp(startTime),
     completionTime: completionTime === undefined ? undefined : timestamp(completionTime),
     reason,

@@ -30,6 +30,7 @@ export interface Entry extends LineName {
 export interface EntrySettings extends PullSettings {
   readonly pullSecrets?: readonly RequestSecret[];
   readonly tenant?: Tenant;
+  readonly handsOver?: boolean;
   /** Its place in `earlierImages`, if it is kept only for a rollback. */
   readonly earlier?: number;
   readonly sandboxConfig?: SandboxConfig | null;

@@ -43,6 +43,11 @@ export function currentLine(report: Report | undefined): TagStatus | undefined {
   return report?.current ? report.line : undefined;
 }
 
+/** Now, or before a later pull or check. */
+export function hasSucceeded(line: TagStatus | undefined): boolean {
+  return line?.phase === "Succeeded" || line?.succeededBefore === true;
+}
+
 /** A status's lines, by `lineId`. */
 export function statusLines(status: NodeImageStatus | undefined): Map<string, TagStatus> {
   return new Map(

@@ -100,7 +100,7 @@ function parse({ repository, tag }: Entry): Reference | PullError {
 }
 
 function retains({ settings }: Entry): boolean {
-  return (settings.reclaimPolicy ?? pullDefaults.reclaimPolicy) === "Retain";
+  return !settings.handsOver && (settings.reclaimPolicy ?? pullDefaults.reclaimPolicy) === "Retain";
 }
 
 function merge(all: readonly EntrySettings[], reference: Reference | PullError): MergedSettings {

@@ -40,6 +40,10 @@ const [daemon, fleet] = await Promise.all([
 const rbac = "rbac.authorization.k8s.io";
 const as = (user) => (method, path, body?) => cluster.api(method, path, body, undefined, { "impersonate-user": user });
 const requestOn = async (node, owner) => findRequest(await cluster.api("GET", `${nodeImagesPath}/${node}`), owner);
+const hasWarmRequest = async (namespace) =>
+  (await cluster.api("GET", `${nodeImagesPath}/real`)).spec.requests.some(({ owner }) =>
+    owner.includes(`/${namespace}/warm-`),
+  );
 const push = async (name, content) => link.through(await registry.push(name, content));
 const served = ({ digest }) => link.bytesServed({ kind: "blob", name: digest });
 const cli = (kubeconfig, ...args) => attempt(process.execPath, [nodeimage, ...args, "--kubeconfig", kubeconfig]);
@@ -195,6 +199,11 @@ describe("teams", { concurrency: true }, () => {
 
     await ship.edit("app", { revisionHistoryLimit: 1 });
     await release(`${v3}x`, { reason: "NotFound" }, [v2]);
+    await release(v3.replace("/app:", "/ap:"), { state: "Stalled" }, [v2]);
+    await ship.deploy("app", running(v3, { nodeSelector: { pool: "mistyped" } }));
+    await ship.status("app", { desired: 0 });
+    await cluster.api("DELETE", "/apis/apps/v1/namespaces/ship/deployments/app");
+    await ship.status("app", { reason: "WorkloadNotFound" });
     await release(v3, ready, [v2]);
     const requests = link.matching({ repository: "ship/app" }).length;
     await release(v2, ready, [v3]);
@@ -203,6 +212,20 @@ describe("teams", { concurrency: true }, () => {
     await release(v1, ready, [v2]);
     await until("v3 to go", () => reclaimed(v3));
     assert.equal(reclaimed(v2), false);
+
+    // An image that was warmed first goes like any other, and one whose check has failed has still arrived.
+    const v4 = await push("ship/app:v4", sampleImage("ship 4"));
+    assert.equal((await ship.run("warm", v4, "--pull-secret=login", "--selector=pool=real")).code, 0);
+    await until("its cache to leave", async () => !(await hasWarmRequest("ship")));
+    await release(v4, ready, [v1]);
+    link.inject({ repository: "ship/app", name: "v4" }, { status: 404 });
+    await ship.edit("app", { version: 1 });
+    await ship.status("app", { reason: "NotFound" });
+    await ship.deploy("app", running(v2, { imagePullSecrets: login }));
+    await ship.status("app", { ...ready, resolvedImages: [v2] });
+    assert.deepEqual((await requestOn("real", "NamespacedImageCache/ship/app")).earlierImages, [v4]);
+    await release(v1, ready, [v2]);
+    await until("v4 to go", () => reclaimed(v4));
   });
 
   test("over a limit, only that cache stalls, with the reason, until the platform allows it", async () => {

@@ -107,6 +107,10 @@ const requestSchema = z.object({
     .optional()
     .describe("Images that have left the request, and are kept warm for a rollback. The newest is first."),
   revisionHistoryLimit: int32().min(0).optional().describe("How many of each repository the owner keeps there."),
+  handsOver: z
+    .boolean()
+    .optional()
+    .describe("Its images outlast it, until another entry names one. That entry's reclaimPolicy then decides."),
   tenant: tenantSchema.optional(),
   sources: sourcesSchema.optional(),
   pullSecrets: z.array(requestSecretSchema).max(mostPullSecrets).optional().describe(pullSecretsText),
@@ -163,6 +167,7 @@ const tagStatusSchema = z.object({
   reason: text("Why the entry waits or has failed, in one CamelCase word."),
   message: z.string().max(nodeImageLimits.messageBytes).optional().describe("What happened, and what to do."),
   attempts: count("Attempts so far, with the one that is running."),
+  succeededBefore: z.boolean().optional().describe("Set while an entry that has succeeded is pulled or checked again."),
   version: int64().optional().describe("The version in spec.images that this status is about."),
   digest: text("The image's digest in the registry."),
   imageID: text("The digest of the image's config, by which runtimes know it."),

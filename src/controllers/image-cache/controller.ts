@@ -153,7 +153,7 @@ async function reconcile(name: string, run: Run, signal: AbortSignal): Promise<R
   const status = statusOf(target, plan, clock.now());
   const statusDueAt = statusDue(cache.status, status, memory.publishedAt);
   const leavers = run.holdersOf(name).filter((nodeImage) => {
-    const left = !cache.spec.suspend && !rollout.has(nodeImage.metadata.name);
+    const left = !cache.spec.suspend && !rollout.keeps(nodeImage);
     return left || outstaysLimits(target, nodeImage, run.nodes.get(nodeImage.metadata.name));
   });
 

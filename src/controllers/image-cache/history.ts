@@ -1,23 +1,47 @@
 // Which earlier images a node keeps for a rollback. The node's own request is the record, so this is pure.
 import { entryLimitProblem, findRequest, type ImageRequest, type NodeImage } from "../../api/v1alpha1/index.ts";
 import { earlierEntries, requestEntries, type Entry } from "../../entries/entry.ts";
-import { reportsOf } from "../../entries/reports.ts";
+import { hasSucceeded, reportsOf } from "../../entries/reports.ts";
+import type { Node } from "../../kube/builtin.ts";
 import { canonicalName, parseReference, repositoryOf } from "../../oci/reference.ts";
+import { couldRunOn } from "../rollout/placement.ts";
+import type { Target } from "./target.ts";
+
+export type IsAdrift = (image: string) => boolean;
+
+/**
+ * Tells the images whose workload may only be passing through a bad state: it fits no node, or does not exist. A cache
+ * with a history keeps them.
+ */
+export function adriftIn({ spec, request, groups, problems }: Target, chosen: readonly Node[]): IsAdrift {
+  if (!spec.revisionHistoryLimit || !spec.workloads?.length) return () => false;
+  const fitting = groups.filter(({ placement }) => chosen.some((node) => couldRunOn(placement, node)));
+  const placed = repositoriesOf([...(spec.images ?? []), ...fitting.flatMap(({ images }) => images)]);
+  const known = repositoriesOf(request.images);
+  const isOneMissing = problems.some(({ reason }) => reason === "WorkloadNotFound");
+  return (image) => {
+    const repository = repositoryOf(nameOf(image));
+    return !placed.has(repository) && (isOneMissing || known.has(repository));
+  };
+}
 
 /**
  * `wanted` with the node's earlier images, newest first. An image that never arrived takes no place, so a mistyped tag
- * costs no rollback. Where the node takes no more entries, the oldest give way.
+ * or repository costs no rollback. Where the node takes no more entries, the oldest give way.
  */
-export function withHistory(wanted: ImageRequest, nodeImage: NodeImage): ImageRequest {
+export function withHistory(wanted: ImageRequest, nodeImage: NodeImage, isAdrift: IsAdrift): ImageRequest {
   const stored = findRequest(nodeImage, wanted.owner);
   if (!stored || !wanted.revisionHistoryLimit) return wanted;
   const lines = linesOf(stored, nodeImage);
-  const arrived = stored.images.filter((_, at) => lines.present[at]?.phase === "Succeeded");
+  const arrived = stored.images.filter((_, at) => hasSucceeded(lines.present[at]));
   const kept = (stored.earlierImages ?? []).filter((_, at) => lines.earlier[at]?.reason !== "LimitExceeded");
 
   const seen = new Set(wanted.images.map(nameOf));
-  const places = new Map([...seen].map((name) => [repositoryOf(name), wanted.revisionHistoryLimit ?? 0]));
-  const earlierImages = [...arrived, ...kept].filter((image) => {
+  const had = [...arrived, ...kept];
+  const isUnproven = !repositoriesOf(wanted.images).isSubsetOf(repositoriesOf(had));
+  const staying = repositoriesOf([...wanted.images, ...had.filter((image) => isUnproven || isAdrift(image))]);
+  const places = new Map(staying.values().map((repository) => [repository, wanted.revisionHistoryLimit ?? 0]));
+  const earlierImages = had.filter((image) => {
     const name = nameOf(image);
     const left = places.get(repositoryOf(name)) ?? 0;
     if (left === 0 || seen.has(name)) return false;
@@ -42,6 +66,10 @@ function linesOf(request: ImageRequest, nodeImage: NodeImage | undefined) {
   const reports = reportsOf({ spec: { requests: [request] }, status: nodeImage?.status });
   const line = (entry: Entry) => reports(entry)?.line;
   return { present: requestEntries(request).map(line), earlier: earlierEntries(request).map(line) };
+}
+
+function repositoriesOf(images: readonly string[]): Set<string> {
+  return new Set(images.map((image) => repositoryOf(nameOf(image))));
 }
 
 function nameOf(image: string): string {

@@ -16,7 +16,7 @@ import { planPulls, type Peer, type PullingNode } from "../rollout/peer-tree.ts"
 import { viewPeer } from "../rollout/peer-view.ts";
 import { applyRequest, isRefusal, withSources } from "../rollout/requests.ts";
 import { Starter } from "../rollout/starter.ts";
-import { withHistory } from "./history.ts";
+import { adriftIn, withHistory, type IsAdrift } from "./history.ts";
 import { viewNode, type NodeView } from "./node-view.ts";
 import { firstNodes, type Fleet } from "./status.ts";
 import { nodesFor, requestFor, type Target } from "./target.ts";
@@ -52,6 +52,7 @@ export class Rollout {
   readonly #nodes = new Map<string, Tracked>();
   readonly #refusals = new Map<string, Refusal>();
   #target: Target;
+  #isAdrift: IsAdrift = () => false;
 
   constructor(context: Context, target: Target) {
     this.#context = context;
@@ -61,6 +62,16 @@ export class Rollout {
   /** Whether the last plan chose this node. */
   has(name: string): boolean {
     return this.#nodes.has(name);
+  }
+
+  /** Whether this node's request stays: the last plan chose it, or would but for a workload that is adrift. */
+  keeps(nodeImage: NodeImage): boolean {
+    const { name } = nodeImage.metadata;
+    if (this.has(name)) return true;
+    const node = this.#context.nodes.get(name);
+    const { images = [], earlierImages = [] } = findRequest(nodeImage, this.#target.request.owner) ?? {};
+    if (!node || ![...images, ...earlierImages].some(this.#isAdrift)) return false;
+    return nodesFor({ ...this.#target, groups: [] }, [node]).chosen.length > 0;
   }
 
   /** Takes in a change to one Node or NodeImage. Returns whether it calls for a new plan. */
@@ -113,7 +124,7 @@ export class Rollout {
         await applyRequest(
           this.#context,
           nodeImage,
-          withSources(withHistory(requestFor(this.#target, node), nodeImage), sources.get(name)),
+          withSources(withHistory(requestFor(this.#target, node), nodeImage, this.#isAdrift), sources.get(name)),
           signal,
         );
       } catch (error) {
@@ -131,6 +142,7 @@ export class Rollout {
     const edited = fingerprint(target) !== fingerprint(this.#target);
     this.#target = target;
     const { chosen, ...leftOut } = nodesFor(target, this.#context.nodes.list());
+    this.#isAdrift = adriftIn(target, chosen);
     const names = new Set(chosen.map(({ metadata }) => metadata.name));
     for (const name of this.#nodes.keys()) {
       if (names.has(name)) continue;

@@ -88,11 +88,20 @@ test("a node keeps the newest earlier images of each repository that is still wa
   const arrived = (tag) => ({ tags: [{ tag, phase: "Succeeded" }] });
   const status = {
     requests: [{ owner: "c" }],
-    imageStatuses: { a: arrived("3"), b: arrived("2"), gone: arrived("1") },
+    imageStatuses: {
+      a: { tags: [{ tag: "3", phase: "Failed", succeededBefore: true }] },
+      b: arrived("2"),
+      gone: arrived("1"),
+    },
   };
-  const after = (images, more = {}) =>
-    withHistory({ owner: "c", images, revisionHistoryLimit: 2, ...more }, { spec: { requests: [stored] }, status })
-      .earlierImages;
+  const after = (images, more = {}, adrift?) =>
+    withHistory(
+      { owner: "c", images, revisionHistoryLimit: 2, ...more },
+      { spec: { requests: [stored] }, status },
+      (image) => image === adrift,
+    ).earlierImages;
+  assert.deepEqual(after(["a:4", "b:2"], {}, "gone:1"), ["a:3", "gone:1", "a:2", "b:1"]);
+  assert.deepEqual(after(["a:3", "typo:3", "gone:1"]), ["b:2", "a:2", "b:1", "a:1"]);
   assert.deepEqual(after(["a:4", "b:2"]), ["a:3", "a:2", "b:1"]);
   assert.deepEqual(after(["docker.io/library/a:2"]), ["a:3", "a:1"]);
   assert.deepEqual(after(["a:4"], { tenant: { namespace: "t", maxEntries: 2, maxRequests: 1 } }), ["a:3"]);

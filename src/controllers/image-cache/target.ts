@@ -69,6 +69,8 @@ export function targetOf(cache: AnyImageCache, sources: Lookups, now: number): T
     tenant: limits && tenantOf(limits),
     images: imagesOf(spec, groups),
     revisionHistoryLimit: spec.revisionHistoryLimit,
+    // With Retain, warming a release first would keep its images from the cache that follows it.
+    ...(spec.ttlSecondsAfterCreation !== undefined && !spec.reclaimPolicy && { handsOver: true }),
     pullSecrets: spec.pullSecrets,
     ...settings,
     // A new version makes each node ask the registry, which is all that a run is.

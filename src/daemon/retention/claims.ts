@@ -1,6 +1,6 @@
 // What the daemon has put on the node for each image name, and so may take away again. Everything here is pure.
 import { z } from "zod";
-import { entryId } from "../../entries/entry.ts";
+import { entryId, type Entry } from "../../entries/entry.ts";
 import type { WantedPull } from "../../entries/wanted.ts";
 import type { ListedImage } from "../../images/store.ts";
 import { byName } from "../inventory.ts";
@@ -25,6 +25,8 @@ export const claimSchema = z.object({
   uid: z.string().optional(),
   /** The entries with the reclaim policy Retain, by `entryId`. */
   retainers: z.array(z.string()),
+  /** The namespaces, or "" for the platform, whose entries with `handsOver` no entry has taken over from. */
+  keptFor: z.array(z.string()).optional(),
   pin: z.boolean(),
   /** In milliseconds since the epoch. */
   graceUntil: z.number().optional(),
@@ -67,12 +69,23 @@ export function followSpec(claims: readonly Claim[], wanted: Wanted, uid: string
     return {
       ...claim,
       retainers: pull.retainers.map(entryId),
+      keptFor: keptFor(claim, pull.entries),
       ofTenants: pull.settings.tenant && true,
       images: retainerLeft ? [] : claim.images,
       ...(!pinMayReturn && { pin: pull.settings.pin, graceUntil: undefined }),
     };
   });
   return disown(followOwners(followed, wanted, now), retained);
+}
+
+/** The platform takes over from anybody, and a namespace only from itself. */
+function keptFor({ keptFor: before = [] }: Claim, entries: readonly Entry[]): string[] | undefined {
+  const parties = (handsOver: boolean) =>
+    entries.filter(({ settings }) => !!settings.handsOver === handsOver).map(({ namespace = "" }) => namespace);
+  const takers = parties(false);
+  const left = before.filter((party) => !takers.includes(party) && !takers.includes(""));
+  const all = [...new Set([...left, ...parties(true)])];
+  return all.length > 0 ? all : undefined;
 }
 
 /** From now on these images count as there before us, also for the pulls that are still running. */

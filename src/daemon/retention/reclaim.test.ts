@@ -55,6 +55,22 @@ test("an image goes with the last of its entries", () => {
   assert.deepEqual(n.apply(), whole);
 });
 
+test("an image outlasts a request that hands it over, and then follows the entry that takes it", () => {
+  const of = (namespace) => namespace && { tenant: { namespace } };
+  for (const [giver, taker, removals] of [
+    [undefined, undefined, whole],
+    ["red", "red", whole],
+    ["red", undefined, whole],
+    ["red", "blue", []],
+    [undefined, "red", []],
+  ]) {
+    const n = pulled({ owner: "warm", images: [v1], handsOver: true, ...of(giver) });
+    assert.deepEqual(n.apply(), []);
+    n.apply({ ...deleting("follows", v1), ...of(taker) });
+    assert.deepEqual(n.apply(), removals, `from ${giver} to ${taker}`);
+  }
+});
+
 test("an entry with Retain keeps the image, whichever goes first and by whatever name", () => {
   for (const name of [v1, byDigest]) {
     const entries = [deleting("a", v1), { owner: "b", images: [name] }];

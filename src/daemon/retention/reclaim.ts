@@ -17,7 +17,7 @@ export interface Release {
 /** A claim is done with an image when its entry has gone and its successor has come, or its tag has moved on. */
 export function planReclaim(claims: readonly Claim[], wanted: Wanted, images: readonly ListedImage[], now: number) {
   const awaiting = awaitingSuccessors(claims, wanted, new Set(images.flatMap(({ names }) => names)));
-  const waits = (claim: Claim) => inGrace(claim, now) || awaiting.has(claim.name);
+  const waits = (claim: Claim) => inGrace(claim, now) || awaiting.has(claim.name) || claim.keptFor !== undefined;
   const needed = new Set(claims.filter((claim) => wanted.has(claim.name) || waits(claim)).map(({ name }) => name));
   const owners = Map.groupBy(
     claims.flatMap((claim) => claim.images.map((owned) => ({ claim, owned }))),

@@ -286,6 +286,9 @@ spec:
                         minimum: 0
                         maximum: 2147483647
                         format: int32
+                      handsOver:
+                        description: Its images outlast it, until another entry names one. That entry's reclaimPolicy then decides.
+                        type: boolean
                       tenant:
                         type: object
                         properties:
@@ -613,6 +616,9 @@ spec:
                               minimum: 0
                               maximum: 2147483647
                               format: int32
+                            succeededBefore:
+                              description: Set while an entry that has succeeded is pulled or checked again.
+                              type: boolean
                             version:
                               description: The version in spec.images that this status is about.
                               type: integer
