@@ -130,6 +130,10 @@ describe("an artifact", { concurrency: 3 }, () => {
       artifact([titled("a")], { config: blob("application/vnd.oci.image.config.v1+json", {}) }),
       { a: "a" },
     ],
+    "ORAS, with a config of its own under an image's type": [
+      artifact([titled("a")], { config: blob("application/vnd.oci.image.config.v1+json", { hidden_size: 4096 }) }),
+      { a: "a" },
+    ],
     "ORAS, signed, under an index": [
       index([artifact([titled("a"), { ...titled("a.sig"), mediaType: "application/vnd.dev.sigstore.bundle+json" }])]),
       { a: "a", "a.sig": "a.sig" },
@@ -256,6 +260,7 @@ describe("an artifact", { concurrency: 3 }, () => {
     [[packed([file("a")]), titled("a")], /"a" appears twice/],
     [[packed([symlink("a", outside)])], /symlink that leaves/],
     [[packed([symlink("d/a", "../..")])], /symlink that leaves/],
+    [[packed([symlink("d/up", ".."), symlink("d/out", "up/./..")])], /"d\/out" is a symlink with "\.\." after/],
     [[packed([symlink("a", "."), file("a/b")])], /"a" is both a file and a folder/],
     [[packed([symlink("a", ".")]), titled("a/b")], /"a" is both a file and a folder/],
     [[packed([{ name: "a", type: "link", target: up }])], /leaves the artifact's root/],

@@ -30,6 +30,10 @@ export class ArchiveWriter extends LayerWriter {
     ) {
       throw badName(name, "is a symlink that leaves the artifact's root");
     }
+    // The name before it may be another symlink, so nothing here tells where that leads.
+    if (type === "symlink" && /(^|\/)(?!\.\.?\/)[^/]+\/(.*\/)?\.\.(\/|$)/s.test(entry.target)) {
+      throw badName(name, `is a symlink with ".." after a name, which may leave the artifact's root`);
+    }
     this.#names.add(name, type === "dir" ? "folder" : "file");
     return super.begin({
       ...entry,

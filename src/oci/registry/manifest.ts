@@ -81,10 +81,16 @@ export function parseManifest(bytes: Buffer, name: string): Manifest {
   return { kind: "image", ...content };
 }
 
-/** For a registry that takes only images, ORAS can push an empty config under an image's type. */
 function isArtifact(config: Descriptor, layers: readonly Descriptor[]): boolean {
-  if (!configTypes.includes(config.mediaType)) return true;
-  return config.size <= "{}\r\n".length && layers.some(({ annotations }) => annotations?.[titleKey]);
+  const isFile = ({ annotations, mediaType }: Descriptor) =>
+    annotations?.[titleKey] && !layerType.test(mediaType) && !mediaType.endsWith("+encrypted");
+  return !configTypes.includes(config.mediaType) || layers.some(isFile);
+}
+
+/** For a registry that takes only images, ORAS can push any config under an image's type. */
+export function onlyPosesAsImage(config: Buffer, layers: readonly Descriptor[]): boolean {
+  const hasRootfs = z.object({ rootfs: z.object({}) }).safeParse(jsonOf(config)).success;
+  return !hasRootfs && layers.some(({ annotations }) => annotations?.[titleKey]);
 }
 
 /** Pairs the manifest's layers with their diff IDs. */

@@ -2,7 +2,7 @@
 import { kitfileType } from "../artifact/formats.ts";
 import { imageOfArtifact } from "../artifact/local-image.ts";
 import { PullError } from "../pull-error.ts";
-import { candidatesFor, configPlatform, layersOf, parseManifest } from "./manifest.ts";
+import { candidatesFor, configPlatform, layersOf, onlyPosesAsImage, parseManifest } from "./manifest.ts";
 import { formatPlatform, platformDistance } from "./platform.ts";
 import type { Descriptor, Document, Platform, ResolvedImage } from "./repository.ts";
 
@@ -34,14 +34,16 @@ export async function resolveImage(
     const document = { mediaType: parsed.mediaType, digest, size: bytes.length, bytes };
     const source = { target: indexes[0] ?? document, indexes, manifest: document };
     const withBytes = async (blob: Descriptor) => ({ ...blob, bytes: await fetchDocument("blobs", blob) });
-    if (parsed.kind === "artifact") {
+    async function asArtifact({ config, layers }: { config: Descriptor; layers: readonly Descriptor[] }) {
       // What is attached to the images of other platforms does not stand in for ours.
       if (!vouched && offered.size > 0) return undefined;
-      const kitfile = parsed.config.mediaType === kitfileType ? await withBytes(parsed.config) : undefined;
-      return imageOfArtifact({ ...source, layers: parsed.layers, kitfile }, name);
+      const kitfile = config.mediaType === kitfileType ? await withBytes(config) : undefined;
+      return imageOfArtifact({ ...source, layers, kitfile }, name);
     }
+    if (parsed.kind === "artifact") return asArtifact(parsed);
     if (parsed.kind !== "index") {
       const config = await withBytes(parsed.config);
+      if (onlyPosesAsImage(config.bytes, parsed.layers)) return asArtifact(parsed);
       const layers = layersOf(config.bytes, parsed.layers, name);
       const builtFor = configPlatform(config.bytes);
       if (vouched || !builtFor || platformDistance(platform, builtFor) !== undefined) {
