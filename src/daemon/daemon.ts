@@ -74,7 +74,7 @@ async function openReconciler(options: DaemonOptions, hooks: ShellHooks, opening
       ...hooks,
       settings: options.peers,
       store,
-      expect: (repository) => pullSet.expect(repository),
+      expect: (repository, callerWants) => pullSet.expect(repository, callerWants),
     }));
   const pullSet = new PullSet({
     sharing: peering?.sharing,

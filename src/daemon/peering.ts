@@ -16,18 +16,20 @@ import { hostPlatform } from "../oci/registry/platform.ts";
 import { resolveImage } from "../oci/registry/resolve.ts";
 import { Connector } from "../peers/connector.ts";
 import { Directory, type PeerRecord } from "../peers/directory.ts";
-import { Offers, type OffersOptions, type StoredOffer } from "../peers/offers.ts";
+import { Offers, type StoredOffer } from "../peers/offers.ts";
 import { fingerprintOf } from "../peers/protocol.ts";
 import { Relay } from "../peers/relay.ts";
 import { servePeers, type ServerOptions } from "../peers/server.ts";
 import { messageOf } from "../telemetry/logger.ts";
 import { loadIdentity } from "./peer-identity.ts";
 import { ProblemLog } from "./problem-log.ts";
+import type { PullSet } from "./pull-set.ts";
 import type { ShellHooks, ShellOptions } from "./shell.ts";
 
 export type PeerSettings = Pick<ServerOptions, "address" | "maxConnections" | "bytesPerSecond">;
 
-export interface PeeringOptions extends ShellOptions, ShellHooks, Pick<OffersOptions, "expect"> {
+export interface PeeringOptions extends ShellOptions, ShellHooks {
+  readonly expect: PullSet["expect"];
   readonly settings: PeerSettings;
   readonly dataDir: string;
   readonly store: Destination;
@@ -50,7 +52,7 @@ export async function openPeering(options: PeeringOptions): Promise<Peering> {
   const problems = new ProblemLog(log);
   const directory = new Directory((node) => lookUp(client, node), clock);
   const offers = new Offers({
-    expect: options.expect,
+    expect: async ({ repository, node }) => options.expect(repository, (await directory.find(node))?.repositories),
     findStored: async (repository, image, signal) => blobs && findStored(store, blobs, repository, image, signal),
   });
   const connector = new Connector({

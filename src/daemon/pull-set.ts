@@ -4,7 +4,7 @@ import type { NodeImage, ObservedRequest } from "../api/v1alpha1/index.ts";
 import { hasSucceeded, observedRequests, reportsOf, type Reports } from "../entries/reports.ts";
 import { pullId, wantedImages, wantedPulls, type WantedPull } from "../entries/wanted.ts";
 import { keyOf } from "../kube/resource.ts";
-import { repositoryName } from "../oci/reference.ts";
+import { repositoryOf } from "../oci/reference.ts";
 import type { ImagesByName } from "./inventory.ts";
 import type { PullSecret, ReadSecret } from "./pull-secrets.ts";
 import { Pull, type PullContext } from "./pull.ts";
@@ -95,19 +95,22 @@ export class PullSet {
 
   /**
    * Another node asks for an image of this repository that this one lacks. Tags that are refreshed are checked, so that
-   * a moved tag travels down the tree too. True if a pull may be about to bring the image.
+   * a moved tag travels down the tree too. `queued` if a pull may be about to bring the image. Undefined if that is in
+   * line behind repositories that the caller has no part in, and so may take any time.
    */
-  expect(repository: string): boolean {
-    const pulls = this.pulls.filter(
-      ({ wanted: { reference } }) => "host" in reference && repositoryName(reference) === repository,
-    );
+  expect(repository: string, callerWants: ReadonlySet<string> | undefined): "queued" | "unknown" | undefined {
+    const pulls = this.pulls.filter(({ wanted }) => repositoryOf(wanted.key) === repository);
     const now = this.#context.clock.monotonic();
     for (const pull of pulls) {
       if (now - (this.#checkedEarly.get(pull) ?? -Infinity) < earlyCheckEveryMs) continue;
       this.#checkedEarly.set(pull, now);
       pull.checkEarly();
     }
-    return pulls.some(({ state }) => state.step !== "rest" && state.step !== "sleep");
+    const active = pulls.filter(({ state }) => state.step !== "rest" && state.step !== "sleep");
+    if (active.length === 0) return "unknown";
+    const isInLine = this.#context.slots.waiting > 0 && active.every(({ state }) => state.step === "queue");
+    const sharesWork = ({ wanted, state }: Pull) => state.step === "pull" && callerWants?.has(repositoryOf(wanted.key));
+    return isInLine && !this.pulls.some(sharesWork) ? undefined : "queued";
   }
 
   /** Reads each Secret once, however many pulls have failed on it. */

@@ -16,6 +16,9 @@ export interface ConnectorOptions {
 /** So that the next images of a rollout do not each wait for a blocked port. */
 const skipMs = 60_000;
 
+/** The node has left, or serves nothing, which no firewall can mend. */
+class NoPeer extends Error {}
+
 export class Connector {
   readonly #options: ConnectorOptions;
   readonly #unreachable = new Map<string, { error: Unreachable; until: number }>();
@@ -30,7 +33,7 @@ export class Connector {
     Promise.any(links.values()).then(
       () => (this.#cutOff = false),
       ({ errors }: { errors: unknown[] }) => {
-        if (signal.aborted || this.#cutOff) return;
+        if (signal.aborted || this.#cutOff || errors.every((error) => error instanceof NoPeer)) return;
         this.#cutOff = true;
         this.#options.onCutOff(nodes.map((node, at) => `${node}: ${messageOf(errors[at])}`).join("; "));
       },
@@ -44,7 +47,7 @@ export class Connector {
     const known = this.#unreachable.get(node);
     if (known) throw known.error;
     const record = await directory.find(node);
-    if (!record) throw new Error("its address is not known");
+    if (!record) throw new NoPeer("its address is not known");
     return Link.open(node, record, identity, signal).catch((error: unknown) => {
       if (error instanceof Unreachable) this.#unreachable.set(node, { error, until: clock.monotonic() + skipMs });
       throw error;

@@ -10,6 +10,8 @@ import { fingerprintOf, formatRequest, longestWaitMs, type BlobRequest, type Ide
 
 /** Long enough for a first packet to be sent again, and short enough that a blocked port costs a pull little. */
 const connectMs = 1500;
+/** A node that is busy takes a while over it, and one that hangs must not cost much more than a blocked port. */
+const firstHandshakeMs = 2500;
 const silenceMs = 4 * longestWaitMs;
 
 export class Link {
@@ -19,13 +21,12 @@ export class Link {
   /** The connection that proved the node reachable, until a request takes it. */
   #first: Socket | undefined;
 
-  /** Rejects if nothing accepts a connection. It never goes through a proxy. */
+  /** Rejects unless the node accepts a connection and shows its key. It never goes through a proxy. */
   static async open(node: string, record: PeerRecord, identity: Identity, signal: AbortSignal): Promise<Link> {
     const origin = new URL(`https://${record.address}`);
     const { default: Agent } = await import("undici/lib/dispatcher/agent.js");
-    return new Link(node, origin, await reach(origin, signal), Agent, (socket) =>
-      secure(socket, identity, record.fingerprint),
-    );
+    const first = await secure(await reach(origin, signal), identity, record, firstHandshakeMs);
+    return new Link(node, origin, first, Agent, async () => secure(await reach(origin), identity, record, silenceMs));
   }
 
   private constructor(
@@ -33,22 +34,20 @@ export class Link {
     origin: URL,
     first: Socket,
     Agent: typeof import("undici").Agent,
-    upgrade: (socket: Socket) => Promise<Socket>,
+    another: () => Promise<Socket>,
   ) {
     this.node = node;
     this.#origin = origin;
-    this.#first = first.once("close", () => (this.#first = undefined)).resume();
+    this.#first = first.on("error", () => {}).once("close", () => (this.#first = undefined));
     this.#agent = new Agent({
       allowH2: false,
       connect: (_, done) => {
-        const reached = this.#first ?? reach(origin);
+        const connecting = this.#first ? Promise.resolve(this.#first) : another();
         this.#first = undefined;
-        Promise.resolve(reached)
-          .then(upgrade)
-          .then(
-            (socket) => done(null, socket),
-            (error: Error) => done(error, null),
-          );
+        connecting.then(
+          (socket) => done(null, socket),
+          (error: Error) => done(error, null),
+        );
       },
     });
   }
@@ -80,19 +79,20 @@ async function reach(origin: URL, signal?: AbortSignal): Promise<Socket> {
   }
 }
 
-/** Packets to the node are dropped, so each try costs time. */
+/** Packets to the node are dropped, or it hangs, so each try costs time. */
 export class Unreachable extends Error {}
 
 /** Nothing is sent, not even an image's name, before the server has shown the pinned key. */
-async function secure(socket: Socket, { cert, key }: Identity, fingerprint: string): Promise<Socket> {
+async function secure(socket: Socket, { cert, key }: Identity, record: PeerRecord, withinMs: number): Promise<Socket> {
+  const late = AbortSignal.timeout(withinMs);
   const tls = connect({ socket, cert, key, minVersion: "TLSv1.3", rejectUnauthorized: false });
   try {
-    await once(tls, "secureConnect", { signal: AbortSignal.timeout(silenceMs) });
-    if (fingerprintOf(tls.getPeerX509Certificate()) !== fingerprint)
+    await once(tls, "secureConnect", { signal: late });
+    if (fingerprintOf(tls.getPeerX509Certificate()) !== record.fingerprint)
       throw new Error("it is not the key that the node published");
     return tls;
   } catch (error) {
     tls.destroy();
-    throw error;
+    throw late.aborted ? new Unreachable(`no answer from ${record.address} within ${withinMs / 1000} s`) : error;
   }
 }

@@ -26,8 +26,8 @@ export interface StoredOffer {
 export interface OffersOptions {
   /** The image that the store has under this repository and digest. */
   readonly findStored: (repository: string, image: Digest, signal: AbortSignal) => Promise<StoredOffer | undefined>;
-  /** Another node wants an image of this repository that we do not have. True if a pull of ours may be about to bring it. */
-  readonly expect: (repository: string) => boolean;
+  /** Another node wants an image of this repository that we do not have. Undefined if it should not wait for us. */
+  readonly expect: (request: BlobRequest) => Promise<"queued" | "unknown" | undefined>;
 }
 
 export interface Piece extends ByteRange {
@@ -96,8 +96,7 @@ export class Offers {
 
       const layer = offer?.layers.find(({ digest }) => digest === request.blob);
       const piece = offer && layer && (await this.#open(offer.blobs, layer, request));
-      const expected = () => (this.#options.expect(request.repository) ? "queued" : "unknown");
-      const upstream = offer ? layer && pull?.upstream(layer.digest) : expected();
+      const upstream = offer ? layer && pull?.upstream(layer.digest) : await this.#options.expect(request);
       if (piece) return { piece, upstream: piece.verified ? undefined : upstream };
       if (!upstream || !mayWait) return {};
       if (performance.now() >= deadline) return { upstream };

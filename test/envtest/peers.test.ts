@@ -51,6 +51,13 @@ async function publish(repository, manifest = image([dataLayer(repository)])) {
   };
 }
 
+const untilUnreachable = (node) =>
+  until("the Event", async () => {
+    const path = `/api/v1/events?fieldSelector=reason=PeersUnreachable,involvedObject.name=${node}`;
+    const { items } = await cluster.api("GET", path);
+    return items.length > 0 && items;
+  });
+
 const cacheOn = (nodes, name, images, more = {}) =>
   applyCache(cluster, name, {
     nodeNames: nodes.map((node) => node.name),
@@ -218,6 +225,30 @@ describe("peers", { concurrency: true }, () => {
       );
     });
 
+    test("share one download when they join after a tag has moved", async () => {
+      const old = await publish("moved-on");
+      await cacheOn(nodes.slice(0, 2), "moved-on", [old]);
+      await until("two nodes", async () => (await get("imagecaches", "moved-on")).status.succeeded === 2);
+      const moved = await publish("moved-on", image([dataLayer("moved-on anew")]));
+      await cacheOn(nodes.slice(0, 4), "moved-on", [old]);
+      await allHave(nodes.slice(2, 4), moved);
+      assert.equal(moved.copies(), 1);
+    });
+
+    test("do not wait for a source whose slots are taken by other work", async () => {
+      const [busy, idle] = nodes;
+      const [small, ...large] = await Promise.all(["small", "l1", "l2", "l3"].map((name) => publish(`busy-${name}`)));
+      const releases = large.map((each) => each.hold());
+      await cacheOn([busy], "busy-large", large);
+      for (const each of large) await halfway([busy], each);
+      await cacheOn([busy, idle], "busy-small", [small]);
+      await until("the pull to be in line", () => busy.line(small.name));
+      await allHave([idle], small);
+      assert.equal((await call(busy, keyOf(idle), idle.name, small, small.layers[0])).status, 404);
+      for (const release of releases) release();
+      await allHave([busy], small);
+    });
+
     test("give nothing, and tell nothing, to a caller that may not have the image", async () => {
       const [source, asked, stranger] = nodes;
       const [secret, absent] = await Promise.all([publish("secret"), publish("absent")]);
@@ -280,13 +311,7 @@ describe("peers", { concurrency: true }, () => {
       const all = await Promise.all(["walled", "walled-too"].map((name) => publish(name)));
       await cacheOn([blocked, nodes[0]], "blocked", all);
       for (const published of all) await allHave([blocked, nodes[0]], published);
-      const events = await until("the Event", async () => {
-        const { items } = await cluster.api(
-          "GET",
-          "/api/v1/events?fieldSelector=reason=PeersUnreachable,involvedObject.name=sound-0",
-        );
-        return items.length > 0 && items;
-      });
+      const events = await untilUnreachable("sound-0");
       assert.deepEqual(
         events.map(({ count }) => count),
         [1],
@@ -297,6 +322,24 @@ describe("peers", { concurrency: true }, () => {
 
   describe("with a faulty source", { concurrency: 1 }, () => {
     const nodes = faulty;
+    test("a source that accepts and never answers counts as unreachable, and one that has left does not", async () => {
+      const [hung, late] = await Promise.all(["hung", "late"].map((name) => startPeer(scope, lab, name)));
+      const [first, second] = await Promise.all(["before-hang", "before-leaving"].map((name) => publish(name)));
+      const ask = (published, source) => {
+        const requests = [{ owner: "Other/test", images: [published.name], sources: [source] }];
+        return cluster.api("PATCH", `/apis/${apiVersion}/nodeimages/late`, { spec: { requests } });
+      };
+      await ask(second, "left");
+      await allHave([late], second);
+      hung.daemon.child.kill("SIGSTOP");
+      await ask(first, "hung");
+      await allHave([late], first).finally(() => hung.daemon.stop("SIGKILL"));
+      const events = await untilUnreachable("late");
+      assert.equal(events.length, 1);
+      assert.match(events[0].message, /hung: no answer from/);
+      await late.daemon.stop();
+    });
+
     const without = (victim) => nodes.filter((node) => node !== victim);
     const faults = {
       "is killed": { strike: (node) => node.daemon.stop("SIGKILL"), mend: (node) => node.start() },

@@ -107,13 +107,16 @@ class Tree {
   /**
    * Gives a node its parent, and then whom to turn to: a sibling, the parent's source, or others that have finished.
    * So the children of a node that dies take its place with one more transfer each, and only one goes further up.
+   * Those that have finished may have what the tag pointed at before, so an only child gets another that is at work.
    */
   attach(child: Member): string[] {
     const parent = this.#parentFor(child);
     if (!parent) return [];
     const grandparent = this.#all.get(parent.sources[0] ?? "");
     const others = this.#zones.get(zoneOf(parent))?.done.slice(0, peerLimits.sources) ?? [];
-    const usable = [parent, ...parent.children, grandparent, ...others].flatMap((each) =>
+    const running = this.#zones.get(zoneOf(child))?.running ?? [];
+    const fellow = parent.done && parent.children.length === 0 ? running[(running.length - 1) >> 1] : undefined;
+    const usable = [parent, ...parent.children, fellow, grandparent, ...others].flatMap((each) =>
       each && this.#all.has(each.name) && mayServe(each, child) ? [each.name] : [],
     );
     parent.children.push(child);
