@@ -8,17 +8,19 @@ import { readText } from "../files/text.ts";
 /** `-` is standard input. The command that feeds it may take its time, so this read has no deadline. */
 export async function readManifests(file: string): Promise<Manifest[]> {
   const name = file === "-" ? "standard input" : file;
-  return parseManifests(name, await readText(name, file === "-" ? process.stdin : createReadStream(file)));
+  const text = await readText(name, file === "-" ? process.stdin : createReadStream(file));
+  // Charts often repeat a key, and kubectl takes the last.
+  return parseManifests(name, text, { uniqueKeys: false });
 }
 
-/** A folder stands for its YAML and JSON files. `skipped` are the subfolders that were not entered. */
+/** A folder stands for its YAML and JSON files, and its `Kustomization`. `skipped` are the subfolders that were not entered. */
 export async function expandFolder(path: string, recursive: boolean): Promise<{ files: string[]; skipped: string[] }> {
   if (path === "-" || !(await isFolder(path))) return { files: [path], skipped: [] };
   const found = { files: [] as string[], skipped: [] as string[] };
   // A mounted ConfigMap keeps a second copy of each file under `..data`.
   for (const name of (await readdir(path)).filter((each) => !each.startsWith(".")).sort()) {
     const inner = join(path, name);
-    if (!(await isFolder(inner))) found.files.push(...(/\.(ya?ml|json)$/.test(name) ? [inner] : []));
+    if (!(await isFolder(inner))) found.files.push(...(/\.(ya?ml|json)$|^Kustomization$/.test(name) ? [inner] : []));
     else if (recursive) found.files.push(...(await expandFolder(inner, true)).files);
     else found.skipped.push(inner);
   }

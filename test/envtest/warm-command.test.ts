@@ -186,11 +186,42 @@ describe("nodeimage warm and wait", { concurrency: 3 }, () => {
     await expect(["wait", "namespacedimagecache/absent"], 1, /NamespacedImageCache default\/absent does not exist/);
   });
 
+  test("a manifest that kubectl takes is taken, with the last of a repeated key", async () => {
+    const asked = new Set();
+    await addNode(
+      "lax-1",
+      simulated(({ key }) => (asked.add(key), 1)),
+    );
+    const manifest = `
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: lax}
+spec:
+  selector: {matchLabels: {app: lax}}
+  template:
+    metadata: {labels: {app: lax}}
+    spec:
+      nodeSelector: {pool: nowhere, pool: lax}
+      containers: [{name: app, image: "lax:1"}, {name: istio-proxy, image: auto}]
+      imagePullSecrets:
+        -
+        - name: Reg_Cred`;
+    const file = join(scope.tempDir(), "lax.yaml");
+    writeFileSync(file, manifest);
+    await cluster.kubectl("apply", "--dry-run=server", "-f", file);
+    await expect(["warm", "-f", file], 0, /^Deployment\/lax: 1 of 1 node done\n$/);
+    assert.match([...asked].join(), /^[^,]*lax:1[^,]*$/);
+  });
+
   test("a mistake is told in one line", async () => {
+    const overlay = scope.tempDir();
+    writeFileSync(join(overlay, "web.yaml"), deployment("web", "shop:v1", "web"));
+    writeFileSync(join(overlay, "Kustomization"), "resources: [web.yaml]\nimages: [{name: shop, newTag: v2}]");
     for (const [args, code, message] of [
       [["warm"], 2, /give images, or manifests with -f/],
       [["warm", "deploy.yaml"], 2, /Manifests go after -f/],
       [["warm", "-f", "-"], 1, /found no pod template with an image in standard input/],
+      [["warm", "-f", overlay], 1, /run: kubectl kustomize \S+ \| nodeimage warm -f -/],
       [["wait", "deployment/web"], 2, /Expected KIND\/NAME/],
     ]) {
       assert.equal((await expect(args, code, message, "")).stderr.trim().split("\n").length, 1);

@@ -13,6 +13,7 @@ import { namespaceName, secretName } from "../names.ts";
 import { version } from "../version.ts";
 import type { DryRunFlags } from "../warm/dry-run.ts";
 import { addWaitFlags, awaitAll, nodeCount, note, runToVerdict } from "../warm/follow.ts";
+import { refuseKustomization } from "../warm/kustomize.ts";
 import { planCaches } from "../warm/plan.ts";
 import { TemporaryCaches } from "../warm/temporary-caches.ts";
 import { findWorkloads, type Found, type Workload } from "../warm/workloads.ts";
@@ -98,7 +99,11 @@ async function readAll({ filename = [], recursive = false }: Flags): Promise<Man
   for (const path of new Set(filename)) {
     const { files, skipped } = await expandFolder(path, recursive);
     if (skipped.length > 0) note(`leaving out ${skipped.join(", ")}; -R reads subfolders`);
-    for (const file of files) manifests.push(await readManifests(file));
+    for (const file of files) {
+      const read = await readManifests(file);
+      refuseKustomization(file, read);
+      manifests.push(read);
+    }
   }
   return manifests.flat();
 }

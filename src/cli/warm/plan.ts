@@ -1,5 +1,10 @@
 // From workloads to the caches that warm them. Everything here is pure.
-import type { Concurrency, ImageCacheSpec, LabelSelector } from "../../api/v1alpha1/index.ts";
+import {
+  objectNameSchema,
+  type Concurrency,
+  type ImageCacheSpec,
+  type LabelSelector,
+} from "../../api/v1alpha1/index.ts";
 import type { Workload } from "./workloads.ts";
 
 export interface PlanOptions {
@@ -24,7 +29,9 @@ export interface PlannedCache {
 export function planCaches(workloads: readonly Workload[], options: PlanOptions): PlannedCache[] {
   const uses = workloads.flatMap(({ title, images, always, placement, secretNames, ...workload }) => {
     const namespace = options.namespaced ? workload.namespace : undefined;
-    const pullSecrets = secretNames.map((name) => ({ namespace: workload.namespace, name, optional: true }));
+    // A pod may name what no Secret can be called, and the kubelet passes over it.
+    const names = [...new Set(secretNames)].filter((name) => objectNameSchema.safeParse(name).success);
+    const pullSecrets = names.map((name) => ({ namespace: workload.namespace, name, optional: true }));
     return images.map((image) => {
       const imagePullPolicy = always.includes(image) ? ("Always" as const) : undefined;
       return { title, image, shared: { namespace, placement, pullSecrets, imagePullPolicy } };

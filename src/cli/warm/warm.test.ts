@@ -3,6 +3,7 @@ import { describe, test } from "node:test";
 import { matchesLabels } from "../../controllers/rollout/node-choice.ts";
 import { parseManifests } from "../../files/manifests.ts";
 import { parseLabelSelector } from "../label-selector.ts";
+import { refuseKustomization } from "./kustomize.ts";
 import { planCaches } from "./plan.ts";
 import { judge } from "./verdict.ts";
 import { findWorkloads } from "./workloads.ts";
@@ -67,6 +68,36 @@ status: {template: {spec: {containers: [{image: "old:1"}]}}}
     ]) {
       assert.throws(() => find(text), { message });
     }
+  });
+
+  test("may have empty list items, Istio's placeholder, and names that no Secret can have", () => {
+    const terms = "[null, {matchExpressions: [{key: a, operator: In, values: [null]}]}]";
+    const { workloads, accounts } = find(
+      pod("{containers: [{image: auto}]}", "gateway") +
+        pod(`{containers: [{image: auto}, {image: "auto:1"}],
+          imagePullSecrets: [null, {name: Reg_Cred}, {name: login}],
+          affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: ${terms}}}}}`) +
+        "---\n{kind: ServiceAccount, metadata: {name: web}, imagePullSecrets: [null]}",
+    );
+    const nodeSelectorTerms = [{}, { matchExpressions: [{ key: "a", operator: "In", values: [""] }] }];
+    assert.deepEqual(
+      planCaches(workloads, { namespaced: true }).map(({ spec }) => [spec.groups, spec.pullSecrets]),
+      [
+        [
+          [{ images: ["auto:1"], placement: { nodeSelectorTerms } }],
+          [{ namespace: "own", name: "login", optional: true }],
+        ],
+      ],
+    );
+    assert.deepEqual([...accounts], [["own/web", []]]);
+  });
+
+  test("of Kustomize are refused, and those of Flux are not", () => {
+    const read = (file, text) => () => refuseKustomization(file, parseManifests(file, text));
+    assert.throws(read("app/kustomization.yml", "resources: []"), /kubectl kustomize app \| nodeimage warm -f -$/);
+    assert.throws(read("-", "kind: Kustomization"), /kubectl kustomize DIR /);
+    assert.throws(read("a.yaml", "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component}"), /kustomize \. /);
+    read("kustomization.yaml", "{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization}")();
   });
 
   test("share a cache only where nodes, Secrets and pull policy are the same", () => {

@@ -61,7 +61,7 @@ const objectSchema = z.object({
 });
 
 /** These hold patterns and patches in the shape of a pod, and make none. */
-const policyGroups = /(^|\.)(kyverno\.io|gatekeeper\.sh|kustomize\.config\.k8s\.io|apiextensions\.k8s\.io)\//;
+const policyGroups = /(^|\.)(kyverno\.io|gatekeeper\.sh|apiextensions\.k8s\.io)\//;
 
 /** Throws for a manifest that the API server would refuse, naming its line. */
 export function findWorkloads(manifests: readonly Manifest[], defaultNamespace: string): Found {
@@ -77,11 +77,12 @@ export function findWorkloads(manifests: readonly Manifest[], defaultNamespace: 
     if (policyGroups.test(apiVersion) || /^test(-success)?$/.test(String(annotations["helm.sh/hook"]))) continue;
     for (const [path, value] of podSpecsIn(manifest.value, [])) {
       const pod = parse(manifest, path, value, podSchema);
-      const uses = imageUses(pod);
+      const needs = needsOf(pod as PodSpec);
+      const uses = imageUses(pod).filter(({ image }) => needs.images.includes(image));
       for (const { image, at } of uses) check(image, () => manifest.locate([...path, ...at]));
       const always = uses.filter(pullsAlways).map(({ image }) => image);
       if (uses.length === 0) continue;
-      found.workloads.push({ ...needsOf(pod as PodSpec), title: `${kind}/${name}`, namespace, always });
+      found.workloads.push({ ...needs, title: `${kind}/${name}`, namespace, always });
     }
   }
   return found;
@@ -130,8 +131,15 @@ function check(image: string, locate: () => string): void {
   }
 }
 
+/** The API server reads a list's null item, which a chart leaves for an unset value, as an empty one. */
+function withEmptyItems(value: unknown, field?: string): unknown {
+  if (Array.isArray(value)) return value.map((item) => withEmptyItems(item ?? (field === "values" ? "" : {})));
+  if (typeof value !== "object" || value === null) return value;
+  return Object.fromEntries(Object.entries(value).map(([key, inner]) => [key, withEmptyItems(inner, key)]));
+}
+
 function parse<Value>(manifest: Manifest, path: Path, value: unknown, schema: z.ZodType<Value>): Value {
-  const { data, error } = schema.safeParse(value);
+  const { data, error } = schema.safeParse(withEmptyItems(value));
   const [issue] = error?.issues ?? [];
   if (!issue) return data as Value;
   const field = [...path, ...issue.path];

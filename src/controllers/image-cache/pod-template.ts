@@ -17,6 +17,9 @@ export interface PodNeeds {
   readonly placement: Placement;
 }
 
+/** Istio's injector replaces this name when a pod is made. */
+const injectedImage = "auto";
+
 export function podSpecOf(spec: WorkloadSpec | undefined): PodSpec {
   return (spec?.jobTemplate?.spec ?? spec)?.template?.spec ?? spec ?? {};
 }
@@ -34,7 +37,7 @@ export function needsOf(pod: PodSpec): PodNeeds {
     ...distinct(resources.filter(isExtendedResource)).map((key) => ({ key, operator: "Exists", effect: "NoSchedule" })),
   ];
   return {
-    images: distinct(images),
+    images: distinct(images).filter((image) => image !== injectedImage),
     secretNames: distinct((pod.imagePullSecrets ?? []).map(({ name }) => name)),
     serviceAccountName: pod.serviceAccountName || pod.serviceAccount || "default",
     placement: {

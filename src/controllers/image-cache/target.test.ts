@@ -35,6 +35,11 @@ test("a template's images go where its pods could run", () => {
   }
 });
 
+test("Istio's placeholder is no image", () => {
+  const containers = ["auto", "auto:1", "team/auto"].map((image) => ({ image }));
+  assert.deepEqual(needsOf({ containers }).images, ["auto:1", "team/auto"]);
+});
+
 const sources = {
   workloadsOf: () => [
     { title: "w", needs: needsOf({ containers: [{ image: "a" }], imagePullSecrets: [{ name: "s" }] }) },
