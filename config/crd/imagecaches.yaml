@@ -225,6 +225,11 @@ spec:
                                   description: The taint's effect. Unset, any.
                                   type: string
                                   maxLength: 317
+                          runtimeClassName:
+                            description: A RuntimeClass, whose node selector and tolerations are added to these.
+                            type: string
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         x-kubernetes-map-type: atomic
                         description: Where the pods of these images could run.
                     required:

@@ -124,6 +124,13 @@ rules:
       - list
       - watch
   - apiGroups:
+      - node.k8s.io
+    resources:
+      - runtimeclasses
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - ""
     resources:
       - nodes

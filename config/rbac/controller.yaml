@@ -39,6 +39,10 @@ rules:
   - apiGroups: [""]
     resources: [pods, serviceaccounts]
     verbs: [list, watch]
+  # A pod's RuntimeClass has a say in which nodes it runs on.
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
   # To remove the start-up taint, and to cordon for a drain.
   - apiGroups: [""]
     resources: [nodes]

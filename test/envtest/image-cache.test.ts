@@ -283,6 +283,24 @@ describe("an ImageCache", { concurrency: true }, () => {
     await until("the watch to end", async () => (await watches()) === "0", { intervalMs: 500 });
   });
 
+  test("follows a workload's RuntimeClass as that changes", async () => {
+    await Promise.all([addNode("kata-1"), addNode("runsc-1")]);
+    const pod = { runtimeClassName: "boxed", restartPolicy: "Never", containers: [{ name: "a", image: "boxed:1" }] };
+    const job = { metadata: { name: "boxed" }, spec: { template: { spec: pod } } };
+    await cluster.api("POST", "/apis/batch/v1/namespaces/default/jobs", job);
+    const workloads = [{ kind: "Job", namespace: "default", name: "boxed" }];
+    await create("boxed", { images: undefined, labelSelector: undefined, workloads });
+    await untilStatus("boxed", { state: "Stalled", reason: "RuntimeClassNotFound", desired: 0 });
+
+    const classes = "/apis/node.k8s.io/v1/runtimeclasses";
+    const on = (name) => ({ scheduling: { nodeSelector: { pool: name } } });
+    await cluster.api("POST", classes, { metadata: { name: "boxed" }, handler: "boxed", ...on("kata") });
+    await untilStatus("boxed", { state: "Ready", desired: 1, succeeded: 1 });
+    await cluster.api("PATCH", `${classes}/boxed`, on("runsc"));
+    await Promise.all([untilAsked("runsc-1", "boxed"), untilWithdrawn("kata-1", "boxed")]);
+    await cluster.api("DELETE", `${caches}/boxed`);
+  });
+
   test("leaves its entries alone while it cannot list a workload", async () => {
     await addNode("blind-1");
     await create("blind");

@@ -42,9 +42,12 @@ async function expect(args, code, pattern, input?) {
 }
 
 /** A node named `POOL-N` is in that pool. */
-async function addNode(name, launch, status = {}) {
+async function addNode(name, launch, status = {}, spec = {}) {
   const labels = { pool: name.split("-")[0] };
-  await Promise.all([cluster.api("POST", "/api/v1/nodes", { metadata: { name, labels }, status }), launch?.(name)]);
+  await Promise.all([
+    cluster.api("POST", "/api/v1/nodes", { metadata: { name, labels }, spec, status }),
+    launch?.(name),
+  ]);
   if (launch) await until(`${name} to report`, async () => (await nodeImageOf(name)).status.backend);
 }
 const simulated = (pulls?) => (name) => fleet.add(name, pulls);
@@ -54,11 +57,11 @@ const cachesOf = async (image, plural = "imagecaches") =>
     JSON.stringify(spec).includes(image),
   );
 
-const deployment = (name, image, pool) =>
+const deployment = (name, image, pool, more = {}) =>
   JSON.stringify({
     kind: "Deployment",
     metadata: { name },
-    spec: { template: { spec: { containers: [{ image }], nodeSelector: { pool } } } },
+    spec: { template: { spec: { containers: [{ image }], nodeSelector: { pool }, ...more } } },
   });
 
 describe("nodeimage warm and wait", { concurrency: 3 }, () => {
@@ -184,6 +187,25 @@ describe("nodeimage warm and wait", { concurrency: 3 }, () => {
     await expect(["wait", "ImagePrePullJob/tolerant"], 1, /failed on job-2: disk is \d+% used/);
     await expect(["wait", "imagecache/mistyped"], 1, /no node matches labelSelector/);
     await expect(["wait", "namespacedimagecache/absent"], 1, /NamespacedImageCache default\/absent does not exist/);
+  });
+
+  test("a pod's RuntimeClass chooses its nodes, whether it is applied or among the manifests", async () => {
+    await addNode("sandbox-1", simulated(), {}, { taints: [{ key: "sandbox", effect: "NoSchedule" }] });
+    const runtimeClass = {
+      apiVersion: "node.k8s.io/v1",
+      kind: "RuntimeClass",
+      metadata: { name: "gvisor" },
+      handler: "runsc",
+      scheduling: { nodeSelector: { pool: "sandbox" }, tolerations: [{ key: "sandbox", operator: "Exists" }] },
+    };
+    const image = await registry.push("boxed:v1", sampleImage("boxed"));
+    const boxed = deployment("boxed", image, undefined, { runtimeClassName: "gvisor" });
+    const warm = ["warm", "-f", "-"];
+    await expect([...warm, "--allow-no-nodes"], 1, /RuntimeClass gvisor does not exist/, boxed);
+    await expect(warm, 0, /boxed: 1 of 1 node done\n$/, `${boxed}\n---\n${JSON.stringify(runtimeClass)}`);
+    await cluster.apply(runtimeClass);
+    await expect(warm, 0, /boxed: 1 of 1 node done\n$/, boxed);
+    await expect([...warm, "--dry-run"], 0, /nodes: sandbox-1\n/, boxed);
   });
 
   test("a manifest that kubectl takes is taken, with the last of a repeated key", async () => {

@@ -39,6 +39,9 @@ export const placementSchema = z
       .optional()
       .describe("The terms of a required node affinity. A node must match one."),
     tolerations: z.array(tolerationSchema).max(64).optional().describe("The taints that a node may have."),
+    runtimeClassName: objectNameSchema
+      .optional()
+      .describe("A RuntimeClass, whose node selector and tolerations are added to these."),
   })
   .meta(atomicMap);
 export type Placement = z.infer<typeof placementSchema>;

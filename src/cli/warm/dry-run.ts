@@ -1,6 +1,7 @@
 // What `nodeimage warm` would do: which nodes it would ask, and whether the registry has the images for them.
 import { imageCachePolicyKind, nodeImageKind, apiVersion, type AnyImageCache } from "../../api/v1alpha1/index.ts";
 import { limitsOf } from "../../controllers/image-cache/limits.ts";
+import { runtimeClasses } from "../../controllers/image-cache/runtime-class.ts";
 import { nodesFor, targetOf } from "../../controllers/image-cache/target.ts";
 import { whyUnavailable } from "../../controllers/rollout/availability.ts";
 import { secretReader } from "../../daemon/cluster.ts";
@@ -54,7 +55,7 @@ export async function dryRun(
   });
   await using stack = new AsyncDisposableStack();
   stack.defer(() => registries.close());
-  const choose = await nodeReader(client, signal).catch((error: unknown) => {
+  const choose = await nodeReader(client, caches, signal).catch((error: unknown) => {
     if (!hasStatus(error, 403)) throw error;
     return (cache: PlannedCache) => askController(client, cache, signal);
   });
@@ -83,9 +84,12 @@ export async function dryRun(
 }
 
 /** Chooses as the controller does, and writes nothing. */
-async function nodeReader(client: KubeClient, signal: AbortSignal) {
+async function nodeReader(client: KubeClient, caches: readonly PlannedCache[], signal: AbortSignal) {
   const nodes = await client.list(nodeKind, { signal });
   const policies = await client.list(imageCachePolicyKind, { signal });
+  const namesClass = caches.some(({ spec }) => spec.groups?.some(({ placement }) => placement.runtimeClassName));
+  const classes = namesClass ? await client.list(runtimeClasses, { signal }) : [];
+  const schedulings = new Map(classes.map(({ metadata, scheduling = {} }) => [metadata.name, scheduling]));
   const nodesByName = new Map(nodes.map((node) => [node.metadata.name, node]));
   const available = new Set<string>();
   for await (const { items } of client.pages(nodeImageKind, { pageSize: 100, signal })) {
@@ -97,6 +101,7 @@ async function nodeReader(client: KubeClient, signal: AbortSignal) {
   const sources = {
     workloadsOf: none,
     secretsOfAccount: none,
+    schedulingOf: (name: string) => schedulings.get(name),
     nodesOf: none,
     limitsOf: (name: string) => limitsOf(name, policies),
   };

@@ -2,6 +2,7 @@
 import * as z from "zod";
 import { placementSchema } from "../../api/v1alpha1/index.ts";
 import { needsOf, type PodNeeds, type PodSpec } from "../../controllers/image-cache/pod-template.ts";
+import { runtimeClasses, withRuntimeClass, type Scheduling } from "../../controllers/image-cache/runtime-class.ts";
 import type { Manifest, Path } from "../../files/manifests.ts";
 import { keyOf } from "../../kube/resource.ts";
 import { parseReference } from "../../oci/reference.ts";
@@ -33,7 +34,7 @@ const containersSchema = z.array(
     resources: optional({ requests: quantities, limits: quantities }),
   }),
 );
-const { nodeName, nodeSelector, nodeSelectorTerms, tolerations } = placementSchema.shape;
+const { nodeName, nodeSelector, nodeSelectorTerms, tolerations, runtimeClassName } = placementSchema.shape;
 
 const podSchema = optional({
   containers: containersSchema,
@@ -45,10 +46,13 @@ const podSchema = optional({
   nodeName: nodeName.or(z.literal("")),
   nodeSelector,
   tolerations,
+  runtimeClassName: runtimeClassName.or(z.literal("")),
   affinity: optional({
     nodeAffinity: optional({ requiredDuringSchedulingIgnoredDuringExecution: optional({ nodeSelectorTerms }) }),
   }),
 });
+
+const runtimeClassSchema = optional({ scheduling: optional({ nodeSelector, tolerations }) });
 
 const objectSchema = z.object({
   apiVersion: z.string().optional(),
@@ -66,6 +70,7 @@ const policyGroups = /(^|\.)(kyverno\.io|gatekeeper\.sh|apiextensions\.k8s\.io)\
 /** Throws for a manifest that the API server would refuse, naming its line. */
 export function findWorkloads(manifests: readonly Manifest[], defaultNamespace: string): Found {
   const found: Found = { workloads: [], accounts: new Map() };
+  const classes = new Map<string, Scheduling>();
   for (const manifest of manifests) {
     const { apiVersion = "", kind, metadata = {} } = parse(manifest, [], manifest.value, objectSchema);
     const { name = "", annotations = {} } = metadata;
@@ -73,6 +78,9 @@ export function findWorkloads(manifests: readonly Manifest[], defaultNamespace: 
     if (kind === "ServiceAccount") {
       const account = parse(manifest, [], manifest.value, optional({ imagePullSecrets: secretsSchema }));
       found.accounts.set(keyOf({ namespace, name }), needsOf(account).secretNames);
+    }
+    if (kind === runtimeClasses.kind && apiVersion === runtimeClasses.apiVersion) {
+      classes.set(name, parse(manifest, [], manifest.value, runtimeClassSchema).scheduling ?? {});
     }
     if (policyGroups.test(apiVersion) || /^test(-success)?$/.test(String(annotations["helm.sh/hook"]))) continue;
     for (const [path, value] of podSpecsIn(manifest.value, [])) {
@@ -85,7 +93,15 @@ export function findWorkloads(manifests: readonly Manifest[], defaultNamespace: 
       found.workloads.push({ ...needs, title: `${kind}/${name}`, namespace, always });
     }
   }
-  return found;
+  return { ...found, workloads: found.workloads.map((workload) => withOwnClass(workload, classes)) };
+}
+
+/** A class among the manifests is about to be applied. The controller looks up any other. */
+function withOwnClass(workload: Workload, classes: ReadonlyMap<string, Scheduling>): Workload {
+  if (!workload.placement?.runtimeClassName || !classes.has(workload.placement.runtimeClassName)) return workload;
+  const { placement, problem } = withRuntimeClass(workload.placement, (name) => classes.get(name));
+  if (problem) throw new Error(`${workload.title}: ${problem.message}`);
+  return { ...workload, placement };
 }
 
 /** A pod's spec is known by its shape, so that those in custom kinds, such as Argo's Rollout, are found too. */

@@ -45,6 +45,7 @@ export function needsOf(pod: PodSpec): PodNeeds {
       ...(pod.nodeSelector && { nodeSelector: pod.nodeSelector }),
       ...(affinity && { nodeSelectorTerms: affinity.nodeSelectorTerms as Placement["nodeSelectorTerms"] }),
       ...(tolerations.length > 0 && { tolerations }),
+      ...(pod.runtimeClassName && { runtimeClassName: pod.runtimeClassName }),
     },
   };
 }

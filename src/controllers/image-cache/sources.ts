@@ -1,5 +1,5 @@
-// What caches depend on: workloads, service accounts, pods and the namespaces' limits. A namespaced kind is watched in a
-// namespace only while some cache needs it there.
+// What caches depend on: workloads, service accounts, pods, RuntimeClasses and the namespaces' limits. All but the
+// limits are watched only while some cache needs them, and only in its namespaces.
 import { isDeepStrictEqual } from "node:util";
 import {
   imageCachePolicyKind,
@@ -18,14 +18,15 @@ import type { Caches } from "./caches.ts";
 import { confine } from "./confine.ts";
 import { limitsOf, type Limits } from "./limits.ts";
 import { needsOf, podSpecOf, type PodNeeds, type WorkloadSpec } from "./pod-template.ts";
+import { runtimeClasses, type Scheduling } from "./runtime-class.ts";
 
-type Kind = (typeof workloadKinds)[number] | "Pod" | "ServiceAccount";
+type Kind = (typeof workloadKinds)[number] | "Pod" | "ServiceAccount" | "RuntimeClass";
 export type PodSelector = NonNullable<ImageCacheSpec["podSelector"]>;
 
-/** A kind in one namespace. */
+/** A kind, in one namespace if it has them. */
 interface Place {
   readonly kind: Kind;
-  readonly namespace: string;
+  readonly namespace?: string;
 }
 
 /** The parts of these kinds that we read. */
@@ -33,6 +34,7 @@ interface Source extends KubeObject {
   spec?: WorkloadSpec;
   status?: { conditions?: { type: string; status: string }[] };
   imagePullSecrets?: { name?: string }[];
+  scheduling?: Scheduling;
 }
 
 /** All that is kept. */
@@ -45,6 +47,8 @@ interface Trimmed extends KubeObject {
   nodeName?: string;
   /** Of a service account. */
   secretNames?: string[];
+  /** Of a RuntimeClass. */
+  scheduling?: Scheduling;
 }
 
 interface Watch {
@@ -53,7 +57,7 @@ interface Watch {
   readonly stop: AbortController;
 }
 
-const apiVersions: Record<Kind, string> = {
+const apiVersions: Record<Exclude<Kind, "RuntimeClass">, string> = {
   Deployment: "apps/v1",
   StatefulSet: "apps/v1",
   DaemonSet: "apps/v1",
@@ -114,6 +118,11 @@ export class Sources {
     return this.#objectsAt({ kind: "ServiceAccount", namespace })?.get(keyOf({ namespace, name }))?.secretNames ?? [];
   }
 
+  /** Undefined if there is no such class. */
+  schedulingOf(runtimeClassName: string): Scheduling | undefined {
+    return this.#objectsAt({ kind: "RuntimeClass" })?.get(runtimeClassName)?.scheduling;
+  }
+
   nodesOf(selector: PodSelector): string[] {
     const pods = this.#objectsAt({ kind: "Pod", namespace: selector.namespace })?.list() ?? [];
     return pods.flatMap((pod) => chosenNode(selector, pod) ?? []);
@@ -147,11 +156,9 @@ export class Sources {
   #open(place: Place): void {
     const { client, log, clock } = this.#dependencies;
     const { kind, namespace } = place;
-    const plural = `${kind.toLowerCase()}s`;
-    const resource: Resource<Source> = { apiVersion: apiVersions[kind], kind, plural, namespaced: true };
     const fieldSelector = kind === "Pod" ? livePods : undefined;
     const transform = (object: Source) => trim(kind, object);
-    const objects = new Cache(client, resource, { namespace, fieldSelector, transform, log, clock });
+    const objects = new Cache(client, resourceOf(kind), { namespace, fieldSelector, transform, log, clock });
     const stop = new AbortController();
     this.#watches.set(placeKey(place), { objects, startedAt: clock.monotonic(), stop });
 
@@ -172,12 +179,20 @@ export class Sources {
   }
 }
 
+function resourceOf(kind: Kind): Resource<Source> {
+  if (kind === "RuntimeClass") return runtimeClasses;
+  return { apiVersion: apiVersions[kind], kind, plural: `${kind.toLowerCase()}s`, namespaced: true };
+}
+
 function placesOf(cache: AnyImageCache): Place[] {
-  const { workloads = [], podSelector } = confine(cache).spec;
-  const places = workloads.flatMap((each) => {
+  const { workloads = [], groups = [], podSelector } = confine(cache).spec;
+  const places: Place[] = workloads.flatMap((each) => {
     const kinds: Kind[] = each.usePullSecrets === false ? kindsOf(each) : [...kindsOf(each), "ServiceAccount"];
     return kinds.map((kind) => ({ kind, namespace: each.namespace }));
   });
+  if (workloads.length > 0 || groups.some(({ placement }) => placement.runtimeClassName)) {
+    places.push({ kind: "RuntimeClass" });
+  }
   return podSelector ? [...places, { kind: "Pod", namespace: podSelector.namespace }] : places;
 }
 
@@ -185,13 +200,14 @@ function kindsOf({ kind }: WorkloadReference): Kind[] {
   return kind ? [kind] : [...workloadKinds];
 }
 
-function placeKey({ kind, namespace }: Place): string {
+function placeKey({ kind, namespace = "" }: Place): string {
   return `${kind}/${namespace}`;
 }
 
 function affects({ workloads = [], podSelector }: ImageCacheSpec, kind: Kind, current?: Trimmed, previous?: Trimmed) {
   if (kind === "Pod") return !!podSelector && chosenNode(podSelector, current) !== chosenNode(podSelector, previous);
   if (kind === "ServiceAccount") return !isDeepStrictEqual(current?.secretNames ?? [], previous?.secretNames ?? []);
+  if (kind === "RuntimeClass") return !isDeepStrictEqual(current?.scheduling, previous?.scheduling);
   return workloads.some((reference) => {
     const [now, before] = [current, previous].map((each) => (chooses(reference, each) ? each?.needs : undefined));
     return !isDeepStrictEqual(now, before);
@@ -210,11 +226,12 @@ function chosenNode(selector: PodSelector, pod: Trimmed | undefined): string | u
   return pod && matchesLabels(selector, pod.metadata.labels) ? pod.nodeName : undefined;
 }
 
-function trim(kind: Kind, { metadata: all, spec, status, imagePullSecrets = [] }: Source): Trimmed {
+function trim(kind: Kind, { metadata: all, spec, status, imagePullSecrets = [], scheduling = {} }: Source): Trimmed {
   const { name, namespace, resourceVersion, labels } = all;
   const metadata = { name, namespace, resourceVersion, labels };
   if (kind === "Pod") return { metadata, nodeName: spec?.nodeName };
   if (kind === "ServiceAccount") return { metadata, secretNames: imagePullSecrets.flatMap((each) => each.name ?? []) };
+  if (kind === "RuntimeClass") return { metadata, scheduling };
   const finished = status?.conditions?.some(
     (each) => ["Complete", "Failed"].includes(each.type) && each.status === "True",
   );

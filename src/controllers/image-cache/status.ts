@@ -58,10 +58,12 @@ export function statusOf(target: Target, fleet: Fleet, now: number): ImageCacheS
 /** The counts stay as they were, and so do the nodes' entries. */
 export function statusWithoutSources(
   cache: AnyImageCache,
-  unlisted: readonly { kind: string; namespace: string }[],
+  unlisted: readonly { kind: string; namespace?: string }[],
   now: number,
 ): ImageCacheStatus {
-  const places = new Set(unlisted.map(({ kind, namespace }) => `${kind}s in ${namespace}`));
+  const places = new Set(
+    unlisted.map(({ kind, namespace }) => (namespace ? `${kind}s in ${namespace}` : `${kind} objects`)),
+  );
   const message = `cannot list ${some([...places])}; check that the controller may list and watch them, and see its log`;
   return { ...cache.status, ...observed(cache, { state: "Stalled", reason: "ListFailed", message }, now) };
 }

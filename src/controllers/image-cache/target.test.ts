@@ -49,6 +49,23 @@ const sources = {
   limitsOf: (namespace) => limitsOf(namespace, []),
 };
 
+test("a RuntimeClass adds its selector and tolerations, and pods that Kubernetes would refuse have no node", () => {
+  const classes = { plain: {}, sandbox: { nodeSelector: { a: "1" }, tolerations: [{ key: "k", operator: "Exists" }] } };
+  const nodes = [node({ a: "1" }, taint("k")), node({ a: "1", b: "1" }, taint("k"), taint("l")), node({ a: "2" })];
+  for (const [pod, expected, reason] of [
+    [{ runtimeClassName: "plain" }, [2]],
+    [{ runtimeClassName: "sandbox", nodeSelector: { a: "1" } }, [0]],
+    [{ runtimeClassName: "sandbox", nodeSelector: { b: "1" }, tolerations: [{ key: "l", value: "v" }] }, [1]],
+    [{ runtimeClassName: "sandbox", nodeSelector: { a: "2" } }, [], "RuntimeClassConflict"],
+    [{ runtimeClassName: "absent" }, [], "RuntimeClassNotFound"],
+  ]) {
+    const spec = { groups: [{ images: ["a"], placement: needsOf(pod).placement }] };
+    const target = targetOf({ metadata: { name: "c" }, spec }, { schedulingOf: (name) => classes[name] }, 0);
+    const chosen = nodesFor(target, nodes).chosen.map((each) => nodes.indexOf(each));
+    assert.deepEqual([chosen, target.problems[0]?.reason], [expected, reason], JSON.stringify(pod));
+  }
+});
+
 test("a cache that was stored before its author could be checked uses no workload's Secret until it is edited", () => {
   const secrets = (generation, status) => {
     const spec = { workloads: [{ kind: "Deployment", namespace: "team", name: "w" }] };

@@ -18,6 +18,7 @@ import { couldRunOn } from "../rollout/placement.ts";
 import { ownerOfCache } from "./caches.ts";
 import { confine } from "./confine.ts";
 import { excesses, mayUse, tenantOf, type Limits } from "./limits.ts";
+import { withRuntimeClass } from "./runtime-class.ts";
 import { scheduledRuns, type Runs } from "./schedule.ts";
 import type { Sources } from "./sources.ts";
 import { authorWasChecked, followWorkloads, type Group } from "./workloads.ts";
@@ -42,7 +43,7 @@ export interface Target {
   readonly problems: readonly Problem[];
 }
 
-type Lookups = Pick<Sources, "workloadsOf" | "secretsOfAccount" | "nodesOf" | "limitsOf">;
+type Lookups = Pick<Sources, "workloadsOf" | "secretsOfAccount" | "schedulingOf" | "nodesOf" | "limitsOf">;
 
 export function targetOf(cache: AnyImageCache, sources: Lookups, now: number): Target {
   const { metadata } = cache;
@@ -52,7 +53,12 @@ export function targetOf(cache: AnyImageCache, sources: Lookups, now: number): T
   const spec = beyond.reduce((within, { instead }) => ({ ...within, ...instead }), asked);
   const runs = scheduledRuns(cache, now);
   const followed = followWorkloads(spec.workloads ?? [], sources, authorWasChecked(cache));
-  const groups = [...(spec.groups ?? []), ...followed.groups];
+  const refusals = new Map<string, Problem>();
+  const groups = [...(spec.groups ?? []), ...followed.groups].map((group): Group => {
+    const { placement, problem } = withRuntimeClass(group.placement, (name) => sources.schedulingOf(name));
+    if (problem) refusals.set(problem.message, problem);
+    return { ...group, placement };
+  });
   const problems = [
     ...foreign.map((other) => ({
       reason: "ForeignNamespace",
@@ -61,6 +67,7 @@ export function targetOf(cache: AnyImageCache, sources: Lookups, now: number): T
     ...beyond.map(({ message }) => ({ reason: "LimitExceeded", message })),
     ...(runs.problem ? [{ reason: "InvalidSchedule", message: runs.problem }] : []),
     ...followed.problems,
+    ...refusals.values(),
   ];
   const settings = pullSettingsSchema.parse(spec);
   const request = {

@@ -81,6 +81,13 @@
         - list
         - watch
     - apiGroups:
+        - node.k8s.io
+      resources:
+        - runtimeclasses
+      verbs:
+        - list
+        - watch
+    - apiGroups:
         - ""
       resources:
         - nodes
