@@ -6,11 +6,10 @@ import { parseManifests, type Manifest } from "../files/manifests.ts";
 import { readText } from "../files/text.ts";
 
 /** `-` is standard input. The command that feeds it may take its time, so this read has no deadline. */
-export async function readManifests(file: string): Promise<Manifest[]> {
+export async function readManifests(file: string, options?: { uniqueKeys: boolean }): Promise<Manifest[]> {
   const name = file === "-" ? "standard input" : file;
   const text = await readText(name, file === "-" ? process.stdin : createReadStream(file));
-  // Charts often repeat a key, and kubectl takes the last.
-  return parseManifests(name, text, { uniqueKeys: false });
+  return parseManifests(name, text, options);
 }
 
 /** A folder stands for its YAML and JSON files, and its `Kustomization`. `skipped` are the subfolders that were not entered. */

@@ -100,7 +100,8 @@ async function readAll({ filename = [], recursive = false }: Flags): Promise<Man
     const { files, skipped } = await expandFolder(path, recursive);
     if (skipped.length > 0) note(`leaving out ${skipped.join(", ")}; -R reads subfolders`);
     for (const file of files) {
-      const read = await readManifests(file);
+      // Charts often repeat a key, and kubectl takes the last.
+      const read = await readManifests(file, { uniqueKeys: false });
       refuseKustomization(file, read);
       manifests.push(read);
     }
