@@ -208,6 +208,20 @@ describe("nodeimage warm and wait", { concurrency: 3 }, () => {
     await expect([...warm, "--dry-run"], 0, /nodes: sandbox-1\n/, boxed);
   });
 
+  test("a node that a policy closes is named, and counts in a percentage", async () => {
+    const nodeSelector = { matchExpressions: [{ key: "pool", operator: "NotIn", values: ["shut"] }] };
+    await cluster.api("POST", "/api/v1/namespaces", { metadata: { name: "fenced" } });
+    const spec = { namespaces: ["fenced"], nodeSelector };
+    await cluster.apply({ apiVersion, kind: "ImageCachePolicy", metadata: { name: "fence" }, spec });
+    await Promise.all([addNode("open-1", simulated()), addNode("shut-1", simulated())]);
+    const manifest = deployment("shop", await registry.push("fenced:v1", sampleImage("fenced")));
+    const warm = ["warm", "-n", "fenced", "-f", "-", "-l", "pool in (open,shut)"];
+    await expect(warm, 0, /shop: 1 of 2 nodes done; closed to the namespace: shut-1\n$/, manifest);
+    const short = /of 2 nodes \w+; --min-nodes needs 2; .*closed to the namespace: shut-1/;
+    await expect([...warm, "--min-nodes=100%"], 1, short, manifest);
+    await expect([...warm, "--min-nodes=100%", "--dry-run"], 1, short, manifest);
+  });
+
   test("a manifest that kubectl takes is taken, with the last of a repeated key", async () => {
     const asked = new Set();
     await addNode(

@@ -243,6 +243,8 @@ const statusSchema = z.object({
     .describe("The first of the nodes that are pulling, and then of those that are pending."),
   unavailable: count("Nodes that are not Ready or have no daemon."),
   unavailableNodes: names(imageCacheLimits.namedNodes, "The first of those nodes, by name."),
+  closed: count("Nodes that need the images, and that the namespace may not use. They are not among desired."),
+  closedNodes: names(imageCacheLimits.namedNodes, "The first of those nodes, by name."),
   ...bytesBySource("the nodes that have finished took"),
   failures: z
     .array(failureSchema)

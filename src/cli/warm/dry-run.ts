@@ -2,6 +2,7 @@
 import { imageCachePolicyKind, nodeImageKind, apiVersion, type AnyImageCache } from "../../api/v1alpha1/index.ts";
 import { limitsOf } from "../../controllers/image-cache/limits.ts";
 import { runtimeClasses } from "../../controllers/image-cache/runtime-class.ts";
+import { closedIn } from "../../controllers/image-cache/status.ts";
 import { nodesFor, targetOf } from "../../controllers/image-cache/target.ts";
 import { whyUnavailable } from "../../controllers/rollout/availability.ts";
 import { secretReader } from "../../daemon/cluster.ts";
@@ -28,7 +29,10 @@ export interface DryRunFlags extends WaitFlags {
   readonly registryCa?: string[];
 }
 
-interface Chosen extends Pick<Tally, "desired" | "unavailable" | "unavailableNodes" | "problem" | "message"> {
+interface Chosen extends Pick<
+  Tally,
+  "desired" | "unavailable" | "unavailableNodes" | "closed" | "closedNodes" | "problem" | "message"
+> {
   /** Those that are available, or the first of them. */
   readonly nodes: readonly string[];
   /** Empty if they cannot be told. */
@@ -75,9 +79,10 @@ export async function dryRun(
     ];
     if (flags.output === "text") console.log(render(cache, chosen, lookups).join("\n"));
     for (const problem of problems) note(`nodeimage: ${cache.title}: ${problem}`);
-    const { desired, nodes, unavailable, unavailableNodes } = chosen;
+    const { desired, nodes, unavailable, unavailableNodes, closed, closedNodes } = chosen;
     const images = lookups.map((each) => ("problem" in each ? { ...each, problem: each.problem.reason } : each));
-    results.push({ name: cache.title, desired, nodes, unavailable, unavailableNodes, images, problems });
+    const leftOut = { unavailable, unavailableNodes, closed, closedNodes };
+    results.push({ name: cache.title, desired, nodes, ...leftOut, images, problems });
   }
   if (flags.output === "json") console.log(JSON.stringify(results, undefined, 2));
   return results.every(({ problems }) => problems.length === 0);
@@ -109,7 +114,7 @@ async function nodeReader(client: KubeClient, caches: readonly PlannedCache[], s
   return ({ namespace, spec }: PlannedCache): Chosen => {
     const cache: AnyImageCache = { apiVersion, kind: "ImageCache", metadata: { name: "warm", namespace }, spec };
     const target = targetOf(cache, sources, Date.now());
-    const { chosen } = nodesFor(target, nodes);
+    const { chosen, missedNames } = nodesFor(target, nodes);
     const { up = [], away = [] } = Object.groupBy(chosen, ({ metadata }) =>
       available.has(metadata.name) ? "up" : "away",
     );
@@ -119,9 +124,10 @@ async function nodeReader(client: KubeClient, caches: readonly PlannedCache[], s
       nodes: up.map(({ metadata }) => metadata.name),
       unavailable: away.length,
       unavailableNodes: away.map(({ metadata }) => metadata.name),
+      ...closedIn({ missedNames }),
       platforms: [...new Set(infos.map(({ operatingSystem, architecture }) => `${operatingSystem}/${architecture}`))],
       problem: target.problems[0]?.message,
-      message: "no node matches",
+      message: missedNames.length > 0 ? "every node that matches is closed to the namespace" : "no node matches",
     };
   };
 }
@@ -176,7 +182,7 @@ async function lookUpAll(
 }
 
 function render({ title }: PlannedCache, chosen: Chosen, lookups: readonly Lookup[]): string[] {
-  const { desired, nodes, unavailable, unavailableNodes } = chosen;
+  const { desired, nodes, unavailable, unavailableNodes, closed = 0, closedNodes = [] } = chosen;
   const rows = lookups.map((each) => [
     each.image,
     each.platform,
@@ -185,6 +191,7 @@ function render({ title }: PlannedCache, chosen: Chosen, lookups: readonly Looku
   const lines = [
     `nodes: ${some(nodes, desired - unavailable) || "none"}`,
     ...(unavailable > 0 ? [`unavailable: ${some(unavailableNodes, unavailable)}`] : []),
+    ...(closed > 0 ? [`closed to the namespace: ${some(closedNodes, closed)}`] : []),
     ...formatTable([["IMAGE", "PLATFORM", "SIZE", "DIGEST"], ...rows]),
   ];
   return [printable(title), ...lines.map((line) => `  ${printable(line)}`)];

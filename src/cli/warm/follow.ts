@@ -109,8 +109,19 @@ function report(verdicts: ReadonlyMap<Subject, Verdict>, { output }: WaitFlags, 
   }
   if (output === "text") return;
   const results = Array.from(verdicts, ([{ title }, { state, message, tally }]) => {
-    const { desired, succeeded, failed, unavailable, unavailableNodes } = tally ?? {};
-    return { name: title, state, message, desired, succeeded, failed, unavailable, unavailableNodes };
+    const { desired, succeeded, failed, unavailable, unavailableNodes, closed, closedNodes } = tally ?? {};
+    return {
+      name: title,
+      state,
+      message,
+      desired,
+      succeeded,
+      failed,
+      unavailable,
+      unavailableNodes,
+      closed,
+      closedNodes,
+    };
   });
   console.log(JSON.stringify(results, undefined, 2));
 }

@@ -5,7 +5,7 @@ import { findCondition } from "../../reconcile/conditions.ts";
 export type CacheOrJob = AnyImageCache | ImagePrePullJob | NodeUpgradeJob;
 
 export interface Demand {
-  /** A number, or a percentage of the chosen nodes. Unset, every node that is available. */
+  /** A number, or a percentage of the chosen nodes and the closed ones. Unset, every node that is available. */
   readonly minNodes?: number | string | undefined;
   /** Having no available node is no failure. */
   readonly allowNoNodes?: boolean | undefined;
@@ -20,6 +20,10 @@ export interface Tally {
   readonly unavailable: number;
   /** The first of them. */
   readonly unavailableNodes: readonly string[];
+  /** Nodes that need the images, and that the namespace may not use. They are not among `desired`. */
+  readonly closed?: number | undefined;
+  /** The first of them. */
+  readonly closedNodes?: readonly string[] | undefined;
   /** Nodes are pulling, waiting for their turn, or starting their daemon. */
   readonly busy: boolean;
   /** The first of the nodes that are at work, each with its progress. */
@@ -50,14 +54,15 @@ export function verdictOn(object: CacheOrJob, demand: Demand): Verdict | undefin
 }
 
 export function judge(tally: Tally, { minNodes, allowNoNodes }: Demand): Verdict {
-  const { desired, succeeded, failed, unavailable, busy, problem } = tally;
+  const { desired, succeeded, failed, unavailable, closed = 0, busy, problem } = tally;
   const say = (state: Verdict["state"], ...more: string[]) => ({ state, message: describe(tally, more) });
   if (problem) return { state: "Failed", message: problem };
   if (desired === unavailable && !busy) {
     const message = desired === 0 ? tally.message : describe(tally, []);
     return { state: allowNoNodes ? "Succeeded" : "Failed", message };
   }
-  const percentage = typeof minNodes === "string" ? Math.ceil((Number.parseInt(minNodes) * desired) / 100) : minNodes;
+  const percentage =
+    typeof minNodes === "string" ? Math.ceil((Number.parseInt(minNodes) * (desired + closed)) / 100) : minNodes;
   const needed = Math.max(percentage ?? desired - unavailable, 1);
   if (succeeded >= needed) return say("Succeeded");
   const isInReach = minNodes === undefined ? failed === 0 : desired - failed >= needed;
@@ -67,13 +72,15 @@ export function judge(tally: Tally, { minNodes, allowNoNodes }: Demand): Verdict
 
 function describe(tally: Tally, more: readonly string[]): string {
   const { desired, succeeded, failed, unavailable, unavailableNodes, working, failures } = tally;
+  const { closed = 0, closedNodes = [] } = tally;
   return [
-    `${succeeded} of ${desired} ${desired === 1 ? "node" : "nodes"} done`,
+    `${succeeded} of ${desired + closed} ${desired + closed === 1 ? "node" : "nodes"} done`,
     ...more,
     ...(working.length > 0
       ? [`waiting for ${some(working.slice(0, mostShown), desired - succeeded - failed - unavailable)}`]
       : []),
     ...(unavailable > 0 ? [`unavailable: ${some(unavailableNodes, unavailable)}`] : []),
+    ...(closed > 0 ? [`closed to the namespace: ${some(closedNodes, closed)}`] : []),
     ...failures,
   ].join("; ");
 }
@@ -95,6 +102,8 @@ function tallyCache({ spec, status = {} }: AnyImageCache): Tally {
     failed: Math.max(failed, ...failures.map(({ nodes }) => nodes)),
     unavailable,
     unavailableNodes: status.unavailableNodes ?? [],
+    closed: status.closed,
+    closedNodes: status.closedNodes,
     busy,
     working: (status.unfinishedNodes ?? []).map(({ name, progress }) => (progress ? `${name} (${progress}%)` : name)),
     failures: failures.map(({ reason: cause, nodes, samples }) => {

@@ -100,7 +100,7 @@ test("the status of 5,000 failing nodes is small, with the most common reason fi
     ]),
   );
   const target = targetOf({ metadata, spec: { images: ["app"] } }, undefined, 0);
-  const status = statusOf(target, { views, unknownNames: [...views.keys()], closedNames: [] }, 0);
+  const status = statusOf(target, { views, unknownNames: [...views.keys()], closedNames: [], missedNames: [] }, 0);
   assert.partialDeepStrictEqual(status, { failed: 5000 });
   assert.partialDeepStrictEqual(status.failures[0], { reason: "Unauthorized", nodes: 5000 });
   assert.ok(JSON.stringify(status).length < 64 * 1024);

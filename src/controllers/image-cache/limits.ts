@@ -27,8 +27,12 @@ export function limitsOf(namespace: string, policies: readonly ImageCachePolicy[
   });
 }
 
-export function mayUse({ nodeSelector }: Limits, { metadata: { labels }, spec }: Node): boolean {
-  if (nodeSelector) return matchesLabels(nodeSelector, labels);
+export function mayUse({ nodeSelector }: Limits, node: Node): boolean {
+  return nodeSelector ? matchesLabels(nodeSelector, node.metadata.labels) : isWorker(node);
+}
+
+/** Neither a virtual node nor one of the control plane. */
+export function isWorker({ metadata: { labels }, spec }: Node): boolean {
   // A cluster of one node has the control plane's label, and not its taint.
   const isControlPlane = spec?.taints?.some(({ key }) => key === "node-role.kubernetes.io/control-plane");
   return !isControlPlane && labels?.type !== "virtual-kubelet";

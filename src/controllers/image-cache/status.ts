@@ -17,6 +17,8 @@ export interface Fleet {
   readonly unknownNames: readonly string[];
   /** The nodes that the cache would choose, but its namespace may not use. */
   readonly closedNames: readonly string[];
+  /** Those of them on which the images are needed. */
+  readonly missedNames: readonly string[];
   /** In percent, of the first of the nodes that are pulling. */
   readonly progress?: ReadonlyMap<string, number | undefined>;
 }
@@ -47,6 +49,7 @@ export function statusOf(target: Target, fleet: Fleet, now: number): ImageCacheS
     ...(earlier.length > 0 && { earlierImages: earlier.sort().slice(0, imageCacheLimits.images) }),
     ...counts,
     ...(away.length > 0 && { unavailableNodes: away }),
+    ...closedIn(fleet),
     ...unfinishedIn(fleet),
     ...downloadedBy(views),
     ...(failures.length > 0 && { failures }),
@@ -72,6 +75,13 @@ export function statusWithoutSources(
 export function firstNodes(views: Fleet["views"], state: NodeView["state"]): string[] {
   const names = [...views].flatMap(([name, view]) => (view.state === state ? [name] : []));
   return names.sort().slice(0, imageCacheLimits.namedNodes);
+}
+
+export function closedIn({
+  missedNames,
+}: Pick<Fleet, "missedNames">): Pick<ImageCacheStatus, "closed" | "closedNodes"> {
+  const closedNodes = missedNames.toSorted().slice(0, imageCacheLimits.namedNodes);
+  return closedNodes.length > 0 ? { closed: missedNames.length, closedNodes } : {};
 }
 
 function unfinishedIn({ views, progress }: Fleet): Pick<ImageCacheStatus, "unfinishedNodes"> {

@@ -92,6 +92,9 @@ test("a team's cache stays in its namespace and off the control plane, with no a
 
   const nodes = [node(), node({}, taint("node-role.kubernetes.io/control-plane")), node({ type: "virtual-kubelet" })];
   assert.deepEqual(nodesFor(targetFor({ images: ["b"] }), nodes).chosen, [nodes[0]]);
+  const missedBy = (spec) => nodesFor(targetFor(spec), nodes).missedNames.length;
+  assert.equal(missedBy({ images: ["b"] }), 0);
+  assert.equal(missedBy({ groups: [{ images: ["b"], placement: { tolerations: [{ operator: "Exists" }] } }] }), 2);
 });
 
 test("each limit comes from the namespace's own policy, else from one for all, else from the default", () => {

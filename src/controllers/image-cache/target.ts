@@ -17,7 +17,7 @@ import { chooseNodes } from "../rollout/node-choice.ts";
 import { couldRunOn } from "../rollout/placement.ts";
 import { ownerOfCache } from "./caches.ts";
 import { confine } from "./confine.ts";
-import { excesses, mayUse, tenantOf, type Limits } from "./limits.ts";
+import { excesses, isWorker, mayUse, tenantOf, type Limits } from "./limits.ts";
 import { withRuntimeClass } from "./runtime-class.ts";
 import { scheduledRuns, type Runs } from "./schedule.ts";
 import type { Sources } from "./sources.ts";
@@ -92,15 +92,22 @@ export function targetOf(cache: AnyImageCache, sources: Lookups, now: number): T
   return { cache, spec, limits, request, groups, nodes, runs, problems };
 }
 
-/** The nodes to ask; those that the cache would ask but for its namespace's limits; and the names that no node has. */
+/**
+ * The nodes to ask; those that the cache would ask but for its namespace's limits, and which of them will miss the
+ * images; and the names that no node has.
+ */
 export function nodesFor({ spec, groups, limits, nodes: choice }: Target, nodes: readonly Node[]) {
   const { chosen, unknownNames } = chooseNodes(choice, nodes);
   const everywhere = groups.length === 0 || (spec.images ?? []).length > 0;
-  const needy = chosen.filter((node) => everywhere || groups.some(({ placement }) => couldRunOn(placement, node)));
+  const fitsPods = (node: Node) => groups.some(({ placement }) => couldRunOn(placement, node));
+  const needy = chosen.filter((node) => everywhere || fitsPods(node));
   const { open = [], closed = [] } = Object.groupBy(needy, (node) =>
     !limits || mayUse(limits, node) ? "open" : "closed",
   );
-  return { chosen: open, closedNames: closed.map(({ metadata }) => metadata.name), unknownNames };
+  // Images for every node are not meant for the control plane, or no team could ever reach all of its nodes.
+  const missed = closed.filter((node) => isWorker(node) || fitsPods(node));
+  const namesOf = (some: Node[]) => some.map(({ metadata }) => metadata.name);
+  return { chosen: open, closedNames: namesOf(closed), missedNames: namesOf(missed), unknownNames };
 }
 
 export function requestFor({ spec, request, groups }: Target, node: Node): ImageRequest {

@@ -706,6 +706,18 @@ spec:
                   type: array
                   items:
                     type: string
+                closed:
+                  description: Nodes that need the images, and that the namespace may not use. They are not among desired.
+                  type: integer
+                  minimum: 0
+                  maximum: 2147483647
+                  format: int32
+                closedNodes:
+                  description: The first of those nodes, by name.
+                  maxItems: 20
+                  type: array
+                  items:
+                    type: string
                 bytesFromPeers:
                   description: Compressed bytes that the nodes that have finished took from other nodes.
                   type: integer
