@@ -222,6 +222,26 @@ describe("nodeimage warm and wait", { concurrency: 3 }, () => {
     await expect([...warm, "--min-nodes=100%", "--dry-run"], 1, short, manifest);
   });
 
+  test("more workloads and images than a namespace may have on a node take turns", async () => {
+    const asked = new Set();
+    await addNode(
+      "many-1",
+      simulated(({ key }) => (asked.add(key), 1)),
+    );
+    const apart = Array.from({ length: 17 }, (_, n) =>
+      deployment(`apart-${n}`, `many:apart-${n}`, "many", { tolerations: [{ key: `k${n}`, operator: "Exists" }] }),
+    );
+    const alike = Array.from({ length: 65 }, (_, n) => deployment(`alike-${n}`, `many:alike-${n}`, "many"));
+    await expect(
+      ["warm", "-n", "default", "-f", "-"],
+      0,
+      /^(.*: 1 of 1 node done\n){20}$/,
+      [...apart, ...alike].join("\n---\n"),
+    );
+    assert.equal(asked.size, 17 + 65);
+    assert.deepEqual(await cachesOf("many:", "namespacedimagecaches"), []);
+  });
+
   test("a manifest that kubectl takes is taken, with the last of a repeated key", async () => {
     const asked = new Set();
     await addNode(

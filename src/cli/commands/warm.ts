@@ -15,7 +15,7 @@ import type { DryRunFlags } from "../warm/dry-run.ts";
 import { addWaitFlags, awaitAll, nodeCount, note, runToVerdict } from "../warm/follow.ts";
 import { refuseKustomization } from "../warm/kustomize.ts";
 import { planCaches } from "../warm/plan.ts";
-import { TemporaryCaches } from "../warm/temporary-caches.ts";
+import { TemporaryCaches, withName } from "../warm/temporary-caches.ts";
 import { findWorkloads, type Found, type Workload } from "../warm/workloads.ts";
 
 interface Flags extends DryRunFlags {
@@ -89,9 +89,9 @@ async function warm(client: KubeClient, images: string[], manifests: Manifest[],
   if (flags.dryRun) return (await import("../warm/dry-run.ts")).dryRun(client, planned, flags, signal);
 
   await using caches = new TemporaryCaches(client);
-  const subjects = [];
-  for (const cache of planned) subjects.push(await caches.create(cache, signal));
-  return await awaitAll(client, subjects, flags, signal);
+  return await awaitAll(client, planned.map(withName), flags, signal, (cache, done) =>
+    caches.createIfRoom(cache, done, signal),
+  );
 }
 
 async function readAll({ filename = [], recursive = false }: Flags): Promise<Manifest[]> {

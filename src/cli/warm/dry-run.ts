@@ -21,7 +21,7 @@ import { formatTable, printable } from "../table.ts";
 import { version } from "../version.ts";
 import { note, versionsOf, type WaitFlags } from "./follow.ts";
 import type { PlannedCache } from "./plan.ts";
-import { TemporaryCaches } from "./temporary-caches.ts";
+import { TemporaryCaches, withName } from "./temporary-caches.ts";
 import { judge, some, verdictOn, type Tally } from "./verdict.ts";
 
 export interface DryRunFlags extends WaitFlags {
@@ -135,7 +135,8 @@ async function nodeReader(client: KubeClient, caches: readonly PlannedCache[], s
 /** A team may not list Nodes. A cache that is suspended asks no node for anything, and its status names them. */
 async function askController(client: KubeClient, cache: PlannedCache, signal: AbortSignal): Promise<Chosen> {
   await using temporary = new TemporaryCaches(client);
-  const subject = await temporary.create({ ...cache, spec: { ...cache.spec, suspend: true } }, signal);
+  const subject = withName({ ...cache, spec: { ...cache.spec, suspend: true } });
+  await temporary.create(subject, signal);
   for await (const object of versionsOf(client, subject, signal)) {
     const tally = verdictOn({ ...object, spec: cache.spec } as AnyImageCache, {})?.tally;
     if (tally) return { ...tally, problem: tally.problem ?? tally.failures[0], nodes: tally.working, platforms: [] };

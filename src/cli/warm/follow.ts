@@ -9,7 +9,7 @@ import { messageOf } from "../../telemetry/logger.ts";
 import { systemClock } from "../../time/clock.ts";
 import { addClusterFlags, integer, outputOption, type ClusterFlags } from "../flags.ts";
 import { printable } from "../table.ts";
-import { unseen, verdictOn, type CacheOrJob, type Demand, type Verdict } from "./verdict.ts";
+import { queued, unseen, verdictOn, type CacheOrJob, type Demand, type Verdict } from "./verdict.ts";
 
 export interface WaitFlags extends ClusterFlags, Demand {
   readonly namespace?: string;
@@ -71,14 +71,18 @@ export function note(text: string): void {
   console.error(printable(text));
 }
 
-/** Shows progress until all have succeeded, one has failed, or `signal` aborts. Prints the result, and gives whether all succeeded. */
-export async function awaitAll(
+/**
+ * Shows progress until all have succeeded, one has failed, or `signal` aborts. Prints the result, and gives whether all
+ * succeeded. `start` is called for each in turn. If it gives false, it is called again when another has succeeded.
+ */
+export async function awaitAll<Each extends Subject>(
   client: KubeClient,
-  subjects: readonly Subject[],
+  subjects: readonly Each[],
   flags: WaitFlags,
   signal: AbortSignal,
+  start: (subject: Each, done: readonly Each[]) => Promise<boolean> = () => Promise.resolve(true),
 ) {
-  const verdicts = new Map(subjects.map((subject) => [subject, unseen]));
+  const verdicts = new Map<Subject, Verdict>(subjects.map((subject) => [subject, queued]));
   const failure = new AbortController();
   const stop = AbortSignal.any([signal, failure.signal]);
   async function follow(subject: Subject): Promise<void> {
@@ -92,8 +96,23 @@ export async function awaitAll(
       if (isNews) note(`${subject.title}: ${verdict.message}`);
     }
   }
+  const following = new Map<Each, Promise<void>>();
+  async function takeTurn(subject: Each): Promise<void> {
+    while (!stop.aborted) {
+      const done = subjects.filter((each) => verdicts.get(each)?.state === "Succeeded");
+      if (await start(subject, done)) {
+        verdicts.set(subject, unseen);
+        const followed = follow(subject);
+        // Its error is thrown below.
+        followed.catch(() => failure.abort());
+        return void following.set(subject, followed);
+      }
+      await Promise.race([...following].filter(([each]) => !done.includes(each)).map(([, followed]) => followed));
+    }
+  }
   try {
-    await Promise.all(subjects.map(follow));
+    for (const subject of subjects) await takeTurn(subject);
+    await Promise.all(following.values());
   } finally {
     failure.abort();
   }

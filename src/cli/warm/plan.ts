@@ -5,6 +5,7 @@ import {
   type ImageCacheSpec,
   type LabelSelector,
 } from "../../api/v1alpha1/index.ts";
+import { shareOf } from "./share.ts";
 import type { Workload } from "./workloads.ts";
 
 export interface PlanOptions {
@@ -24,7 +25,8 @@ export interface PlannedCache {
 
 /**
  * Workloads share a cache only if they have the same nodes and Secrets. So each cache's counts are about nodes that
- * need all of its images, and no workload's images are warm on the strength of another's nodes or login.
+ * need all of its images, and no workload's images are warm on the strength of another's nodes or login. Images that are
+ * too many for one cache are split among several.
  */
 export function planCaches(workloads: readonly Workload[], options: PlanOptions): PlannedCache[] {
   const uses = workloads.flatMap(({ title, images, always, placement, secretNames, ...workload }) => {
@@ -37,7 +39,15 @@ export function planCaches(workloads: readonly Workload[], options: PlanOptions)
       return { title, image, shared: { namespace, placement, pullSecrets, imagePullPolicy } };
     });
   });
-  return [...Map.groupBy(uses, ({ shared }) => JSON.stringify(shared)).values()].flatMap((group) =>
+  const alike = [...Map.groupBy(uses, ({ shared }) => JSON.stringify(shared)).values()];
+  const groups = alike.flatMap((all) => {
+    const images = [...new Set(all.map(({ image }) => image))];
+    const parts = Map.groupBy(all, ({ image, shared }) =>
+      Math.floor(images.indexOf(image) / shareOf(shared.namespace).images),
+    );
+    return [...parts.values()];
+  });
+  return groups.flatMap((group) =>
     group.slice(0, 1).map(({ shared: { namespace, placement, ...settings } }) => {
       const images = [...new Set(group.map(({ image }) => image))];
       const spec = {

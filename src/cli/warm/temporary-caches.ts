@@ -5,24 +5,44 @@ import type { KubeClient } from "../../kube/client.ts";
 import { messageOf } from "../../telemetry/logger.ts";
 import { explainMissingKind, note, type Subject } from "./follow.ts";
 import type { PlannedCache } from "./plan.ts";
+import { fitTogether } from "./share.ts";
 
 /** A cache outlives its last renewal by this long. */
 const lifeSeconds = 60;
 const renewEveryMs = 10_000;
 const deleteWithinMs = 10_000;
 
+export type TemporaryCache = PlannedCache & Subject;
+
+export function withName(planned: PlannedCache): TemporaryCache {
+  return { ...planned, kind: cacheKindIn(planned.namespace), name: `warm-${randomBytes(6).toString("hex")}` };
+}
+
 export class TemporaryCaches implements AsyncDisposable {
   readonly #client: KubeClient;
-  readonly #createdAt = new Map<Subject, number>();
+  readonly #createdAt = new Map<TemporaryCache, number>();
   readonly #renewals = setInterval(() => this.#renew(), renewEveryMs);
 
   constructor(client: KubeClient) {
     this.#client = client;
   }
 
-  async create({ title, namespace, spec }: PlannedCache, signal: AbortSignal): Promise<Subject> {
-    const subject = { title, kind: cacheKindIn(namespace), namespace, name: `warm-${randomBytes(6).toString("hex")}` };
-    const { kind, name } = subject;
+  /** Gives false if there is no room yet. A cache guards its images, so one that is `done` goes only to make room. */
+  async createIfRoom(subject: TemporaryCache, done: readonly TemporaryCache[], signal: AbortSignal): Promise<boolean> {
+    const { namespace } = subject;
+    const present = () => [...this.#createdAt.keys()].filter((each) => each.namespace === namespace);
+    while (!fitTogether(namespace, [...present(), subject])) {
+      const spare = present().find((each) => done.includes(each));
+      if (!spare) return false;
+      await this.#client.delete(spare.kind, spare, { signal });
+      this.#createdAt.delete(spare);
+    }
+    await this.create(subject, signal);
+    return true;
+  }
+
+  async create(subject: TemporaryCache, signal: AbortSignal): Promise<void> {
+    const { kind, name, namespace, spec } = subject;
     const metadata = { name, namespace, labels: { "app.kubernetes.io/managed-by": "nodeimage-warm" } };
     const startedAt = Date.now();
     try {
@@ -37,7 +57,6 @@ export class TemporaryCaches implements AsyncDisposable {
       throw explainMissingKind(kind, error);
     }
     this.#createdAt.set(subject, startedAt);
-    return subject;
   }
 
   async [Symbol.asyncDispose](): Promise<void> {

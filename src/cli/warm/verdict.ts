@@ -41,6 +41,7 @@ export interface Verdict {
   readonly tally?: Tally;
 }
 
+export const queued: Verdict = { state: "Waiting", message: "it has not had its turn" };
 export const unseen: Verdict = { state: "Waiting", message: "the controller has not answered; is it running?" };
 
 const mostShown = 3;
