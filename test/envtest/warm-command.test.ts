@@ -220,6 +220,7 @@ describe("nodeimage warm and wait", { concurrency: 3 }, () => {
     const short = /of 2 nodes \w+; --min-nodes needs 2; .*closed to the namespace: shut-1/;
     await expect([...warm, "--min-nodes=100%"], 1, short, manifest);
     await expect([...warm, "--min-nodes=100%", "--dry-run"], 1, short, manifest);
+    await expect([...warm, "-l", "pool=shut", "--allow-no-nodes", "--dry-run"], 1, /every node .* is closed/, manifest);
   });
 
   test("more workloads and images than a namespace may have on a node take turns", async () => {

@@ -114,7 +114,8 @@ async function nodeReader(client: KubeClient, caches: readonly PlannedCache[], s
   return ({ namespace, spec }: PlannedCache): Chosen => {
     const cache: AnyImageCache = { apiVersion, kind: "ImageCache", metadata: { name: "warm", namespace }, spec };
     const target = targetOf(cache, sources, Date.now());
-    const { chosen, missedNames } = nodesFor(target, nodes);
+    const { chosen, closedNames, missedNames } = nodesFor(target, nodes);
+    const allClosed = chosen.length === 0 && closedNames.length > 0;
     const { up = [], away = [] } = Object.groupBy(chosen, ({ metadata }) =>
       available.has(metadata.name) ? "up" : "away",
     );
@@ -126,8 +127,9 @@ async function nodeReader(client: KubeClient, caches: readonly PlannedCache[], s
       unavailableNodes: away.map(({ metadata }) => metadata.name),
       ...closedIn({ missedNames }),
       platforms: [...new Set(infos.map(({ operatingSystem, architecture }) => `${operatingSystem}/${architecture}`))],
-      problem: target.problems[0]?.message,
-      message: missedNames.length > 0 ? "every node that matches is closed to the namespace" : "no node matches",
+      problem:
+        target.problems[0]?.message ?? (allClosed ? "every node that matches is closed to the namespace" : undefined),
+      message: "no node matches",
     };
   };
 }
