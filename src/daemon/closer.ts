@@ -47,7 +47,8 @@ export class ImageCloser {
     const { source } = pullSet;
     const image = await this.#ownImage(pull, images, signal);
     if (!image) return;
-    const named = retention.named(wanted.key, image.id);
+    const claim = retention.naming(wanted.key, image.id);
+    const named = claim !== undefined && !claim.handedOver;
     if (!(await access.isWronglyOpen(this.#withSharers(wanted), image, named, signal))) return;
     const open = pullSet.pulls.filter((other) => other.entitled && other.wanted.settings.openSecrets?.length);
     const staying = new Set(open.map((other) => other.wanted.key));
@@ -65,7 +66,7 @@ export class ImageCloser {
     if (id === undefined || !entitled || state.step === "pull" || reference instanceof PullError) return undefined;
     const brought = retention.brought(key, id);
     // A namespace has no say over what the platform has left.
-    const isOurs = brought ? brought.ofTenants || !settings.tenant : retention.named(key, id);
+    const isOurs = brought ? brought.ofTenants || !settings.tenant : retention.naming(key, id);
     const image = isOurs ? (state.image ?? (await inventory.inspect(reference, signal))) : undefined;
     return image?.id === id ? image : undefined;
   }

@@ -359,6 +359,13 @@ test("a restart changes nothing in the status, whatever the phase", async () => 
   assert.deepEqual(n.open(), ["c", "d"]);
 });
 
+test("a private image does for a rollback that has lost its Secret, and not for an entry that has none", async () => {
+  const present = new Map(["a", "b"].map((tag) => [tag, { ...imageOf(tag), private: true }]));
+  const n = node({ present });
+  await n.apply([], { requests: [{ owner: "c", images: ["r.test/app:a"], earlierImages: ["r.test/app:b"] }] });
+  assert.deepEqual([n.open(), n.tag("b").phase], [["a"], "Succeeded"]);
+});
+
 test("an entry that fails after it has succeeded says so, also after a restart", async () => {
   const old = await pulling();
   await old.calls[0].succeed();

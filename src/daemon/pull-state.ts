@@ -116,8 +116,7 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
   const { now } = moment;
   switch (event.type) {
     case "inspected":
-      // A private image does not do for an entry that may have it open.
-      if (event.image?.private && settings.openSecrets) return inspected(state, undefined, now);
+      if (isNotEnough(event.image, settings)) return inspected(state, undefined, now);
       // A namespace takes over no image for which its own login was not accepted.
       if (settings.tenant && event.image?.id !== state.image?.id) return inspected(state, undefined, now);
       return inspected(state, event.image, now);
@@ -146,7 +145,7 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
       return attemptFailed(state, event.error, settings, moment);
     case "displaced":
       if (!event.image) return removed(state, moment);
-      if (settings.tenant || (event.image.private && settings.openSecrets)) return newPull(true);
+      if (settings.tenant || isNotEnough(event.image, settings)) return newPull(true);
       return succeed({ ...state, tagDigest: undefined }, { ...event.image, method: "present" }, now);
     case "refused":
       return fail(state, event.error, moment);
@@ -160,7 +159,7 @@ export function advance(state: PullState, event: PullEvent, settings: MergedSett
     case "checkWanted":
       return checkAt(state, settings) === Infinity ? state : { ...state, step: "check" };
     case "inputsChanged":
-      if (state.image?.private && settings.openSecrets) return { ...state, step: "inspect" };
+      if (isNotEnough(state.image, settings)) return { ...state, step: "inspect" };
       if (state.phase === "Succeeded" && settings.refreshSeconds === undefined) return { ...state, message: undefined };
       if (state.phase !== "Failed") return state.step === "sleep" ? { ...state, step: "inspect" } : state;
       return { ...newPull(state.askRegistry), ...history(state), round: { attemptsBefore: state.attempts } };
@@ -188,6 +187,11 @@ export function slowRetryAt(failures: number, moment: Moment): number {
 
 export function waitsForRuntime({ step, phase, reason }: PullState): boolean {
   return step === "sleep" && phase === "Waiting" && reason === "RuntimeUnavailable";
+}
+
+/** A private image does not do for an entry that may have it open. One kept for a rollback may only have lost its Secret. */
+function isNotEnough(image: LocalImage | undefined, { openSecrets, earlier }: MergedSettings): boolean {
+  return !!image?.private && !!openSecrets && (earlier === undefined || openSecrets.length > 0);
 }
 
 function deadlineAt({ round }: PullState, { activeDeadlineSeconds = Infinity }: MergedSettings): number {

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
 import { startCluster } from "../support/cluster.ts";
-import { daemonKubeconfig } from "../support/daemon.ts";
+import { daemonKubeconfig, nodeImagesPath } from "../support/daemon.ts";
 import { image, noise, sampleImage } from "../support/image.ts";
 import { discardingLayers, startDaemonNode, untilIds } from "../support/lab/daemon-node.ts";
 import { isolate } from "../support/lab/isolate.ts";
@@ -100,6 +100,20 @@ describe("making room", { concurrency: 4 }, () => {
     assert.match((await node.tag("new", waiting)).message, /needs at least 22\.\d MB/);
     await untilIds(node, ...Object.values(node.images));
     assert.equal(node.proxy.bytesServed({ name: layer.digest }), sizeHintBytes);
+  });
+
+  test("an image that has just been warmed stays for its rollout", async (t) => {
+    const node = await startNode(t, "native", "warmed", []);
+    const ask = (requests) => cluster.api("PATCH", `${nodeImagesPath}/warmed`, { spec: { requests } });
+    const [warmed] = await Promise.all([node.push("warmed", sampleImage("warmed", 4 * MB)), node.push("new")]);
+    await node.apply([]);
+    await ask([{ owner: "Other/warm", images: [`${node.app}:warmed`], handsOver: true }]);
+    await node.tag("warmed", { phase: "Succeeded" });
+    await ask([]);
+    node.disk.fillTo(82);
+    await node.apply([{ tag: "new" }]);
+    await node.tag("new", waiting);
+    await untilIds(node, warmed);
   });
 
   test("room is made all the same where the registry serves no ranges", async (t) => {

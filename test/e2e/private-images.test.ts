@@ -201,6 +201,21 @@ describe("a private image", { concurrency: 3 }, () => {
     assert.ok(!(await node.recorded()).includes(`${node.app}:loose`));
   });
 
+  test("is none if anybody may read it and it was warmed with no Secret", async (t) => {
+    const node = await startNode(t, "containerd", "warmed", { registry: await startRegistry(testScope(t)) });
+    await node.push("v1");
+    await node.askAsTeam("v1", { handsOver: true, pullSecrets: [] });
+    await node.tag("v1", isOpen);
+    await node.askAsTeam();
+    await node.status("no entry", ({ desired }) => desired === 0);
+    const heads = () => node.proxy.matching({ method: "HEAD", name: "v1" }).length;
+    const before = heads();
+    await node.want([{ tag: "v1" }]);
+    await until("the daemon to ask whether it needs a login", () => heads() > before);
+    await node.tag("v1", isOpen);
+    assert.equal((await node.recorded()).length, 3);
+  });
+
   test("is none if anybody may read it and others have its name", async (t) => {
     const open = await startRegistry(testScope(t));
     const node = await startNode(t, "containerd", "public", { registry: open });

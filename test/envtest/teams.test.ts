@@ -226,6 +226,26 @@ describe("teams", { concurrency: true }, () => {
     assert.deepEqual((await requestOn("real", "NamespacedImageCache/ship/app")).earlierImages, [v4]);
     await release(v1, ready, [v2]);
     await until("v4 to go", () => reclaimed(v4));
+
+    // What stays for a workload that has gone leaves when the cache no longer follows that, or changes its settings.
+    const request = () => requestOn("real", "NamespacedImageCache/ship/app");
+    const follow = (...names) => ship.edit("app", { workloads: names.map((name) => ({ kind: "Deployment", name })) });
+    const side = await push("ship/side:v1", sampleImage("side"));
+    await ship.deploy("side", running(side, { imagePullSecrets: login }));
+    await follow("app", "side");
+    await ship.status("app", { ...ready, resolvedImages: [v1, side] });
+    await cluster.api("DELETE", "/apis/apps/v1/namespaces/ship/deployments/side");
+    await until("its image to be kept", async () => (await request()).earlierImages.includes(side));
+    await follow("app");
+    await until("its image to go", () => reclaimed(side));
+    await cluster.api("DELETE", "/apis/apps/v1/namespaces/ship/deployments/app");
+    await ship.status("app", { reason: "WorkloadNotFound" });
+    await until("the history to take it", async () => (await request()).earlierImages.join() === [v1, v2].join());
+    await ship.deploy("app", running(v1, { nodeSelector: { pool: "mistyped" } }));
+    await ship.status("app", { desired: 0 });
+    assert.ok(await request());
+    await ship.limit({ maxBytesPerNode: "1Mi" });
+    await until("the request to go", async () => !(await request()));
   });
 
   test("over a limit, only that cache stalls, with the reason, until the platform allows it", async () => {

@@ -39,8 +39,11 @@ export function withHistory(wanted: ImageRequest, nodeImage: NodeImage, isAdrift
   const seen = new Set(wanted.images.map(nameOf));
   const had = [...arrived, ...kept];
   const isUnproven = !repositoriesOf(wanted.images).isSubsetOf(repositoriesOf(had));
-  const staying = repositoriesOf([...wanted.images, ...had.filter((image) => isUnproven || isAdrift(image))]);
-  const places = new Map(staying.values().map((repository) => [repository, wanted.revisionHistoryLimit ?? 0]));
+  const staying = repositoriesOf(had.filter((image) => isUnproven || isAdrift(image)));
+  const limit = wanted.revisionHistoryLimit;
+  // One that is not asked for at the moment also needs a place for its last image.
+  const places = new Map(staying.values().map((repository) => [repository, limit + 1]));
+  for (const repository of repositoriesOf(wanted.images)) places.set(repository, limit);
   const earlierImages = had.filter((image) => {
     const name = nameOf(image);
     const left = places.get(repositoryOf(name)) ?? 0;
@@ -52,6 +55,12 @@ export function withHistory(wanted: ImageRequest, nodeImage: NodeImage, isAdrift
   while (earlierImages.length > 0 && entryLimitProblem(nodeImage.spec, { ...wanted, earlierImages }))
     earlierImages.pop();
   return earlierImages.length > 0 ? { ...wanted, earlierImages } : wanted;
+}
+
+/** Whether a node that has all its images still keeps those of a repository that has left for good. */
+export function hasStaleHistory({ images, earlierImages = [] }: ImageRequest, isAdrift: IsAdrift): boolean {
+  const left = earlierImages.filter((image) => !isAdrift(image));
+  return left.length > 0 && !repositoriesOf(left).isSubsetOf(repositoriesOf(images));
 }
 
 /** The earlier images that the node really has. */

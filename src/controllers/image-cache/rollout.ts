@@ -2,6 +2,7 @@
 // one node's work. Losing it loses nothing but time: slots start their time limits again.
 import { isDeepStrictEqual } from "node:util";
 import {
+  asksTheSame,
   findRequest,
   imageCacheDefaults,
   nodeImageLimits,
@@ -16,7 +17,7 @@ import { planPulls, type Peer, type PullingNode } from "../rollout/peer-tree.ts"
 import { viewPeer } from "../rollout/peer-view.ts";
 import { applyRequest, isRefusal, withSources } from "../rollout/requests.ts";
 import { Starter } from "../rollout/starter.ts";
-import { adriftIn, withHistory, type IsAdrift } from "./history.ts";
+import { adriftIn, hasStaleHistory, withHistory, type IsAdrift } from "./history.ts";
 import { viewNode, type NodeView } from "./node-view.ts";
 import { firstNodes, type Fleet } from "./status.ts";
 import { nodesFor, requestFor, type Target } from "./target.ts";
@@ -64,14 +65,19 @@ export class Rollout {
     return this.#nodes.has(name);
   }
 
-  /** Whether this node's request stays: the last plan chose it, or would but for a workload that is adrift. */
+  /**
+   * Whether this node's request stays: the last plan chose it, or would but for a workload that is adrift. No edit reaches
+   * such a request, so it stays only while its settings hold.
+   */
   keeps(nodeImage: NodeImage): boolean {
     const { name } = nodeImage.metadata;
     if (this.has(name)) return true;
     const node = this.#context.nodes.get(name);
-    const { images = [], earlierImages = [] } = findRequest(nodeImage, this.#target.request.owner) ?? {};
-    if (!node || ![...images, ...earlierImages].some(this.#isAdrift)) return false;
-    return nodesFor({ ...this.#target, groups: [] }, [node]).chosen.length > 0;
+    const stored = findRequest(nodeImage, this.#target.request.owner);
+    if (!node || !stored || ![...stored.images, ...(stored.earlierImages ?? [])].some(this.#isAdrift)) return false;
+    const { images, pullSecrets, version } = stored;
+    const holds = asksTheSame(stored, { ...requestFor(this.#target, node), images, pullSecrets, version });
+    return holds && nodesFor({ ...this.#target, groups: [] }, [node]).chosen.length > 0;
   }
 
   /** Takes in a change to one Node or NodeImage. Returns whether it calls for a new plan. */
@@ -189,7 +195,10 @@ export class Rollout {
     const [node, nodeImage] = [nodes.get(name), nodeImages.get(name)];
     if (!node) return undefined;
     if (this.#refusals.get(name)?.specVersion !== specVersion(nodeImage)) this.#refusals.delete(name);
-    const view = viewNode(node, nodeImage, requestFor(this.#target, node), this.#refusals.get(name)?.message);
+    const seen = viewNode(node, nodeImage, requestFor(this.#target, node), this.#refusals.get(name)?.message);
+    const stored = findRequest(nodeImage, this.#target.request.owner);
+    const isStale = seen.state === "succeeded" && stored && hasStaleHistory(stored, this.#isAdrift);
+    const view: NodeView = isStale && !this.#refusals.has(name) ? { state: "pending", failures: [] } : seen;
     if (view.state !== "pending") this.#starter.forget(name);
 
     const before = this.#nodes.get(name);

@@ -27,6 +27,8 @@ export const claimSchema = z.object({
   retainers: z.array(z.string()),
   /** The namespaces, or "" for the platform, whose entries with `handsOver` no entry has taken over from. */
   keptFor: z.array(z.string()).optional(),
+  /** Such an entry has asked for it, so its images may have come with other logins than those of its present entries. */
+  handedOver: z.boolean().optional(),
   pin: z.boolean(),
   /** In milliseconds since the epoch. */
   graceUntil: z.number().optional(),
@@ -52,6 +54,11 @@ export function inGrace({ graceUntil = -Infinity }: Claim, now: number): boolean
   return now < graceUntil;
 }
 
+/** It was warmed a moment ago, and the pods that it was warmed for may not have started yet. */
+export function awaitsRollout({ keptFor, leftAt = -Infinity }: Claim, now: number): boolean {
+  return keptFor !== undefined && now < leftAt + graceMs;
+}
+
 /** Brings the claims up to date with the spec. One whose entry has gone stays until `planReclaim` is done with it. */
 export function followSpec(claims: readonly Claim[], wanted: Wanted, uid: string | undefined, now: number): Claim[] {
   const retained = new Set<string>();
@@ -70,6 +77,7 @@ export function followSpec(claims: readonly Claim[], wanted: Wanted, uid: string
       ...claim,
       retainers: pull.retainers.map(entryId),
       keptFor: keptFor(claim, pull.entries),
+      handedOver: claim.handedOver || pull.entries.some(({ settings }) => settings.handsOver) || undefined,
       ofTenants: pull.settings.tenant && true,
       images: retainerLeft ? [] : claim.images,
       ...(!pinMayReturn && { pin: pull.settings.pin, graceUntil: undefined }),

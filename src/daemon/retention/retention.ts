@@ -15,7 +15,7 @@ import type { RecordEvent, ShellHooks } from "../shell.ts";
 import type { PinStatus } from "../status.ts";
 import type { Brought } from "./brought.ts";
 import type { ClaimsFile } from "./claims-file.ts";
-import { beginPull, followNode, followSpec, inGrace, type Claim, type Wanted } from "./claims.ts";
+import { awaitsRollout, beginPull, followNode, followSpec, inGrace, type Claim, type Wanted } from "./claims.ts";
 import { planEviction } from "./eviction.ts";
 import { Footprints, totalBytes } from "./footprints.ts";
 import { namesToPin, Protection } from "./protection.ts";
@@ -111,8 +111,10 @@ export class Retention {
 
   /** Removes images that nothing wants, as far as the policy allows. */
   readonly makeRoom: MakeRoom = async (refusal, signal, lookCloser) => {
+    const now = this.#options.clock.now();
+    const waits = (claim: Claim) => inGrace(claim, now) || awaitsRollout(claim, now);
     const isNeeded = (name: string) =>
-      !this.#spec || this.#wanted().has(name) || this.#claimsInGrace().some((claim) => claim.name === name);
+      !this.#spec || this.#wanted().has(name) || this.#claims.some((claim) => claim.name === name && waits(claim));
     const make = () => this.#room.makeRoom(refusal, isNeeded, lookCloser !== undefined, signal);
     if (await this.#options.inventory.exclusively(make)) await lookCloser?.(signal);
   };
@@ -144,9 +146,9 @@ export class Retention {
     return { pinnedNames, disk: { imageBytes: totalBytes(footprints.values()), ...this.#protection.usage } };
   }
 
-  /** Whether the daemon gave this image this name, for an entry that is still there. */
-  named(name: string, id: string): boolean {
-    return this.#claims.some(
+  /** The claim under which the daemon gave this image this name. */
+  naming(name: string, id: string): Claim | undefined {
+    return this.#claims.find(
       (claim) => claim.name === name && claim.images.some((each) => each.id === id && each.ownsName),
     );
   }
