@@ -25,32 +25,48 @@ const configTypes = [
 ];
 const layerType = /^application\/vnd\.(oci\.image\.layer\.|docker\.image\.rootfs\.)/;
 
-/** Go writes null for a list or a map that is empty. */
+/** Go writes null for a list or a map that is empty, and reads null as a field that is left out. */
 const optional = <T extends z.ZodType>(schema: T) => schema.nullish().transform((value) => value ?? undefined);
+const text = z
+  .string()
+  .nullish()
+  .transform((value) => value ?? "");
 
 export const digestSchema = z.custom<Digest>((value) => typeof value === "string" && isDigest(value), "not a digest");
 const descriptorSchema = z.object({
   mediaType: z.string().max(255),
   digest: digestSchema,
   size: z.int().nonnegative(),
-  urls: optional(z.array(z.string())),
-  annotations: optional(z.record(z.string(), z.string())),
+  urls: optional(z.array(text)),
+  annotations: optional(z.record(z.string(), text)),
 });
 const platformSchema = z.object({
-  os: z.string().default(""),
-  architecture: z.string().default(""),
+  os: text,
+  architecture: text,
   variant: optional(z.string()),
 });
 const entrySchema = descriptorSchema.extend({ platform: optional(platformSchema) });
+/** An entry that lacks one of these leads nowhere, and does not spoil the others. */
+const blankEntrySchema = z.union([
+  z.null(),
+  ...["mediaType", "digest", "size"].map((field) => z.object({ [field]: z.null() })),
+]);
+const entriesSchema = z.preprocess(
+  (entries) =>
+    Array.isArray(entries) ? entries.filter((entry) => !blankEntrySchema.safeParse(entry).success) : entries,
+  z.array(entrySchema),
+);
 const manifestSchema = z.object({
-  schemaVersion: z.number().optional(),
-  mediaType: z.string().optional(),
+  schemaVersion: optional(z.number()),
+  mediaType: optional(z.string()),
   artifactType: optional(z.string()),
-  manifests: optional(z.array(entrySchema)),
+  manifests: optional(entriesSchema),
   config: optional(descriptorSchema),
   layers: optional(z.array(descriptorSchema)),
 });
-const configSchema = platformSchema.extend({ rootfs: z.object({ diff_ids: optional(z.array(digestSchema)) }) });
+const configSchema = platformSchema.extend({
+  rootfs: z.object({ diff_ids: optional(z.array(digestSchema)) }).nullable(),
+});
 
 export type IndexEntry = z.infer<typeof entrySchema>;
 export type Manifest = { readonly mediaType: string } & (
@@ -96,7 +112,7 @@ export function onlyPosesAsImage(config: Buffer, layers: readonly Descriptor[]):
 /** Pairs the manifest's layers with their diff IDs. */
 export function layersOf(bytes: Buffer, descriptors: readonly Descriptor[], name: string): Layer[] {
   const { rootfs } = parse(configSchema, bytes, `config of ${name}`);
-  const diffIds = rootfs.diff_ids ?? [];
+  const diffIds = rootfs?.diff_ids ?? [];
   const layers = descriptors.map((descriptor, position) => {
     const diffId = diffIds[position];
     return diffId && { ...descriptor, diffId };
