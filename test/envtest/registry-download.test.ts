@@ -84,7 +84,7 @@ describe("ranges", { concurrency: true }, () => {
 
   for (const [how, fault, mostRequests] of [
     ["ignored", { requestHeaders: { range: undefined } }, 1],
-    ["refused", { status: 416 }, 2],
+    ...[403, 416, 500].map((status) => [`refused with ${status}`, { status }, 2]),
     ["answered with the wrong range", { requestHeaders: { range: "bytes=100-199" } }, 2],
   ]) {
     test(`a range that is ${how} leads to one stream`, async (t) => {
@@ -365,6 +365,18 @@ describe("errors", { concurrency: true }, () => {
     assert.equal(proxy.requests.length, 4);
   });
 
+  test("endless 500 costs one plain GET more, and none once a range has been served", async (t) => {
+    for (const [fails, plainGets] of [
+      [() => true, 1],
+      [({ range }) => range?.start !== 0, 0],
+    ]) {
+      const { proxy, repository } = await setUp(t);
+      proxy.inject(fails, { status: 500 });
+      await assert.rejects(downloadWhole(repository, layer), { reason: "RegistryUnavailable", clientLimit: false });
+      assert.equal(proxy.matching({ range: undefined }).length, plainGets);
+    }
+  });
+
   test("a web page with 200 is not taken for a layer", async (t) => {
     const { proxy, repository } = await setUp(t);
     proxy.inject(blobs, { status: 200, ...html });
@@ -431,6 +443,18 @@ describe("other servers", { concurrency: true }, () => {
     assert.equal(proxy.bytesServed(), layer.size);
   });
 
+  test("a signed URL's query is sent as it came", async (t) => {
+    const search = "?name=UTF-8''a%2fb&signature=1";
+    for (const elsewhere of [true, false]) {
+      const { scope, proxy, repository } = await setUp(t);
+      const storage = elsewhere ? await startFaultProxy(scope, registry.host) : proxy;
+      proxy.inject(blobs, { status: 307, headers: { location: `${storage.origin}/signed${search}` } });
+      storage.inject({ path: "/signed" }, { path: `/v2/team/app/blobs/${layer.digest}` });
+      await downloadWhole(repository, layer);
+      assert.deepEqual(new Set(storage.matching({ path: "/signed" }).map((each) => each.search)), new Set([search]));
+    }
+  });
+
   test("only the first few of a layer's own URLs are tried", async (t) => {
     const { proxy, repository } = await setUp(t);
     proxy.inject({}, { status: 404 });
@@ -448,7 +472,8 @@ describe("other servers", { concurrency: true }, () => {
     proxy.inject(blobs, { status: 307, headers: { location: `${storage.origin}/blob?signature=hunter2` } });
     const error = await downloadWhole(repository, layer).catch((error) => error);
     assert.equal(error.recovery, "retryable");
-    assert.match(error.message, /403 Forbidden \(AccessDenied\)/);
+    assert.match(error.message, /403 Forbidden \(AccessDenied\).* redirected us there/);
+    assert.equal(error.clientLimit, true);
     assert.doesNotMatch(error.message + client.log.join(), /hunter2/);
   });
 

@@ -50,12 +50,19 @@ for (const [kind, registry] of Object.entries({ basic, token })) {
       assert.equal(await client.pull(name, [wrongLogin, rightLogin]), app.digest);
     });
 
-    test("tries each wrong credential once, and names where they came from", async (t) => {
+    test("tries each wrong credential once in each form, and names where they came from", async (t) => {
       const { proxy, client, name, tokenRequests } = await setUp(t, registry);
       const error = await client.pull(name, [wrongLogin, { ...wrongLogin, source: "Secret b" }]).catch((e) => e);
       assert.deepEqual([error.reason, error.recovery], ["Unauthorized", "permanent"]);
       assert.match(error.message, /credentials in Secret team\/wrong, Secret b$/);
-      assert.equal(proxy.requests.length + tokenRequests().length, 3);
+      assert.equal(proxy.requests.length + tokenRequests().length, kind === "token" ? 5 : 3);
+      assert.equal(error.clientLimit, false);
+    });
+
+    test("survives a 403 for a range", async (t) => {
+      const { proxy, client, name } = await setUp(t, registry);
+      proxy.inject(({ range }) => range, { status: 403 });
+      assert.equal(await client.pull(name, [rightLogin]), app.digest);
     });
 
     test("says so when there is no credential", async (t) => {
@@ -85,7 +92,11 @@ for (const [kind, registry] of Object.entries({ basic, token })) {
       const { scope, proxy, client, path, name } = await setUp(t, registry);
       const elsewhere = await startFaultProxy(scope, registry.host);
       proxy.inject({}, { status: 307, headers: { location: `${elsewhere.origin}/v2/${path}/manifests/v1` } });
-      await assert.rejects(client.pull(name, [rightLogin]), { reason: "Unauthorized" });
+      await assert.rejects(client.pull(name, [rightLogin]), {
+        reason: "Unauthorized",
+        clientLimit: true,
+        message: new RegExp(`^${elsewhere.host} answered 401.*: ${proxy.host} redirected us there`),
+      });
       assert.deepEqual(elsewhere.matching({ status: 200 }), []);
     });
   });
@@ -103,6 +114,30 @@ describe("tokens", { concurrency: true }, () => {
     assert.deepEqual(
       tokenRequests().map(({ method }) => method),
       ["POST"],
+    );
+  });
+
+  for (const status of [401, 405]) {
+    test(`a password goes by POST after a ${status} for the GET, and a wrong one is not for the runtime`, async (t) => {
+      const { scope, proxy, client, name } = await setUp(t, token);
+      (await proxyTokenServer(scope, proxy)).inject({ method: "GET" }, { status });
+      assert.equal(await client.pull(name, [rightLogin]), app.digest);
+      await assert.rejects(client.pull(name, [wrongLogin]), { reason: "Unauthorized", clientLimit: false });
+    });
+  }
+
+  test("the repository's scope is asked for besides the challenge's", async (t) => {
+    const { scope, proxy, client, name, path } = await setUp(t, open);
+    const tokens = await startFaultProxy(scope, open.host, { status: 200, body: '{"token": "t"}' });
+    const headers = { "www-authenticate": `Bearer realm="${tokens.origin}/token",scope="*"` };
+    proxy.inject({}, { status: 401, headers }, { times: 1 });
+    await client.pull(name);
+    assert.equal(
+      tokens.requests[0].search,
+      `?${new URLSearchParams([
+        ["scope", "*"],
+        ["scope", `repository:${path}:pull`],
+      ])}`,
     );
   });
 

@@ -140,6 +140,30 @@ describe("resolving", { concurrency: true }, () => {
     assert.equal((await resolve(name, hostPlatform, uncached)).target.digest, newer.digest);
   });
 
+  test("a tag that has a HEAD and no GET is fetched by its digest", async (t) => {
+    const { proxy, resolve } = await setUp(t);
+    proxy.inject({ method: "GET", name: "v1" }, { status: 404 });
+    assert.equal((await resolve(appName, hostPlatform, async () => undefined)).target.digest, app.digest);
+  });
+
+  test("null is read as Go reads it", async (t) => {
+    const { proxy, resolve } = await setUp(t);
+    const built = image([[{ name: "null" }]], { platform: { os: null, architecture: null } });
+    await registry.push("team/app:null", built);
+    const nulls = { schemaVersion: null, mediaType: null };
+    const { bytes, digest, size, mediaType } = blob(built.mediaType, { ...JSON.parse(built.bytes), ...nulls });
+    const entry = { mediaType, digest, size, annotations: { a: null }, urls: [null] };
+    const manifests = [
+      null,
+      { ...entry, digest: null },
+      { ...entry, platform: { os: null, architecture: "s390x" } },
+      entry,
+    ];
+    proxy.inject({ name: "v1" }, { status: 200, body: JSON.stringify({ ...nulls, manifests }) });
+    proxy.inject({ name: digest }, { status: 200, body: bytes });
+    assert.equal((await resolve(appName)).config.digest, built.config.digest);
+  });
+
   test("a corrupt config is fetched again, and then is a DigestMismatch", async (t) => {
     const { proxy, resolve } = await setUp(t);
     proxy.inject({ kind: "blob" }, { flipAt: 10 }, { times: 1 });

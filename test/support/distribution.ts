@@ -91,8 +91,11 @@ async function startTokenServer(scope) {
     const isOAuth = request.method === "POST";
     const fields = new URLSearchParams(isOAuth ? await text(request) : request.url.split("?")[1]);
     const repository = fields.get("scope")?.split(":")[1];
-    const offered = isOAuth ? fields.get("refresh_token") : request.headers.authorization;
-    const expected = isOAuth ? account.identityToken : `Basic ${btoa(`${account.username}:${account.password}`)}`;
+    const basic = ({ username, password }) => `Basic ${btoa(`${username}:${password}`)}`;
+    const offered = isOAuth
+      ? (fields.get("refresh_token") ?? basic(Object.fromEntries(fields)))
+      : request.headers.authorization;
+    const expected = fields.has("refresh_token") ? account.identityToken : basic(account);
     const refused = (offered && offered !== expected) || fields.get("service") !== service;
     const token = refused ? undefined : issue(offered || repository?.startsWith("public/") ? repository : undefined);
     requests.push({ method: request.method, repository, token });

@@ -88,6 +88,8 @@ function describe({ method, url, headers, socket }) {
     method,
     path: pathname,
     query: Object.fromEntries(searchParams),
+    /** The query as it was sent. */
+    search: url.replace(/^[^?]*/, ""),
     repository,
     kind,
     /** A tag or a digest. */

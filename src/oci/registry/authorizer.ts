@@ -6,7 +6,7 @@ import { PullError } from "../pull-error.ts";
 import type { Answer } from "./answer.ts";
 import type { Challenge } from "./challenge.ts";
 import type { Credential } from "./repository.ts";
-import { basicAuthorization, readToken, tokenRequest } from "./token.ts";
+import { basicAuthorization, readToken, tokenRequests } from "./token.ts";
 import type { HttpRequest } from "./transport.ts";
 
 export interface Grant {
@@ -17,7 +17,7 @@ export interface Grant {
 }
 
 export interface AuthorizerOptions {
-  /** The scope to ask for if a challenge names none. */
+  /** The scope to ask for, besides any that a challenge names. */
   readonly scope: string;
   readonly credentials: readonly Credential[];
   /** Asked once, and only when `credentials` have run out. */
@@ -37,7 +37,7 @@ export class Authorizer {
   #grant: Grant | undefined;
   /** Often the only word of the real cause: a locked account, or a wrong address in the challenge. */
   #tokenRefusal: string | undefined;
-  /** The token server took issue with the form of a request. containerd asks in another, by POST. */
+  /** The token server took issue with the form of our requests, and may not with containerd's. */
   #misunderstood = false;
 
   constructor(options: AuthorizerOptions) {
@@ -73,8 +73,8 @@ export class Authorizer {
       .filter(Boolean);
   }
 
-  /** `refusal` says who refused what. */
-  unauthorized(refusal: string): PullError {
+  /** `refusal` says who refused what, and `status` how. */
+  unauthorized(refusal: string, status: number): PullError {
     const sources = new Set(this.#candidates.flatMap((each) => (each ? [each.source] : [])));
     const advice =
       sources.size > 0
@@ -84,9 +84,12 @@ export class Authorizer {
     // A credential plugin that failed may work next time.
     const recovery = problems.length > 0 ? "retryable" : "permanent";
     const refusals = this.#tokenRefusal ? `${refusal}, and ${this.#tokenRefusal}` : refusal;
-    return new PullError("Unauthorized", [`${refusals}: ${advice}`, ...problems].join("; "), {
+    // No login was ever asked for, so this may be a gateway that lets only some clients through.
+    const turnedAway = status === 403 && !this.#challenge;
+    const gateway = turnedAway ? ["it asked for no login, so a gateway may be refusing our user agent"] : [];
+    return new PullError("Unauthorized", [`${refusals}: ${advice}`, ...gateway, ...problems].join("; "), {
       recovery,
-      clientLimit: this.#misunderstood,
+      clientLimit: this.#misunderstood || turnedAway,
     });
   }
 
@@ -123,11 +126,15 @@ export class Authorizer {
     if (this.#challenge?.scheme !== "bearer") {
       return this.#challenge && credential?.kind === "password" ? grant(basicAuthorization(credential)) : undefined;
     }
-    const answer = await this.#options.send(tokenRequest(this.#challenge, this.#options.scope, credential), signal);
-    const issued = await readToken(answer, this.secrets);
-    if ("token" in issued) return grant(`Bearer ${issued.token}`, Date.now() + 0.9 * issued.lifetimeMs);
-    this.#tokenRefusal = issued.refusal;
-    this.#misunderstood ||= answer.status !== 401 && answer.status !== 403;
+    let denial: string | undefined;
+    for (const request of tokenRequests(this.#challenge, this.#options.scope, credential)) {
+      const answer = await this.#options.send(request, signal);
+      const issued = await readToken(answer, this.secrets);
+      if ("token" in issued) return grant(`Bearer ${issued.token}`, Date.now() + 0.9 * issued.lifetimeMs);
+      if (answer.status === 401 || answer.status === 403) denial ??= issued.refusal;
+      this.#tokenRefusal = denial ?? issued.refusal;
+    }
+    this.#misunderstood ||= !denial;
     return undefined;
   }
 }

@@ -7,7 +7,7 @@ import type { BandwidthCap } from "./bandwidth-cap.ts";
 import { compressedUnasked, ConnectionError, LocalFailure, notARegistry, unavailable } from "./failures.ts";
 import { RangePlan } from "./range-plan.ts";
 import type { BlobSink, Descriptor } from "./repository.ts";
-import type { Session } from "./session.ts";
+import { possibleRangeRefusals, type Session } from "./session.ts";
 import type { Transfer } from "./stragglers.ts";
 
 export interface DownloadOptions {
@@ -182,11 +182,14 @@ export class Download {
     const { cursor } = flight;
     if (cursor.start === 0 && cursor.end === this.#blob.size) return this.#fetchWhole(flight, signal);
 
-    const answer = await this.#open(cursor, signal);
+    const testsRange = this.#ranges === "untested" && this.#session.mayRefuseRanges;
+    const answer = await this.#open(cursor, signal, testsRange);
     const served = servedRange(answer);
     if (served?.start === cursor.start) return this.#copyRange(answer, flight, served);
 
-    if (!answer.ok && !rangeRefusals.includes(answer.status)) throw await this.#errorFor(answer);
+    const refused =
+      rangeRefusals.includes(answer.status) || (testsRange && possibleRangeRefusals.includes(answer.status));
+    if (!answer.ok && !refused) throw await this.#errorFor(answer);
     if (isPage(answer, this.#blob)) throw this.#refusePage(answer);
     const alone = this.#ranges === "untested";
     this.#ranges = "unusable";
@@ -196,6 +199,7 @@ export class Download {
 
   async #copyRange(answer: Answer, flight: Flight, served: ByteRange): Promise<void> {
     if (this.#ranges === "untested") this.#ranges = "served";
+    this.#session.mayRefuseRanges = false;
     this.#changed?.();
     const { cursor } = flight;
     try {
@@ -250,10 +254,10 @@ export class Download {
     throw unavailable(`${answer.url.host} ended ${this.#blob.digest} at byte ${cursor.start} of ${this.#blob.size}`);
   }
 
-  async #open(range: ByteRange | undefined, signal: AbortSignal): Promise<Answer> {
+  async #open(range: ByteRange | undefined, signal: AbortSignal, testsRange = false): Promise<Answer> {
     const headers = { accept: "*/*", ...(range && { range: `bytes=${range.start}-${range.end - 1}` }) };
     const get = async (url: URL, mayExpire = false) => {
-      const answer = await this.#session.request({ method: "GET", url, headers, mayExpire }, signal);
+      const answer = await this.#session.request({ method: "GET", url, headers, mayExpire, testsRange }, signal);
       if (!isEncoded(answer, this.#blob)) return answer;
       answer.discard();
       throw compressedUnasked(answer, `the layer ${this.#blob.digest}`);

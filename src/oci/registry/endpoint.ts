@@ -58,6 +58,13 @@ export function isLoopback(host: string): boolean {
   return name === "localhost" || name === "[::1]" || (isIPv4(name) && name.startsWith("127."));
 }
 
+/** As `httpUrl`, but `search` is the query as it was written: a URL escapes `'` there, which breaks a signature. */
+export function signedUrl(text: string, base?: URL): URL | undefined {
+  const url = httpUrl(text, base);
+  const [, query] = /^[^?#]*(\?[!"$-~]+)(?:#|$)/.exec(text) ?? [];
+  return url && query ? Object.defineProperty(url, "search", { value: query }) : url;
+}
+
 /** Undefined for anything but an HTTP or HTTPS URL. */
 export function httpUrl(text: string, base?: URL): URL | undefined {
   const url = URL.parse(text, base?.href);

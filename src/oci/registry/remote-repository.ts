@@ -4,7 +4,7 @@ import { PullError } from "../pull-error.ts";
 import { canonicalName, type Reference } from "../reference.ts";
 import { getDocument, headBlob, headDocument, type WantedDocument } from "./documents.ts";
 import { Download, type DownloadOptions } from "./download.ts";
-import { httpUrl } from "./endpoint.ts";
+import { signedUrl } from "./endpoint.ts";
 import { Failover, type FailoverOptions } from "./failover.ts";
 import type { BlobSink, Descriptor, Platform, Repository, ResolvedImage, ResolveOptions } from "./repository.ts";
 import { resolveImage, type Fetched } from "./resolve.ts";
@@ -97,7 +97,7 @@ export class RemoteRepository implements Repository {
 
   async download(blob: Descriptor, sink: BlobSink, signal: AbortSignal): Promise<void> {
     const urls = new Map((await this.#pullers()).map((session) => [session, session.url("blobs", blob.digest)]));
-    for (const url of (blob.urls ?? []).flatMap((text) => httpUrl(text) ?? []).slice(0, maxForeignUrls)) {
+    for (const url of (blob.urls ?? []).flatMap((text) => signedUrl(text) ?? []).slice(0, maxForeignUrls)) {
       urls.set(this.#route.foreignSession(url), url);
     }
     const sessions = [...urls.keys()];
@@ -142,15 +142,22 @@ export class RemoteRepository implements Repository {
   }
 
   /**
-   * A cache may answer a tag's GET with another image than the one `stated` in its HEAD. Refreshes and containerd go by
-   * the HEAD, so it decides, unless the host has no such manifest.
+   * A cache may answer a tag's GET with another image than the one `stated` in its HEAD, or with none. Refreshes and
+   * containerd go by the HEAD, so it decides, unless the host has no such manifest.
    */
   async #getTarget(session: Session, stated: Digest | undefined, signal: AbortSignal): Promise<Fetched> {
-    const bytes = await getDocument(session, this.#target, signal);
-    const got = { digest: digestOf(bytes, stated ?? this.#reference.digest), bytes };
+    const get = async (name: string): Promise<Fetched> => {
+      const bytes = await getDocument(session, { ...this.#target, name }, signal);
+      return { digest: digestOf(bytes, stated ?? this.#reference.digest), bytes };
+    };
+    const got = await get(this.#target.name).catch((error: unknown) => {
+      if (stated && !this.#reference.digest && error instanceof PullError && error.reason === "NotFound")
+        return get(stated);
+      throw error;
+    });
     if (!stated || stated === got.digest) return got;
     try {
-      return { digest: stated, bytes: await getDocument(session, { ...this.#target, name: stated }, signal) };
+      return await get(stated);
     } catch (error) {
       if (error instanceof PullError && ["NotFound", "DigestMismatch"].includes(error.reason)) return got;
       throw error;

@@ -1,4 +1,5 @@
 // Decides where a registry's images come from: the node's own set-up, with our flags on top.
+import { isDeepStrictEqual } from "node:util";
 import { originEndpoint, serverOf, type Endpoint } from "./endpoint.ts";
 import { joinHeaders, readHostFolders } from "./hosts-toml.ts";
 import {
@@ -31,7 +32,10 @@ export async function endpointsFor(
   const endpoints =
     (await readHostFolders(roots, registry, release)) ??
     (runtime.configPath ? [originEndpoint(registry)] : legacyEndpoints(runtime, registry));
-  return endpoints.map((endpoint) => ({
+  const distinct = endpoints.filter(
+    (each, position) => endpoints.findIndex((other) => isDeepStrictEqual(each, other)) === position,
+  );
+  return distinct.map((endpoint) => ({
     ...withFlags(endpoint, options),
     headers: { ...joinHeaders(runtime.headers ?? {}), ...endpoint.headers },
     credential: runtimeCredential(runtime, endpoint.host),

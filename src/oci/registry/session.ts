@@ -5,7 +5,7 @@ import type { Answer } from "./answer.ts";
 import { Authorizer, type AuthorizerOptions } from "./authorizer.ts";
 import { parseChallenge } from "./challenge.ts";
 import type { ConnectionSlots } from "./connection-slots.ts";
-import { httpUrl, serverOf, type Endpoint, type Scheme } from "./endpoint.ts";
+import { httpUrl, serverOf, signedUrl, type Endpoint, type Scheme } from "./endpoint.ts";
 import { ConnectionError, describeAnswer, isOutage, notUnderstood, unavailable } from "./failures.ts";
 import type { RateGate } from "./rate-gate.ts";
 import { rewritePath } from "./rewrite.ts";
@@ -14,6 +14,8 @@ import type { HttpRequest, Transport } from "./transport.ts";
 const maxRedirects = 10;
 /** Other requests can keep a token looking good while this one is refused every time. */
 const maxRenewals = 3;
+/** These more often mean a refused login or an outage. */
+export const possibleRangeRefusals = [403, 500];
 
 /** What all pulls from one host share. */
 export interface HostState {
@@ -30,6 +32,8 @@ export interface RegistryRequest extends HttpRequest {
   readonly unverified?: boolean;
   /** The URL is from an earlier redirect. A refusal says nothing about our login, and is given back as it is. */
   readonly mayExpire?: boolean;
+  /** A 403 may be about its Range header and not about our login, and is given back as it is. */
+  readonly testsRange?: boolean;
 }
 
 export type SessionLogins = Pick<AuthorizerOptions, "credentials" | "more">;
@@ -37,6 +41,8 @@ export type SessionLogins = Pick<AuthorizerOptions, "credentials" | "more">;
 export class Session {
   readonly endpoint: Endpoint;
   readonly host: HostState;
+  /** A 403 or 500 for a range may be about the range: none has been served, and no other request has failed so. */
+  mayRefuseRanges = true;
   readonly #transport: Transport;
   readonly #reference: Reference;
   /** The repository as this endpoint knows it. */
@@ -77,6 +83,7 @@ export class Session {
   /** The error for an answer that is not a success. `what` is the thing that was asked for. */
   async failure(answer: Answer, what: string): Promise<PullError> {
     const { host } = answer.url;
+    if (possibleRangeRefusals.includes(answer.status)) this.mayRefuseRanges = false;
     const description = await describeAnswer(answer, this.#ownLogin.secrets);
     if (answer.status === 404) {
       return new PullError(
@@ -84,9 +91,15 @@ export class Session {
         `${host} does not have ${what}${this.isRewritten ? ` as ${this.#path}` : ""}: ${description}; check the name and the tag`,
       );
     }
-    // Outside our own login, a refusal comes from the storage behind a redirect, and is the same for any client.
-    const isShared = isOutage(answer) || answer.status === 401 || answer.status === 403;
-    return (isShared ? unavailable : notUnderstood)(`${host} answered ${description} for ${what}`);
+    const refusal = `${host} answered ${description} for ${what}`;
+    if (!this.#isOwn(answer.url) && [401, 403].includes(answer.status))
+      return notUnderstood(this.#afterRedirect(refusal));
+    return (isOutage(answer) ? unavailable : notUnderstood)(refusal);
+  }
+
+  /** containerd may send a login or a configured header where we do not. */
+  #afterRedirect(refusal: string): string {
+    return `${refusal}: ${this.endpoint.host} redirected us there, and its login and headers do not follow a redirect`;
   }
 
   async #follow(first: RegistryRequest, send: (hop: RegistryRequest) => Promise<Answer>): Promise<Answer> {
@@ -101,7 +114,7 @@ export class Session {
       const location = [301, 302, 303, 307, 308].includes(answer.status) && answer.header("location");
       if (!location) return answer;
       answer.discard();
-      const url = httpUrl(location, answer.url);
+      const url = signedUrl(location, answer.url);
       if (!url) throw notUnderstood(`${answer.url.host} redirected to something that is not an HTTP URL`);
       if (redirects === maxRedirects) throw unavailable(`${first.url.host} redirected more than ${maxRedirects} times`);
       const { authorization: _, ...headers } = request.headers ?? {};
@@ -127,12 +140,15 @@ export class Session {
       const mayBeHidden =
         answer.status === 404 && grant?.accepted === false && login.hasUntriedCredentials && !this.isMirror;
       const isRefusal = own ? [401, 403].includes(answer.status) : answer.status === 401 && challenge;
+      if (request.testsRange && answer.status === 403) return answer;
       if (request.mayExpire || (!isRefusal && !mayBeHidden)) return answer;
       if (mayBeHidden) hidden = await this.failure(answer, name);
       const description = await describeAnswer(answer, login.secrets);
       if (grant?.accepted) renewals++;
       if (renewals > maxRenewals || !(await login.refused(grant, challenge, signal))) {
-        throw hidden ?? login.unauthorized(`${answer.url.host} answered ${description} for ${name}`);
+        const refusal = `${answer.url.host} answered ${description} for ${name}`;
+        if (!own) throw new PullError("Unauthorized", this.#afterRedirect(refusal), { clientLimit: true });
+        throw hidden ?? login.unauthorized(refusal, answer.status);
       }
     }
   }
@@ -141,7 +157,7 @@ export class Session {
   async #sendOwn(request: HttpRequest, signal: AbortSignal): Promise<Answer> {
     const { schemes, host } = this.endpoint;
     const attempt = async (scheme: Scheme) => {
-      const url = new URL(`${scheme}://${host}${request.url.pathname}${request.url.search}`);
+      const url = signedUrl(`${scheme}://${host}${request.url.pathname}${request.url.search}`) ?? request.url;
       const answer = await this.#send({ ...request, url }, signal);
       // 400 is how a TLS server answers plain HTTP.
       if (answer.status !== 400) this.host.scheme = scheme;

@@ -4,7 +4,7 @@ import { jsonOf } from "../../files/json.ts";
 import type { Answer } from "./answer.ts";
 import type { Challenge } from "./challenge.ts";
 import { httpUrl } from "./endpoint.ts";
-import { describeAnswer, notARegistry, notUnderstood, unavailable } from "./failures.ts";
+import { describeAnswer, isOutage, notARegistry, notUnderstood, unavailable } from "./failures.ts";
 import type { Credential } from "./repository.ts";
 import type { HttpRequest } from "./transport.ts";
 
@@ -18,25 +18,37 @@ export function basicAuthorization({ username, password }: { username: string; p
   return `Basic ${Buffer.from(`${username}:${password}`).toString("base64")}`;
 }
 
-/** `scope` is asked for if the challenge names none. */
-export function tokenRequest(
+/**
+ * The ways to ask, until one gives a token. Most servers take a password by GET, and some only by POST.
+ * `scope` is asked for besides those of the challenge.
+ */
+export function tokenRequests(
   challenge: Extract<Challenge, { scheme: "bearer" }>,
   scope: string,
   credential: Credential | undefined,
-): HttpRequest {
-  const url = httpUrl(challenge.realm);
-  if (!url) throw notUnderstood("the registry names a token server that is not an HTTP URL");
-  const scopes = challenge.scope || scope;
-  const fields = new URLSearchParams(challenge.service ? { service: challenge.service } : {});
-  if (credential?.kind === "identityToken") {
-    const grant = { grant_type: "refresh_token", refresh_token: credential.token, client_id: "nodeimage" };
-    const body = new URLSearchParams({ ...Object.fromEntries(fields), ...grant, scope: scopes }).toString();
-    return { method: "POST", url, headers: { "content-type": "application/x-www-form-urlencoded" }, body };
-  }
-  for (const each of scopes.split(" ")) fields.append("scope", each);
-  for (const [name, value] of fields) url.searchParams.append(name, value);
-  const headers = credential?.kind === "password" ? { authorization: basicAuthorization(credential) } : undefined;
-  return { method: "GET", url, headers };
+): HttpRequest[] {
+  const realm = httpUrl(challenge.realm);
+  if (!realm) throw notUnderstood("the registry names a token server that is not an HTTP URL");
+  const scopes = [...new Set([...(challenge.scope?.split(" ") ?? []), scope])].filter(Boolean);
+  const service = challenge.service ? { service: challenge.service } : undefined;
+  const post = (grant: Record<string, string>): HttpRequest => ({
+    method: "POST",
+    url: realm,
+    headers: { "content-type": "application/x-www-form-urlencoded" },
+    body: new URLSearchParams({ ...service, ...grant, client_id: "nodeimage", scope: scopes.join(" ") }).toString(),
+  });
+  if (credential?.kind === "identityToken")
+    return [post({ grant_type: "refresh_token", refresh_token: credential.token })];
+
+  const url = new URL(realm);
+  if (service) url.searchParams.append("service", service.service);
+  for (const each of scopes) url.searchParams.append("scope", each);
+  if (credential?.kind !== "password") return [{ method: "GET", url }];
+  const { username, password } = credential;
+  return [
+    { method: "GET", url, headers: { authorization: basicAuthorization(credential) } },
+    post({ grant_type: "password", username, password }),
+  ];
 }
 
 /** A `refusal` of the credential says who answered what. */
@@ -46,7 +58,7 @@ export async function readToken(
 ): Promise<{ token: string; lifetimeMs: number } | { refusal: string }> {
   if (!answer.ok) {
     const refusal = `the token server ${answer.url.host} answered ${await describeAnswer(answer, secrets)}`;
-    if (answer.status < 500 && answer.status !== 408) return { refusal };
+    if (!isOutage(answer)) return { refusal };
     throw unavailable(refusal);
   }
   const body = await answer.read(1 << 20);
