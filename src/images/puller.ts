@@ -1,6 +1,7 @@
 // The one place that owns a pull: its turn, its stages, and when the runtime pulls instead.
 import type { Digest } from "../oci/digest.ts";
-import { NotAnImage, PullError } from "../oci/pull-error.ts";
+import { NotAnImage, PullError, type PullReason } from "../oci/pull-error.ts";
+import { UnusableMirror } from "../oci/registry/failures.ts";
 import { configPlatform } from "../oci/registry/manifest.ts";
 import { formatPlatform, platformDistance } from "../oci/registry/platform.ts";
 import type { ResolvedImage } from "../oci/registry/repository.ts";
@@ -11,8 +12,12 @@ import { sizeHinter } from "./pipeline/size-hints.ts";
 import { makeNoRoom, withRoom, type MakeRoom } from "./pipeline/with-room.ts";
 import type { PullQueue, Slot } from "./pull-queue.ts";
 import type { PulledImage, PullRequest } from "./pull.ts";
+import { runtimeMaySucceed, RuntimeTries } from "./runtime-tries.ts";
 import { asPullErrors, type Destination, type Intake } from "./store.ts";
 import { WaitingDocuments } from "./waiting-documents.ts";
+
+/** How a runtime fails on what only we can pull: an artifact, or an image behind a rewrite. */
+const mayBeRuntimesAlone: readonly PullReason[] = ["PullFailed", "UnsupportedImage", "InvalidImage", "NotFound"];
 
 /** Every method rejects with a PullError, or with its signal's reason. */
 export class Puller<Store extends Destination = Destination> {
@@ -20,6 +25,7 @@ export class Puller<Store extends Destination = Destination> {
   readonly queue: PullQueue;
   readonly #engine: Engine;
   readonly #waiting = new WaitingDocuments();
+  readonly #tries = new RuntimeTries();
 
   constructor(store: Store, engine: Engine, queue: PullQueue) {
     this.store = store;
@@ -61,7 +67,7 @@ export class Puller<Store extends Destination = Destination> {
       try {
         return await this.#engine.registries.repository(reference, credentials, routes).head(signal);
       } catch (error) {
-        if (this.store.runtime && runtimeMaySucceed(error)) return undefined;
+        if (this.store.runtime && this.#tries.allows(error)) return undefined;
         throw error;
       }
     });
@@ -71,25 +77,40 @@ export class Puller<Store extends Destination = Destination> {
     const intake = await this.store.intake?.(request, signal);
     if (!intake || "why" in intake) return this.#byRuntime(request, intake?.why, signal);
     try {
-      return await this.#byPipeline(request, intake, signal);
+      return await this.#byPipeline(request, intake, !request.private, signal);
     } catch (ours) {
-      if (signal.aborted || !this.store.runtime || !runtimeMaySucceed(ours)) throw ours;
-      if (request.private) throw cannotKeepPrivate(ours.message);
-      const pulled = await this.#byRuntime(request, ours.message, signal).catch((theirs: unknown) => {
-        throw bothFailed(ours, PullError.from(theirs));
-      });
+      if (signal.aborted || !this.store.runtime || !this.#tries.allows(ours)) throw ours;
+      if (request.private) throw privateFailure(ours);
+      let pulled: PulledImage;
+      try {
+        pulled = await this.#byRuntime(request, ours.message, signal);
+      } catch (error) {
+        signal.throwIfAborted();
+        const theirs = PullError.from(error);
+        this.#tries.failed(ours, theirs);
+        if (!(ours instanceof UnusableMirror && mayBeRuntimesAlone.includes(theirs.reason)))
+          throw bothFailed(ours, theirs);
+        request.onWait?.(undefined);
+        return this.#byPipeline(request, intake, false, signal);
+      }
       await this.store.abandon(request.reference, signal);
       return pulled;
     }
   }
 
-  async #byPipeline(request: PullRequest, intake: Intake, signal: AbortSignal): Promise<PulledImage> {
+  async #byPipeline(
+    request: PullRequest,
+    intake: Intake,
+    canHandOver: boolean,
+    signal: AbortSignal,
+  ): Promise<PulledImage> {
     const { registries, platform, log } = this.#engine;
-    const repository = registries.repository(request.reference, request.credentials, intake.routes);
+    const repository = registries.repository(request.reference, request.credentials, intake.routes, () => canHandOver);
 
     // Resolve: ask the registry what the name is, which also checks the login.
     const cached = async (digest: Digest) => this.#waiting.get(digest) ?? intake.resolving.cached?.(digest);
     const image = await repository.resolve(platform, signal, { ...intake.resolving, cached });
+    if (image.artifact) canHandOver = false;
     request.onResolved?.(image.target.digest);
     this.#noteForeignPlatform(image, request);
     const { bandwidth } = registries;
@@ -149,10 +170,11 @@ export class Puller<Store extends Destination = Destination> {
   }
 }
 
-/** Never after a rate limit, an outage, a full disk or bad content, which the runtime would only meet again. */
-function runtimeMaySucceed(error: unknown): error is PullError {
-  if (!(error instanceof PullError) || error instanceof NotAnImage || error.recovery === "waiting") return false;
-  return error.clientLimit || error.reason === "UnsupportedImage";
+/** Only a setting or the image itself is sure to fail again. All else may be an outage or a wrong login. */
+function privateFailure(ours: PullError): PullError {
+  const { reason, message, recovery } = ours;
+  if (reason === "PullFailed" || reason === "UnsupportedImage") return cannotKeepPrivate(message);
+  return new PullError(reason, `${message}. The runtime gets no try at a private image`, { recovery, cause: ours });
 }
 
 function cannotKeepPrivate(why: string): PullError {

@@ -49,7 +49,9 @@ export function createAgent({ tls, proxy, proxyTls, connectTimeoutMs, ...options
 
   const connect: buildConnector.connector = (target, done) => {
     const deadline = new AbortController();
-    const timer = setTimeout(() => deadline.abort(new Error(`no connection within ${timeoutMs / 1000} s`)), timeoutMs);
+    const late = () =>
+      Object.assign(new Error(`no connection within ${timeoutMs / 1000} s`), { code: "ETIMEDOUT", syscall: "connect" });
+    const timer = setTimeout(() => deadline.abort(late()), timeoutMs);
     void open(hostAndPort(target), target.protocol, deadline.signal)
       .finally(() => clearTimeout(timer))
       .then(

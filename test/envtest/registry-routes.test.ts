@@ -205,6 +205,18 @@ describe("mirrors", { concurrency: true }, () => {
     });
   });
 
+  test("a host that is listed twice is asked once, and a message is given once", async (t) => {
+    for (const [more, requests] of [
+      ["", 1],
+      ["header = { a = 'b' }", 2],
+    ]) {
+      const toml = ({ origin }) => `server = "${origin}"\n[host."${origin}"]\n${more}`;
+      const { mirror, client, name } = await withMirror(t, { toml });
+      await assert.rejects(client.pull(`${name}-gone`), { reason: "NotFound", message: /^(?!.*also)/ });
+      assert.equal(mirror.requests.length, requests);
+    }
+  });
+
   test("a mirror that may only pull is never asked about a tag", async (t) => {
     const toml = ({ origin }) => `[host."${origin}"]\ncapabilities = ["pull"]`;
     const { origin, mirror, client, name } = await withMirror(t, { toml });
@@ -283,6 +295,7 @@ describe("the runtime may do better", { concurrency: true }, () => {
       path === "/token" ? { status } : bearer(`http://${headers.host}/token`);
   for (const [what, fault, clientLimit] of [
     ["a status that we do not know", { status: 406 }, true],
+    ["a 403 with no challenge", { status: 403 }, true],
     ["a login page", { status: 200, body: "<html>" }, true],
     ["a compressed manifest", { status: 200, headers: { "content-encoding": "br" }, body: "x" }, true],
     ["headers that are too long", { headers: { "x-long": "x".repeat(100_000) } }, true],
@@ -291,7 +304,7 @@ describe("the runtime may do better", { concurrency: true }, () => {
     ["a token server that is down", tokenAnswer(503), false],
     ["a reset", { reset: true }, false],
     ["silence", { hold: new Promise(() => {}) }, false],
-    ...[401, 403, 404, 408, 429, 500, 502, 503].map((status) => [status, { status }, false]),
+    ...[401, 404, 408, 429, 500, 502, 503].map((status) => [status, { status }, false]),
   ]) {
     test(`${clientLimit ? "" : "not "}with ${what}`, async (t) => {
       const scope = testScope(t);

@@ -3,7 +3,7 @@ import type { Logger } from "../../telemetry/logger.ts";
 import { backoffDelay, retry } from "../../time/backoff.ts";
 import { pauseOrThrow, systemClock } from "../../time/clock.ts";
 import { PullError, type Recovery } from "../pull-error.ts";
-import { ConnectionError, LocalFailure, unusableSetUp } from "./failures.ts";
+import { ConnectionError, LocalFailure, Unreached, UnusableMirror, unusableSetUp } from "./failures.ts";
 import type { Session } from "./session.ts";
 
 export interface FailoverOptions {
@@ -14,8 +14,8 @@ export interface FailoverOptions {
   readonly backoffMs: number;
   /** How long a mirror that has never answered is waited for, once. */
   readonly mirrorWaitMs: number;
-  /** A container runtime can take over a pull that fails with `clientLimit`. */
-  readonly hasRuntime: boolean;
+  /** Whether a container runtime would take over this pull, were it to fail now with `clientLimit`. */
+  readonly canHandOver: () => boolean;
 }
 
 /** What a blob's download knows besides. */
@@ -42,7 +42,7 @@ export class Failover {
     signal: AbortSignal,
     { remaining = () => 0, isDistrusted = () => false }: Partial<BlobWork> = {},
   ): Promise<T> {
-    const { retries, backoffMs, hasRuntime } = this.#options;
+    const { retries, backoffMs, canHandOver } = this.#options;
     const failures = new Map<Session, PullError>();
     let hopeful = this.#inOrder(sessions, isDistrusted);
     for (let round = 0; ; round++) {
@@ -55,8 +55,9 @@ export class Failover {
           if (error instanceof LocalFailure) throw PullError.from(error.cause);
           // PullFailed is about this node's set-up, such as a mirror's missing certificate. Going on would bypass it.
           if (!(error instanceof PullError) || error.reason === "PullFailed") throw PullError.from(error);
-          // The node may trust an authority that our container lacks, and then the runtime would stay with this mirror.
-          if (hasRuntime && session.isMirror && error instanceof ConnectionError && error.aboutCertificate) throw error;
+          // The runtime may have no trouble with this mirror, and then it would never ask the next host.
+          const passesMirror = session.isMirror && session !== sessions.at(-1) && error.clientLimit;
+          if (passesMirror && canHandOver() && !failures.values().some(barsRuntime)) throw new UnusableMirror(error);
           if (error instanceof ConnectionError) this.#silent.add(session);
           if (remaining() < before) round = 0;
           failures.set(session, error);
@@ -123,13 +124,20 @@ export class Failover {
 }
 
 function mayRecover(error: PullError | undefined, round: number): boolean {
+  if (error instanceof Unreached) return !error.dropped;
   if (error instanceof ConnectionError) return !error.aboutCertificate && !error.timedOut;
   return error?.reason === "RegistryUnavailable" || (error?.reason === "DigestMismatch" && round === 0);
 }
 
+/** The runtime would ask a host that limits us at once, and would be sent the same wrong bytes. */
+function barsRuntime({ reason }: PullError): boolean {
+  return reason === "RateLimited" || reason === "DigestMismatch";
+}
+
 /**
  * The failure that leaves the most hope says what to do next. The last host, the registry itself, gives the reason
- * if it had a firm one: a mirror that is down must not hide a wrong password.
+ * if it had a firm one: a mirror that is down must not hide a wrong password. Its failure is the `cause`, unless
+ * the runtime must get no try.
  */
 function summarize(errors: readonly PullError[]): PullError {
   const hope: Record<Recovery, number> = { permanent: 0, retryable: 1, waiting: 2 };
@@ -137,10 +145,10 @@ function summarize(errors: readonly PullError[]): PullError {
   const [best] = errors.toReversed().sort((a, b) => hope[b.recovery] - hope[a.recovery]);
   if (!best) return unusableSetUp('hosts.toml gives no host the "pull" or "resolve" capability needed');
   const main = last?.recovery === "permanent" && best.recovery !== "waiting" ? last : best;
-  const message = [main, ...errors.filter((error) => error !== main)].map((error) => error.message).join("; also, ");
-  // The runtime would ask a host that limits us at once, and would be sent the same wrong bytes.
-  const clientLimit =
-    errors.some((error) => error.clientLimit) &&
-    !errors.some(({ reason }) => reason === "RateLimited" || reason === "DigestMismatch");
-  return new PullError(main.reason, message, { recovery: best.recovery, retryAt: best.retryAt, clientLimit });
+  const message = [...new Set([main, ...errors].map((error) => error.message))].join("; also, ");
+  const forRuntime = !errors.some(barsRuntime) && {
+    clientLimit: errors.some((error) => error.clientLimit),
+    cause: last,
+  };
+  return new PullError(main.reason, message, { recovery: best.recovery, retryAt: best.retryAt, ...forRuntime });
 }

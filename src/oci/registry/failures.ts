@@ -37,6 +37,27 @@ export class ConnectionError extends PullError {
   }
 }
 
+/** A host that we have no proxy for has never taken a connection. It is down, or the runtime has a proxy for it. */
+export class Unreached extends ConnectionError {
+  readonly host: string;
+  /** It was waited for in vain, rather than refused. */
+  readonly dropped: boolean;
+
+  constructor(host: string, error: Error, limits: SilenceLimits & { stallMs: number }) {
+    super(host, error, limits);
+    this.message += "; if the node needs a proxy to reach it, set the chart's proxy value, or HTTPS_PROXY";
+    this.host = host;
+    this.dropped = errorCode(error) === "ETIMEDOUT";
+  }
+}
+
+/** A mirror failed for a cause that may be ours alone, and the hosts after it were not asked. */
+export class UnusableMirror extends PullError {
+  constructor({ reason, message, recovery }: PullError) {
+    super(reason, message, { recovery, clientLimit: true });
+  }
+}
+
 /** The runtime has its own proxy, name servers, routes, TLS library and HTTP parser. A server that is down is not here. */
 function mayBeOursAlone(error: Error, code: string): boolean {
   return (

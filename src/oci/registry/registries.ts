@@ -20,7 +20,7 @@ export interface RegistrySettings
   extends
     TransportOptions,
     RouteOptions,
-    Omit<FailoverOptions, "logger" | "hasRuntime">,
+    Omit<FailoverOptions, "logger" | "canHandOver">,
     Pick<DownloadOptions, "rangeBytes"> {
   /** The most for layers, to each host. */
   readonly connections: number;
@@ -35,9 +35,14 @@ export interface RegistrySettings
 export interface Registries extends Pick<RegistrySettings, "nodeCredentials"> {
   /**
    * `credentials` are tried in order. `routes` are the mirrors, TLS settings and logins of the runtime's own config,
-   * and are left out where there is no runtime.
+   * and are left out where there is no runtime. `canHandOver` says whether that runtime could pull this image in our place.
    */
-  repository(reference: Reference, credentials: readonly Credential[], routes?: RuntimeRegistryConfig): Repository;
+  repository(
+    reference: Reference,
+    credentials: readonly Credential[],
+    routes?: RuntimeRegistryConfig,
+    canHandOver?: () => boolean,
+  ): Repository;
   /** The cap on all of this process's downloads. */
   readonly bandwidth: BandwidthCap | undefined;
   close(): Promise<void>;
@@ -89,7 +94,7 @@ export function createRegistries(logger: Logger, overrides: Partial<RegistrySett
   }
 
   return {
-    repository(reference, credentials, routes) {
+    repository(reference, credentials, routes, canHandOver = () => true) {
       const hasRuntime = routes !== undefined;
       const loginsFor = ({ credential }: Endpoint): SessionLogins => ({
         credentials,
@@ -113,7 +118,12 @@ export function createRegistries(logger: Logger, overrides: Partial<RegistrySett
           return session(withFlags(endpoint, settings), { ...reference, host: url.host }, { credentials: [] });
         },
       };
-      return new RemoteRepository(reference, route, { ...settings, bandwidth, logger, hasRuntime });
+      return new RemoteRepository(reference, route, {
+        ...settings,
+        bandwidth,
+        logger,
+        canHandOver: () => hasRuntime && canHandOver(),
+      });
     },
     nodeCredentials: settings.nodeCredentials,
     bandwidth,

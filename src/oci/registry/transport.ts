@@ -2,8 +2,8 @@
 import type { ConnectionOptions } from "node:tls";
 import type { Dispatcher } from "undici";
 import { Answer } from "./answer.ts";
-import type { Endpoint } from "./endpoint.ts";
-import { ConnectionError } from "./failures.ts";
+import { isLoopback, type Endpoint } from "./endpoint.ts";
+import { ConnectionError, Unreached } from "./failures.ts";
 import { proxyFor, type Environment } from "./proxy.ts";
 import { loadTls } from "./tls.ts";
 
@@ -28,6 +28,8 @@ export type ConnectionSettings = Pick<Endpoint, "tls" | "connectTimeoutMs" | "si
 export class Transport {
   readonly #options: TransportOptions;
   readonly #pools = new Map<string, { tlsVersion: string | undefined; dispatcher: Promise<Dispatcher> }>();
+  /** The hosts that have ever answered. */
+  readonly #reached = new Set<string>();
 
   constructor(options: TransportOptions) {
     this.#options = options;
@@ -51,7 +53,13 @@ export class Transport {
     const server = proxy ? `${url.host} (through the proxy ${new URL(proxy).host})` : url.host;
     const dispatcher = await this.#pool(url, settings, proxy);
     const limits = { headersMs, firstByteMs, stallMs };
-    return Answer.of(dispatcher, url, options, signal, (error) => new ConnectionError(server, error, limits));
+    const answer = await Answer.of(dispatcher, url, options, signal, (error: NodeJS.ErrnoException) => {
+      const mayNeedProxy =
+        error.syscall === "connect" && !proxy && !isLoopback(url.host) && !this.#reached.has(url.host);
+      return new (mayNeedProxy ? Unreached : ConnectionError)(server, error, limits);
+    });
+    this.#reached.add(url.host);
+    return answer;
   }
 
   async close(): Promise<void> {
