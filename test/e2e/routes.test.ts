@@ -7,7 +7,9 @@ import { dirname } from "node:path";
 import { pipeline } from "node:stream";
 import { test } from "node:test";
 import { parse, stringify } from "smol-toml";
+import { foldersOutOfSight } from "../../src/images/containerd/setup.ts";
 import { KubeClient } from "../../src/kube/client.ts";
+import { artifact, titled } from "../support/artifact.ts";
 import { dockerConfig, startDistribution } from "../support/distribution.ts";
 import { startFaultProxy } from "../support/fault-proxy.ts";
 import { image, index, sampleImage } from "../support/image.ts";
@@ -104,6 +106,87 @@ test("the runtime pulls when only our proxy is unusable", async (t) => {
   const puller = openFastPath(testScope(t), containerd, { registry: { environment: { HTTP_PROXY: "127.0.0.1:9" } } });
   assert.equal((await puller.pull("proxied.test/proxied:v1")).method, "runtime");
   assert.match(puller.notices[0].message, /cannot reach the proxy/);
+});
+
+test("the runtime pulls through a mirror that refuses only us, and we pass it over if the runtime cannot pull", async (t) => {
+  const { origin, mirror, name } = await publish(t, "picky");
+  containerd.setHosts(origin.host, { server: origin.origin, host: { [mirror.origin]: {} } });
+  mirror.inject((request) => !fromContainerd(request), { status: 400 });
+  assert.match(await pullByRuntime(name), /400 Bad Request/);
+  assert.deepEqual(origin.requests, []);
+
+  const model = origin.through(await registry.push("app:model", artifact([titled("weights")])));
+  assert.equal((await fast.pull(model)).method, "stream");
+});
+
+test("a private pull passes over a dead mirror, and an outage or a refusal keeps its reason", async (t) => {
+  const { origin, name } = await publish(t, "private");
+  containerd.setHosts(origin.host, { server: origin.origin, host: { "http://gone.test": {} } });
+  for (const [status, reason] of [
+    [503, "RegistryUnavailable"],
+    [401, "Unauthorized"],
+    [403, "Unauthorized"],
+  ]) {
+    const lift = origin.inject({}, { status });
+    await assert.rejects(fast.pull(name, { private: true }), { reason });
+    lift();
+  }
+  assert.equal((await fast.pull(name, { private: true })).method, "stream");
+  assert.deepEqual(origin.matching(fromContainerd), []);
+});
+
+test("the runtime pulls through a proxy that only it has, and is left alone for a while once it fails too", async (t) => {
+  const own = testScope(t);
+  const proxy = await startFaultProxy(own, registry.host);
+  proxy.inject({}, ({ path }) => ({ path }));
+  const binary = `${own.tempDir()}/containerd`;
+  writeFileSync(binary, `#!/bin/sh\nHTTP_PROXY=${proxy.origin} exec containerd "$@"\n`, { mode: 0o755 });
+  const runtime = await startContainerd(own, { name: "proxied", binary });
+  await lookInto(own, runtime);
+  appendFileSync("/etc/hosts", "127.0.0.1 walled.test\n");
+  runtime.routeTo("walled.test", "http://walled.test:9");
+  const puller = openFastPath(own, runtime);
+  for (const tag of ["v1", "v2"]) {
+    await registry.push(`walled:${tag}`, sampleImage(`walled ${tag}`));
+    assert.equal((await puller.pull(`walled.test/walled:${tag}`)).method, "runtime");
+  }
+  const failure = { reason: "RegistryUnavailable", message: /HTTPS_PROXY/ };
+  await assert.rejects(puller.pull("walled.test/walled:v3", { private: true }), failure);
+  proxy.inject({}, { status: 502 });
+  await assert.rejects(puller.pull("walled.test/walled:v3"), failure);
+  const asked = proxy.requests.length;
+  await assert.rejects(puller.pull("walled.test/walled:v4"), failure);
+  assert.equal(proxy.requests.length, asked);
+});
+
+test("a host that drops our connections is waited for once", async (t) => {
+  for (const command of [
+    "link add wall type veth peer wall-end",
+    "addr add 198.51.100.1/24 dev wall",
+    "link set wall up",
+    "link set wall-end up",
+    "neigh add 198.51.100.9 lladdr 02:00:00:00:00:09 dev wall",
+  ]) {
+    await run("ip", command.split(" "));
+  }
+  containerd.setHosts("dropped.test", { server: "http://198.51.100.9", dial_timeout: "50ms" });
+  const client = startClient(testScope(t), { hostsDirs: [containerd.hostsDir] });
+  await assert.rejects(client.pull("dropped.test/app:v1"), /no connection within.*HTTPS_PROXY/);
+  assert.equal(client.log.filter((line) => line.includes("a registry request failed")).length, 1);
+});
+
+test("a hosts folder that a pod lacks is empty only inside a mount", () => {
+  // In the lab, /etc/containerd is a mount and /opt is not.
+  for (const [configPath, inPod, hidden] of [
+    ["/opt/certs.d", true, ["/opt/certs.d"]],
+    ["/opt/certs.d", false, []],
+    ["/etc/containerd/none/certs.d:/opt/certs.d", true, ["/opt/certs.d"]],
+    ["/etc/containerd/certs.d:/etc/docker/certs.d", true, []],
+    ["/etc/containerd/certs.d:/etc/docker/certs.d", false, []],
+    ["/etc/containerd/certs.d:/none/certs.d", false, ["/none/certs.d"]],
+  ]) {
+    assert.deepEqual(foldersOutOfSight(configPath, inPod), hidden, configPath);
+  }
 });
 
 for (const [what, match, fault, reason] of [

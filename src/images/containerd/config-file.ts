@@ -19,6 +19,8 @@ const olderPlugin = "io.containerd.grpc.v1.cri";
 const migratedKeys = ["registry", "max_concurrent_downloads", "image_pull_progress_timeout", "image_pull_with_sync_fs"];
 const migratedInnerKeys = ["disable_snapshot_annotations", "discard_unpacked_layers"];
 
+export const defaultConfigPath = "/etc/containerd/certs.d:/etc/docker/certs.d";
+
 const stock = { root: "/var/lib/containerd", file: "/etc/containerd/config.toml" };
 const distributions: Partial<Record<string, string>> = {
   "/var/lib/rancher/k3s/agent/containerd": "/var/lib/rancher/k3s/agent/etc/containerd/config.toml",
@@ -61,7 +63,7 @@ export function imageSettingsOf(files: readonly Table[], release: Release): Imag
   const registry = parseRuntimeRegistryConfig({ ...table, configPath: given }, traits);
 
   const hasDefaultPath = !isBefore(release, 2, 2) && isEmpty(registry.mirrors);
-  const path = registry.configPath || (hasDefaultPath ? "/etc/containerd/certs.d:/etc/docker/certs.d" : undefined);
+  const path = registry.configPath || (hasDefaultPath ? defaultConfigPath : undefined);
   // The transfer service takes a list of folders for the name of one, and so finds nothing.
   const configPath = path?.includes(":") && usesTransferService(images, release) ? undefined : path;
   // containerd 2 has no `tls` table.

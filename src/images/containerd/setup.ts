@@ -1,5 +1,5 @@
 // Finds out how this node's containerd keeps images, and whether the fast path understands that.
-import { existsSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { access, constants } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
 import { z } from "zod";
@@ -10,7 +10,7 @@ import { parseRuntimeRegistryConfig } from "../../oci/registry/runtime-config.ts
 import { messageOf } from "../../telemetry/logger.ts";
 import type { CriClient } from "../cri/client.ts";
 import type { NotUnderstood } from "../store.ts";
-import { readImageSettings, type ImageSettings } from "./config-file.ts";
+import { defaultConfigPath, readImageSettings, type ImageSettings } from "./config-file.ts";
 
 export const snapshotter = "overlayfs";
 const contentFolder = "io.containerd.content.v1.content";
@@ -59,9 +59,11 @@ export async function readSetup(
   const settings = await readSettings(cri, runtimeVersion, configFile, signal);
   if ("why" in settings) return settings;
   const { root, ...imageSettings } = settings;
-  const { configPath } = settings.registry;
-  if (configPath && isOutOfSight(configPath)) {
-    return { why: `its registry settings are in ${configPath}, which cannot be seen here. Mount it at the same path` };
+  const hidden = foldersOutOfSight(settings.registry.configPath ?? "", "KUBERNETES_SERVICE_HOST" in process.env);
+  if (hidden.length > 0) {
+    return {
+      why: `its registry settings are in ${hidden.join(" and ")}, which cannot be seen here. Mount it at the same path`,
+    };
   }
   return { ...imageSettings, snapshotDir, blobDir: join(root, contentFolder, "blobs") };
 }
@@ -94,11 +96,21 @@ export function whyNotWritable(folder: string, code: string | undefined): string
 }
 
 /**
- * A hosts folder that is missing means no mirrors, so one that is only not mounted would send pulls past them. A missing
- * parent tells the two apart, except for containerd's default, which is named even where nothing of it exists.
+ * A hosts folder that is missing means no mirrors, so one that is only not mounted would send pulls past them. In a pod,
+ * a folder is known to be missing only if it would be inside a mount. Elsewhere a missing parent tells the two apart,
+ * except for containerd's own folder, which is named even where nothing of it exists.
  */
-export function isOutOfSight(configPath: string): boolean {
-  return configPath.split(":").every((folder) => dirname(folder) !== "/etc/containerd" && !existsSync(dirname(folder)));
+export function foldersOutOfSight(configPath: string, inPod: boolean): string[] {
+  const isHidden = (folder: string) =>
+    inPod ? deviceOf(folder) === deviceOf("/") : dirname(folder) !== "/etc/containerd" && !existsSync(dirname(folder));
+  // containerd 2 names Docker's folder by default. Few nodes have it, and the default preset cannot mount it.
+  const folders = configPath === defaultConfigPath ? configPath.split(":", 1) : configPath.split(":");
+  return folders.filter((folder) => folder && !existsSync(folder) && isHidden(folder));
+}
+
+/** The file system that `path` is on, or would be on. */
+function deviceOf(path: string): number {
+  return existsSync(path) ? statSync(path).dev : deviceOf(dirname(path));
 }
 
 /** The part of the setup that holds whatever the snapshotter. `root` is containerd's data folder. */
