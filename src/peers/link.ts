@@ -10,8 +10,6 @@ import { fingerprintOf, formatRequest, longestWaitMs, type BlobRequest, type Ide
 
 /** Long enough for a first packet to be sent again, and short enough that a blocked port costs a pull little. */
 const connectMs = 1500;
-/** A node that is busy takes a while over it, and one that hangs must not cost much more than a blocked port. */
-const firstHandshakeMs = 2500;
 const silenceMs = 4 * longestWaitMs;
 
 export class Link {
@@ -25,8 +23,8 @@ export class Link {
   static async open(node: string, record: PeerRecord, identity: Identity, signal: AbortSignal): Promise<Link> {
     const origin = new URL(`https://${record.address}`);
     const { default: Agent } = await import("undici/lib/dispatcher/agent.js");
-    const first = await secure(await reach(origin, signal), identity, record, firstHandshakeMs);
-    return new Link(node, origin, first, Agent, async () => secure(await reach(origin), identity, record, silenceMs));
+    const openSocket = async (stop?: AbortSignal) => secure(await reach(origin, stop), identity, record);
+    return new Link(node, origin, await openSocket(signal), Agent, openSocket);
   }
 
   private constructor(
@@ -83,8 +81,8 @@ async function reach(origin: URL, signal?: AbortSignal): Promise<Socket> {
 export class Unreachable extends Error {}
 
 /** Nothing is sent, not even an image's name, before the server has shown the pinned key. */
-async function secure(socket: Socket, { cert, key }: Identity, record: PeerRecord, withinMs: number): Promise<Socket> {
-  const late = AbortSignal.timeout(withinMs);
+async function secure(socket: Socket, { cert, key }: Identity, record: PeerRecord): Promise<Socket> {
+  const late = AbortSignal.timeout(silenceMs);
   const tls = connect({ socket, cert, key, minVersion: "TLSv1.3", rejectUnauthorized: false });
   try {
     await once(tls, "secureConnect", { signal: late });
@@ -93,6 +91,6 @@ async function secure(socket: Socket, { cert, key }: Identity, record: PeerRecor
     return tls;
   } catch (error) {
     tls.destroy();
-    throw late.aborted ? new Unreachable(`no answer from ${record.address} within ${withinMs / 1000} s`) : error;
+    throw late.aborted ? new Unreachable(`no answer from ${record.address} within ${silenceMs / 1000} s`) : error;
   }
 }

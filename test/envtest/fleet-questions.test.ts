@@ -327,7 +327,7 @@ test("evict spares what a job or a team's cache has yet to bring, and a stopped 
   await until("b's list to follow", async () => !JSON.stringify(await inventory("b")).includes(shared.digest));
 });
 
-test("an inventory has a finished cache's image while another pull goes on, which waits for the network", async (t) => {
+test("an inventory has a deleted cache's image while another pull goes on, which waits for the network", async (t) => {
   const gate = Promise.withResolvers();
   t.after(() => gate.resolve());
   await Promise.all(["silent", "quick"].map((tag) => registry.push(`app:${tag}`, sampleImage(tag))));
@@ -336,6 +336,7 @@ test("an inventory has a finished cache's image while another pull goes on, whic
   await until("the cause", async () => /waiting for the network/.test((await as("viewer", "status", "a")).stdout));
   await applyCache(cluster, "quick", { images: [`${app}:quick`], nodeNames: ["a"] });
   await untilCache("quick", { succeeded: 1 });
+  await cluster.api("DELETE", `${path("imagecaches")}/quick`);
   await untilListed("a", `${app}:quick`, { timeoutMs: 30_000 });
   gate.resolve();
   await untilListed("a", `${app}:silent`);

@@ -457,7 +457,7 @@ test("a new controller writes only what changed while there was none", async () 
   const first = gate();
   await Promise.all([addNode("gone-1"), addNode("turn-1", first), addNode("turn-2"), addNode("again-1")]);
   await Promise.all([create("gone"), create("turn"), create("again", { holdNewNodes: {} })]);
-  await untilStatus("turn", { pulling: 1, pending: 1 });
+  await untilStatus("turn", { pulling: 1, pending: 1, unfinishedNodes: [{ name: "turn-1", progress: 50 }] });
   for (const name of ["gone", "again"]) await untilStatus(name, { succeeded: 1 });
   const turn = watchPeak("turn");
   await controller.stop();

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
 /**
- * The one way to wait in a test. Calls `probe` until it neither throws nor gives false, null or undefined,
+ * The one way to wait in a test. Calls `probe` until it neither throws nor gives false, 0, null or undefined,
  * and returns what it gave. `what` completes "timed out waiting for".
  */
 export async function until(what, probe, { timeoutMs = 120_000, intervalMs = 50 } = {}) {
@@ -10,7 +10,7 @@ export async function until(what, probe, { timeoutMs = 120_000, intervalMs = 50 
     let cause;
     try {
       const value = await probe();
-      if (value !== false && value !== null && value !== undefined) return value;
+      if (value !== false && value !== 0 && value !== null && value !== undefined) return value;
     } catch (error) {
       cause = error;
     }

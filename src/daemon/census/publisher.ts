@@ -8,7 +8,6 @@ import {
   type NodeInventory,
   type NodeInventoryStatus,
 } from "../../api/v1alpha1/index.ts";
-import { requestOutcomes } from "../../entries/reports.ts";
 import { ignoreConflict } from "../../kube/api-error.ts";
 import { Cache } from "../../kube/cache.ts";
 import { ownerReference } from "../../kube/resource.ts";
@@ -38,7 +37,6 @@ export class InventoryPublisher implements Runnable {
   #owner: NodeImage | undefined;
   #truth: NodeInventoryStatus | undefined;
   #budget = fullBudget;
-  #milestone: unknown;
   /** While pulls run, the next look waits until then. */
   #dueAt = -Infinity;
   #stale = false;
@@ -68,10 +66,8 @@ export class InventoryPublisher implements Runnable {
   /** The inventory is collected with its NodeImage, and there is none without one. */
   follow(nodeImage: NodeImage | undefined): void {
     this.#owner = nodeImage;
-    // Whoever waited for a request, or has removed one, looks at the inventory next.
-    const milestone = nodeImage && [nodeImage.metadata.generation, requestOutcomes(nodeImage)];
-    if (!isDeepStrictEqual(milestone, this.#milestone)) [this.#stale, this.#dueAt] = [true, -Infinity];
-    this.#milestone = milestone;
+    // Once an entry has gone, only the inventory tells of its image.
+    [this.#stale, this.#dueAt] = [true, -Infinity];
   }
 
   /** The node's images may have changed. */
