@@ -43,14 +43,12 @@ export interface Peering extends Disposable {
   readonly tend: (signal: AbortSignal) => Promise<void>;
 }
 
-const lookUpTimeoutMs = 2000;
-
 export async function openPeering(options: PeeringOptions): Promise<Peering> {
   const { nodeName, settings, store, client, log, metrics, clock } = options;
   const identity = await loadIdentity(options.dataDir, nodeName, log);
   const fingerprint = fingerprintOf(new X509Certificate(identity.cert)) ?? "";
   const problems = new ProblemLog(log);
-  const directory = new Directory((node) => lookUp(client, node), clock);
+  const directory = new Directory((node, signal) => lookUp(client, node, signal), clock);
   const offers = new Offers({
     expect: async ({ repository, node }) => options.expect(repository, (await directory.find(node))?.repositories),
     findStored: async (repository, image, signal) => blobs && findStored(store, blobs, repository, image, signal),
@@ -127,8 +125,7 @@ export async function openPeering(options: PeeringOptions): Promise<Peering> {
 }
 
 /** A NodeImage can outlive its Node, so both must exist. */
-async function lookUp(client: KubeClient, name: string): Promise<PeerRecord | undefined> {
-  const signal = AbortSignal.timeout(lookUpTimeoutMs);
+async function lookUp(client: KubeClient, name: string, signal: AbortSignal): Promise<PeerRecord | undefined> {
   const [node, nodeImage] = await Promise.all([
     client.find(nodes, name, { signal }),
     client.find(nodeImageKind, name, { signal }),

@@ -30,6 +30,18 @@ test("a node is served only with its own key, and only what it was asked for", a
   );
 });
 
+test("a slow API server is waited for, unless the node is known", async (t) => {
+  const timeout = t.mock.method(AbortSignal, "timeout");
+  const { world, permits } = setUp();
+  await permits();
+  world.now = 15_000;
+  await permits();
+  assert.deepEqual(
+    timeout.mock.calls.map((call) => call.arguments[0]),
+    [10_000, 2000],
+  );
+});
+
 test("a deleted node loses its access within 15 s, and a new request counts at once", async () => {
   const { world, permits } = setUp();
   await permits();

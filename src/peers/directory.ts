@@ -10,12 +10,14 @@ export interface PeerRecord {
 }
 
 /** Undefined for a node that does not exist, or has published no key. Rejects if that cannot be told now. */
-export type LookUp = (node: string) => Promise<PeerRecord | undefined>;
+export type LookUp = (node: string, signal: AbortSignal) => Promise<PeerRecord | undefined>;
 
 /** For how long a node that was deleted, or is no longer asked for an image, may still be served. */
 const freshMs = 15_000;
 /** An outage of the API server must not send a whole fleet to the registry. */
 const staleMs = 10 * 60_000;
+/** A rollout's start keeps the API server busy. Only a node that we know can do without its answer. */
+const lookUpMs = { known: 2000, unknown: 10_000 };
 /** Anybody can call and give a name, so the look-ups that strangers cause are rationed. */
 const strangers = { burst: 20, everyMs: 200 };
 
@@ -60,7 +62,10 @@ export class Directory {
     const now = this.#clock.monotonic();
     for (const [name, { readAt }] of this.#known) if (now - readAt > staleMs) this.#known.delete(name);
     try {
-      const record = await this.#lookUp(node);
+      const record = await this.#lookUp(
+        node,
+        AbortSignal.timeout(lookUpMs[this.#known.has(node) ? "known" : "unknown"]),
+      );
       if (record) this.#known.set(node, { record, readAt: now, triedAt: now });
       else this.#known.delete(node);
       return record;

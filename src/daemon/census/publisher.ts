@@ -8,6 +8,7 @@ import {
   type NodeInventory,
   type NodeInventoryStatus,
 } from "../../api/v1alpha1/index.ts";
+import { entriesOf, hasMore } from "../../entries/entry.ts";
 import { ignoreConflict } from "../../kube/api-error.ts";
 import { Cache } from "../../kube/cache.ts";
 import { ownerReference } from "../../kube/resource.ts";
@@ -65,9 +66,9 @@ export class InventoryPublisher implements Runnable {
 
   /** The inventory is collected with its NodeImage, and there is none without one. */
   follow(nodeImage: NodeImage | undefined): void {
-    this.#owner = nodeImage;
     // Once an entry has gone, only the inventory tells of its image.
-    [this.#stale, this.#dueAt] = [true, -Infinity];
+    if (hasMore(entriesOf(this.#owner?.spec), entriesOf(nodeImage?.spec))) this.#dueAt = -Infinity;
+    this.#owner = nodeImage;
   }
 
   /** The node's images may have changed. */
